@@ -1,0 +1,146 @@
+//! The memory that a kernel shares with the program that runs it.
+
+use std::ops::Range;
+
+/// Whether an access may meet others without being a data race.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// An ordinary load or store.
+    Plain,
+    /// A `volatile`, `relaxed`, `acquire` or `release` load or store. Like
+    /// [`GlobalMemory::update`], it does not race with other atomic accesses.
+    Atomic,
+}
+
+/// The answer of a [`GlobalMemory`] to an access that touches bytes it does not own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("illegal address")]
+pub struct IllegalAddress;
+
+/// Global and constant memory, supplied by the program that runs a kernel.
+///
+/// It sees exactly the bytes that the kernel touches. Threads of a warp that touch the same or
+/// adjacent bytes make one call, which may therefore span neighbouring allocations. When such a call
+/// is refused it is repeated thread by thread, to find the culprit. So a refusal must change
+/// nothing, and only the refusal that ends the launch, the last one, is the kernel's error.
+///
+/// Alignment is checked before the call. Addresses from `0xffff_0000_0000_0000` up stand for shared,
+/// local and parameter memory and for functions: do not place anything there.
+pub trait GlobalMemory {
+    /// Fills `bytes` from `address`.
+    ///
+    /// # Errors
+    /// If any of the bytes may not be read.
+    fn read(
+        &mut self,
+        address: u64,
+        bytes: &mut [u8],
+        access: Access,
+    ) -> Result<(), IllegalAddress>;
+
+    /// Stores `bytes` at `address`.
+    ///
+    /// # Errors
+    /// If any of the bytes may not be written.
+    fn write(&mut self, address: u64, bytes: &[u8], access: Access) -> Result<(), IllegalAddress>;
+
+    /// Lets `change` rewrite the `len` bytes at `address`, for an atomic read-modify-write.
+    ///
+    /// The default is an [`Access::Atomic`] read followed by such a write. Override it if kernels
+    /// on several threads share the memory.
+    ///
+    /// # Errors
+    /// If any of the bytes may not be read or written.
+    fn update(
+        &mut self,
+        address: u64,
+        len: usize,
+        change: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<(), IllegalAddress> {
+        let mut buffer = [0; 16];
+        let bytes = buffer.get_mut(..len).ok_or(IllegalAddress)?;
+        self.read(address, bytes, Access::Atomic)?;
+        change(bytes);
+        self.write(address, bytes, Access::Atomic)
+    }
+
+    /// Receives the text of one thread's `printf`. The default prints it to standard output.
+    fn print(&mut self, text: &str) {
+        print!("{text}");
+    }
+}
+
+/// A ready-made [`GlobalMemory`] for tests: allocations with exact bounds, and captured `printf`s.
+#[derive(Clone, Debug, Default)]
+pub struct FlatMemory {
+    allocations: Vec<Vec<u8>>,
+    printed: String,
+}
+
+impl FlatMemory {
+    /// Allocations lie this many address bits apart, so that no overrun reaches a neighbour.
+    const SPACING_BITS: u32 = 36;
+
+    /// Memory with nothing allocated.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an allocation that holds `contents`, and returns its address.
+    pub fn allocate(&mut self, contents: impl Into<Vec<u8>>) -> u64 {
+        self.allocations.push(contents.into());
+        (self.allocations.len() as u64) << Self::SPACING_BITS
+    }
+
+    /// Allocates and initializes a module's variables, and returns the addresses for
+    /// [`Launch::variable_addresses`](crate::Launch::variable_addresses).
+    pub fn load(&mut self, module: &crate::Module) -> Vec<u64> {
+        let first = self.allocations.len();
+        let variables = module.variables();
+        let addresses: Vec<u64> = variables.iter().map(|_| self.allocate([])).collect();
+        for (allocation, variable) in self.allocations[first..].iter_mut().zip(variables) {
+            *allocation = variable.initial_bytes(&addresses);
+        }
+        addresses
+    }
+
+    /// The bytes from `address` to the end of its allocation, or `None` if it lies in none.
+    pub fn bytes(&self, address: u64) -> Option<&[u8]> {
+        let (index, range) = Self::locate(address, 0)?;
+        self.allocations.get(index)?.get(range.start..)
+    }
+
+    /// Everything that kernels have printed.
+    pub fn printed(&self) -> &str {
+        &self.printed
+    }
+
+    fn locate(address: u64, len: usize) -> Option<(usize, Range<usize>)> {
+        let index = usize::try_from(address >> Self::SPACING_BITS).ok()?.checked_sub(1)?;
+        let start = usize::try_from(address % (1 << Self::SPACING_BITS)).ok()?;
+        Some((index, start..start.checked_add(len)?))
+    }
+
+    fn range(&mut self, address: u64, len: usize) -> Result<&mut [u8], IllegalAddress> {
+        Self::locate(address, len)
+            .and_then(|(index, range)| self.allocations.get_mut(index)?.get_mut(range))
+            .ok_or(IllegalAddress)
+    }
+}
+
+impl GlobalMemory for FlatMemory {
+    fn read(&mut self, address: u64, bytes: &mut [u8], _: Access) -> Result<(), IllegalAddress> {
+        bytes.copy_from_slice(self.range(address, bytes.len())?);
+        Ok(())
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8], _: Access) -> Result<(), IllegalAddress> {
+        self.range(address, bytes.len())?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn print(&mut self, text: &str) {
+        self.printed.push_str(text);
+    }
+}

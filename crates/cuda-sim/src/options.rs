@@ -1,0 +1,149 @@
+use std::env::{self, VarError};
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, Lease};
+
+/// Something a real driver is allowed to do, and that the simulator does only on request.
+///
+/// Each makes a call block, so it shows whether a program can deadlock on a stalled stream. The
+/// blocking orders nothing as far as the checker is concerned, since no driver promises it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// `cuMemFree`, `cuMemFreeHost`, `cuMemHostUnregister` and `cuModuleUnload` wait for the device.
+    BlockingFree,
+    /// `cuMemUnmap` and `cuMemSetAccess` wait for the device.
+    BlockingMapping,
+    /// Loading a module, and the first `cuModuleGetFunction` of each kernel, wait for the device.
+    BlockingLoad,
+    /// An asynchronous upload from pageable memory first waits for its stream.
+    BlockingPageableCopy,
+    /// A device's streams share one hardware queue, so a stalled stream holds up all later work.
+    SharedQueue,
+}
+
+/// How to set up a [`Lease`]. Made by [`Lease::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    pub(crate) seed: Option<u64>,
+    pub(crate) devices: usize,
+    pub(crate) memory: u64,
+    pub(crate) modes: Vec<Mode>,
+    pub(crate) queue_depth: Option<usize>,
+    pub(crate) virtual_memory: bool,
+    pub(crate) peer_access: bool,
+    pub(crate) upload_delay: Duration,
+    pub(crate) kernel_delay: Duration,
+    pub(crate) download_delay: Duration,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            seed: None,
+            devices: 1,
+            memory: 4 << 30,
+            modes: Vec::new(),
+            queue_depth: None,
+            virtual_memory: true,
+            peer_access: true,
+            upload_delay: Duration::ZERO,
+            kernel_delay: Duration::ZERO,
+            download_delay: Duration::ZERO,
+        }
+    }
+}
+
+impl Builder {
+    /// Picks among the legal schedules. The default is `CUDA_SIM_SEED`, or else 0.
+    ///
+    /// Any four consecutive seeds cover the four styles of schedule. Under seed 0 work runs as
+    /// late as it can, one stream at a time.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// The number of devices, from 1 (the default) to 64.
+    pub fn devices(mut self, count: usize) -> Self {
+        self.devices = count;
+        self
+    }
+
+    /// Each device's memory in bytes, 4 GiB by default. Only written pages take up RAM.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.memory = bytes;
+        self
+    }
+
+    /// Turns a mode on. All are off by default.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.modes.push(mode);
+        self
+    }
+
+    /// Makes submitting block while the stream has this many unfinished operations.
+    pub fn queue_depth(mut self, operations: usize) -> Self {
+        self.queue_depth = Some(operations);
+        self
+    }
+
+    /// Whether the devices support `cuMemCreate` and its family. They do by default.
+    pub fn virtual_memory(mut self, supported: bool) -> Self {
+        self.virtual_memory = supported;
+        self
+    }
+
+    /// Whether the devices can be granted access to each other's memory. They can by default.
+    pub fn peer_access(mut self, supported: bool) -> Self {
+        self.peer_access = supported;
+        self
+    }
+
+    /// How long each host-to-device copy occupies its stream.
+    ///
+    /// Delays use no CPU and overlap across streams. With any delay set, all work starts as soon
+    /// as it can, whatever the seed, so that a benchmark measures the program's overlap.
+    pub fn upload_delay(mut self, delay: Duration) -> Self {
+        self.upload_delay = delay;
+        self
+    }
+
+    /// How long each kernel occupies its stream, on top of the time taken to interpret it.
+    pub fn kernel_delay(mut self, delay: Duration) -> Self {
+        self.kernel_delay = delay;
+        self
+    }
+
+    /// How long each device-to-host copy occupies its stream.
+    pub fn download_delay(mut self, delay: Duration) -> Self {
+        self.download_delay = delay;
+        self
+    }
+
+    /// Leases the devices, as [`Lease::new`] does.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Lease::new`], and [`Error::InvalidSetting`] for an option out of range.
+    pub fn build(self) -> Result<Lease, Error> {
+        Lease::start(self)
+    }
+
+    pub(crate) fn has(&self, mode: Mode) -> bool {
+        self.modes.contains(&mode)
+    }
+}
+
+/// Reads a number from the environment. An empty variable counts as unset.
+pub(crate) fn setting<T: FromStr>(name: &str) -> Result<Option<T>, Error> {
+    let invalid = |value| Error::InvalidSetting(format!("{name}={value} is not a whole number"));
+    match env::var(name) {
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(value)) => Err(invalid(value.display().to_string())),
+        Ok(value) if value.is_empty() => Ok(None),
+        Ok(value) => value.parse().map(Some).map_err(|_| invalid(value)),
+    }
+}

@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Code {
     /// The input is malformed, or does not fit the request.
     InvalidArgument,
-    /// There is no such file.
+    /// There is no such file, or no array of that name.
     NotFound,
     /// The file may not be read or written.
     PermissionDenied,
@@ -71,6 +71,9 @@ pub enum Error {
     /// Stored data that breaks the rules of its format.
     #[error("{0}")]
     Malformed(String),
+    /// A name that none of a file's arrays has.
+    #[error("{0}")]
+    NotFound(String),
     /// A position past the end of the data.
     #[error("{0}")]
     OutOfRange(String),
@@ -128,6 +131,7 @@ impl Error {
             | Self::SizeMismatch { .. }
             | Self::InvalidArgument(_)
             | Self::Malformed(_) => Code::InvalidArgument,
+            Self::NotFound(_) => Code::NotFound,
             Self::OutOfRange(_) => Code::OutOfRange,
             Self::Unsupported(_) => Code::Unimplemented,
             Self::LimitExceeded { .. } | Self::OutOfMemory { .. } => Code::ResourceExhausted,

@@ -8,6 +8,7 @@ use std::fmt;
 
 pub use leaves::{Leaves, LeavesMut};
 use storage::Storage;
+pub(crate) use storage::zeroed_vec;
 pub use view::ArrayView;
 
 use crate::{ArrayShape, Error, NativeType, Pred, Result, Shape};
@@ -177,6 +178,14 @@ impl Literal {
             Data::Array(storage) if row_major => Ok(storage.into_vec()),
             _ => self.to_vec(),
         }
+    }
+
+    /// Converts an array of any real type to the nearest `f32`s, in row-major order.
+    ///
+    /// # Errors
+    /// If this is not an array, its elements are complex, or memory runs out.
+    pub fn to_f32_vec(&self) -> Result<Vec<f32>> {
+        self.view()?.to_f32_vec()
     }
 
     /// An array's predicates in row-major order.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::Literal;
-use crate::{ArrayShape, Error, NativeType, Result, relayout};
+use super::{Literal, zeroed_vec};
+use crate::{ArrayShape, Error, NativeType, Result, convert, relayout};
 
 /// A shape over borrowed elements, which lie in the shape's layout order.
 #[derive(Clone, PartialEq, Eq)]
@@ -74,6 +74,20 @@ impl<'a> ArrayView<'a> {
     pub fn to_vec<T: NativeType>(&self) -> Result<Vec<T>> {
         self.shape.element_type().expect(T::ELEMENT_TYPE)?;
         self.copy_as(self.shape.to_row_major())?.into_vec()
+    }
+
+    /// Converts the elements to the nearest `f32`s, in row-major order. Predicates become 0 and 1.
+    ///
+    /// # Errors
+    /// If the elements are complex, or memory runs out.
+    pub fn to_f32_vec(&self) -> Result<Vec<f32>> {
+        let convert = convert::to_f32(self.shape.element_type())?;
+        if !self.shape.layout().is_row_major() {
+            return self.copy_as(self.shape.to_row_major())?.to_f32_vec();
+        }
+        let mut floats = zeroed_vec(self.shape.element_count())?;
+        convert(self.bytes, &mut floats);
+        Ok(floats)
     }
 
     /// Copies the array into a literal of the same shape.

@@ -11,6 +11,8 @@ use std::slice;
 pub use array::ArrayShape;
 pub use layout::Layout;
 pub use tuple::TupleShape;
+#[cfg(feature = "proto")]
+pub(crate) use {layout::check_rank, tuple::check_nesting};
 
 use crate::{NativeType, Result};
 

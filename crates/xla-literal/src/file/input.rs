@@ -1,0 +1,83 @@
+//! A file opened for reading, whose length is known.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek},
+    path::Path,
+};
+
+use super::ReadOptions;
+use crate::{Error, Result, error::check_limit};
+
+#[derive(Debug)]
+pub(crate) struct Input {
+    pub file: File,
+    /// What every size in a header is checked against, before memory is taken for it.
+    pub len: u64,
+}
+
+impl Input {
+    pub fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let input = if metadata.is_file() {
+            Self { file, len: metadata.len() }
+        } else if metadata.is_dir() {
+            return Err(io::Error::from(io::ErrorKind::IsADirectory).into());
+        } else if is_pipe(&metadata) {
+            Self::spool(file, options.expansion_limit(0))?
+        } else {
+            return Err(Error::InvalidArgument("neither a regular file nor a pipe".into()));
+        };
+        if input.len == 0 {
+            return Err(Error::Malformed("the file is empty".into()));
+        }
+        Ok(input)
+    }
+
+    /// A pipe has no length and cannot seek, so it is copied to a file without a name.
+    fn spool(pipe: File, limit: u64) -> Result<Self> {
+        let mut file = tempfile::tempfile()?;
+        let len = io::copy(&mut pipe.take(limit.saturating_add(1)), &mut file)?;
+        check_limit("the number of bytes in the pipe", len, limit)?;
+        file.rewind()?;
+        Ok(Self { file, len })
+    }
+
+    /// Fills `buffer` from `offset`, leaving the file's cursor anywhere.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        #[cfg(unix)]
+        let result = std::os::unix::fs::FileExt::read_exact_at(&self.file, buffer, offset);
+        #[cfg(not(unix))]
+        let result = (&self.file)
+            .seek(io::SeekFrom::Start(offset))
+            .and_then(|_| (&self.file).read_exact(buffer));
+        result.map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => Error::Malformed(format!(
+                "truncated while it was being read: it had {} bytes when opened",
+                self.len
+            )),
+            _ => error.into(),
+        })
+    }
+}
+
+#[cfg(unix)]
+fn is_pipe(metadata: &std::fs::Metadata) -> bool {
+    std::os::unix::fs::FileTypeExt::is_fifo(&metadata.file_type())
+}
+
+#[cfg(not(unix))]
+fn is_pipe(_: &std::fs::Metadata) -> bool {
+    false
+}
+
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub(crate) fn check_holds(what: impl std::fmt::Display, needed: u64, present: u64) -> Result<()> {
+    if needed > present {
+        return Err(Error::Malformed(format!(
+            "truncated: {what} takes {needed} bytes, but only {present} are there"
+        )));
+    }
+    Ok(())
+}

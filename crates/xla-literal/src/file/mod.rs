@@ -1,0 +1,54 @@
+//! What the file formats share.
+
+mod byte_order;
+mod input;
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+mod load;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+mod named;
+mod options;
+mod output;
+mod replacement;
+
+use std::path::Path;
+
+pub(crate) use byte_order::ByteOrder;
+pub(crate) use input::Input;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub(crate) use input::check_holds;
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+pub use load::{Contents, load, load_with};
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub use named::NamedArrays;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub(crate) use named::{collect_distinct, in_member, one_line};
+pub use options::ReadOptions;
+pub(crate) use output::Output;
+
+use crate::{Error, Result};
+
+/// Runs `work`, and names the file in its error.
+pub(crate) fn in_file<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    work().map_err(|cause| Error::File { path: path.into(), cause: cause.into() })
+}
+
+/// Opens `path` for one of the formats' decoders.
+pub(crate) fn read_file<T>(
+    path: &Path,
+    options: &ReadOptions,
+    decode: impl FnOnce(Input) -> Result<T>,
+) -> Result<T> {
+    in_file(path, || decode(Input::open(path, options)?))
+}
+
+/// Replaces `path` with what `encode` writes, or leaves it alone if anything fails.
+pub(crate) fn write_file(
+    path: &Path,
+    encode: impl FnOnce(&mut Output) -> Result<()>,
+) -> Result<()> {
+    in_file(path, || {
+        let mut output = Output::create(path)?;
+        encode(&mut output)?;
+        output.commit()
+    })
+}

@@ -1,0 +1,148 @@
+//! The start of a `.npy` file: a signature, a version and a Python dictionary.
+
+use std::io::Read;
+
+use py_literal::Value;
+
+use super::{MAGIC, dtype};
+use crate::{
+    ArrayShape, Error, Layout, ReadOptions, Result,
+    error::{Excerpt, check_limit},
+    file::{ByteOrder, check_holds},
+    limits::MAX_NPY_HEADER_BYTES,
+};
+
+/// NumPy starts the data at a multiple of this.
+const DATA_ALIGNMENT: usize = 64;
+
+/// NumPy leaves room for this many digits of the slowest dimension, so that a file can grow.
+const GROWTH_DIGITS: usize = 21;
+
+/// A plain array's header has two. The Python parser recurses and backtracks on nested ones.
+const MAX_BRACKETS: usize = 4;
+
+#[derive(Debug)]
+pub(crate) struct Header {
+    /// With the layout of the data in the file.
+    pub shape: ArrayShape,
+    pub byte_order: ByteOrder,
+    pub data_offset: u64,
+}
+
+impl Header {
+    /// Reads up to the data, and checks that a file of `file_bytes` holds all of it.
+    pub fn read(source: &mut impl Read, file_bytes: u64, options: &ReadOptions) -> Result<Self> {
+        let mut data_offset = 0;
+        let mut next = |len: usize| -> Result<Vec<u8>> {
+            data_offset += len as u64;
+            check_holds("the .npy header", data_offset, file_bytes)?;
+            check_limit("the size of the .npy header", len as u64, MAX_NPY_HEADER_BYTES as u64)?;
+            let mut bytes = vec![0; len];
+            source.read_exact(&mut bytes)?;
+            Ok(bytes)
+        };
+
+        let magic = next(file_bytes.min(MAGIC.len() as u64) as usize)?;
+        if !MAGIC.starts_with(&magic) {
+            return Err(Error::Malformed(format!(
+                "not a .npy file: it starts with \"{}\", not the magic string \"{}\"",
+                magic.escape_ascii(),
+                MAGIC.escape_ascii()
+            )));
+        }
+        let version = next(2)?;
+        let length = match (version[0], version[1]) {
+            (1, 0) => next(2)?,
+            (2 | 3, 0) => next(4)?,
+            (major, minor) => {
+                return Err(Error::Unsupported(format!(
+                    ".npy version {major}.{minor} is not supported"
+                )));
+            }
+        };
+        let text = next(length.iter().rfold(0, |length, &byte| length << 8 | usize::from(byte)))?;
+        let (shape, byte_order) = parse(&String::from_utf8_lossy(&text), options)?;
+        let present = file_bytes - data_offset;
+        check_holds(format_args!("the data of {shape}"), shape.byte_size() as u64, present)?;
+        Ok(Self { shape, byte_order, data_offset })
+    }
+}
+
+fn parse(text: &str, options: &ReadOptions) -> Result<(ArrayShape, ByteOrder)> {
+    let text = text.trim();
+    let malformed =
+        |fault: &str| Error::Malformed(format!("the .npy header {fault}: {}", Excerpt(text)));
+    let descr =
+        text.split_once("descr").map(|(_, rest)| rest.trim_start_matches(['\'', '"', ':', ' ']));
+    if descr.is_some_and(|descr| descr.starts_with('[')) {
+        return Err(Error::Unsupported(
+            "a structured dtype has no XLA element type: save each field as an array".into(),
+        ));
+    }
+    if text.matches(['{', '(', '[']).count() > MAX_BRACKETS {
+        return Err(malformed("is nested too deeply"));
+    }
+    let Ok(Value::Dict(entries)) = without_long_suffixes(text).parse() else {
+        return Err(malformed("is not a Python dictionary"));
+    };
+    let entry = |key: &str| {
+        let found =
+            entries.iter().rfind(|(name, _)| name.as_string().is_some_and(|name| name == key));
+        found.map(|(_, value)| value)
+    };
+
+    let descr = entry("descr")
+        .and_then(Value::as_string)
+        .ok_or_else(|| malformed("has no valid 'descr'"))?;
+    let fortran_order = entry("fortran_order")
+        .and_then(Value::as_boolean)
+        .ok_or_else(|| malformed("has no valid 'fortran_order'"))?;
+    let dims = entry("shape")
+        .and_then(Value::as_tuple)
+        .and_then(|dims| {
+            dims.iter().map(|dim| dim.as_integer()?.try_into().ok()).collect::<Option<Vec<usize>>>()
+        })
+        .ok_or_else(|| malformed("has no valid 'shape'"))?;
+
+    let (element_type, byte_order) = dtype::parse(descr, options.untyped_as)?;
+    let mut shape = ArrayShape::new(element_type, &dims)?;
+    if fortran_order {
+        shape = shape.with_layout(Layout::column_major(dims.len()))?;
+    }
+    Ok((shape, byte_order))
+}
+
+/// Python 2 wrote dimensions as `3L`, and NumPy still reads those files.
+fn without_long_suffixes(text: &str) -> String {
+    let before = std::iter::once(' ').chain(text.chars());
+    text.chars()
+        .zip(before)
+        .filter(|&(c, before)| c != 'L' || !before.is_ascii_digit())
+        .map(|(c, _)| c)
+        .collect()
+}
+
+/// The header that NumPy writes for a row-major or column-major array. Its length does not
+/// depend on the slowest dimension, so it can be rewritten in place.
+pub(super) fn encode(shape: &ArrayShape) -> Vec<u8> {
+    let fortran_order = !shape.layout().is_row_major();
+    let dims: Vec<_> = shape.dims().iter().map(usize::to_string).collect();
+    let text = format!(
+        "{{'descr': '{}', 'fortran_order': {}, 'shape': ({}{}), }}",
+        dtype::print(shape.element_type()),
+        if fortran_order { "True" } else { "False" },
+        dims.join(", "),
+        if dims.len() == 1 { "," } else { "" },
+    );
+    let slowest = if fortran_order { dims.last() } else { dims.first() };
+    let growth = slowest.map_or(0, |digits| GROWTH_DIGITS - digits.len());
+
+    let preamble = MAGIC.len() + 4;
+    let total = (preamble + text.len() + growth + " \n".len()).next_multiple_of(DATA_ALIGNMENT);
+    // The limit on rank keeps this far below 65,536.
+    let length = (total - preamble) as u16;
+    let mut header = [MAGIC, &[1, 0], &length.to_le_bytes(), text.as_bytes()].concat();
+    header.resize(total - 1, b' ');
+    header.push(b'\n');
+    header
+}

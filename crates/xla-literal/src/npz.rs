@@ -1,0 +1,181 @@
+//! NumPy's `.npz` files: zip archives of named `.npy` arrays.
+
+use std::{
+    io::{self, BufReader, Read, Seek},
+    path::Path,
+};
+
+use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::SimpleFileOptions};
+
+use crate::{
+    ArrayView, Error, Literal, NamedArrays, ReadOptions, Result,
+    error::check_limit,
+    file::{Input, check_holds, collect_distinct, in_member, one_line, read_file, write_file},
+    npy,
+};
+
+/// No deflate stream expands by more: two bits stand for at most 258 bytes.
+const MAX_DEFLATE_RATIO: u64 = 1032;
+
+/// Members from this size get 64-bit sizes, well before incompressible data could pass 4 GiB.
+const LARGE_MEMBER_BYTES: usize = 1 << 31;
+
+const SUFFIX: &str = ".npy";
+
+/// Reads every array, under its name without `.npy`.
+///
+/// # Errors
+/// If the file cannot be read, is damaged, expands past [`ReadOptions::max_expanded_bytes`], or
+/// has a member that [`npy::read`] would refuse.
+pub fn read(path: impl AsRef<Path>) -> Result<NamedArrays> {
+    read_with(path, &ReadOptions::new())
+}
+
+/// As [`read`], with options.
+///
+/// # Errors
+/// As for [`read`].
+pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<NamedArrays> {
+    read_file(path.as_ref(), options, |input| read_input(input, options))
+}
+
+/// Writes arrays as `numpy.savez` does, replacing the file only once it is complete.
+///
+/// # Errors
+/// If two arrays share a name, a name does not fit a zip archive, or writing fails. The old file
+/// is then as it was.
+pub fn write<'a>(
+    path: impl AsRef<Path>,
+    arrays: impl IntoIterator<Item = (impl Into<String>, ArrayView<'a>)>,
+) -> Result<()> {
+    write_archive(path.as_ref(), arrays, CompressionMethod::Stored)
+}
+
+/// As [`write()`], compressed as by `numpy.savez_compressed`.
+///
+/// # Errors
+/// As for [`write()`].
+pub fn write_compressed<'a>(
+    path: impl AsRef<Path>,
+    arrays: impl IntoIterator<Item = (impl Into<String>, ArrayView<'a>)>,
+) -> Result<()> {
+    write_archive(path.as_ref(), arrays, CompressionMethod::Deflated)
+}
+
+fn write_archive<'a>(
+    path: &Path,
+    arrays: impl IntoIterator<Item = (impl Into<String>, ArrayView<'a>)>,
+    method: CompressionMethod,
+) -> Result<()> {
+    write_file(path, |output| {
+        let arrays = collect_distinct(arrays)?;
+        let mut archive = ZipWriter::new(output);
+        for (name, array) in arrays {
+            let name = name + SUFFIX;
+            check_limit("the length of a member's name", name.len() as u64, u16::MAX.into())?;
+            if name.contains('\0') {
+                return Err(Error::InvalidArgument(format!("NumPy cannot read the name {name:?}")));
+            }
+            let options = SimpleFileOptions::default()
+                .compression_method(method)
+                .large_file(array.as_bytes().len() >= LARGE_MEMBER_BYTES);
+            archive.start_file(name, options).map_err(zip_error)?;
+            npy::encode(&mut archive, &array)?;
+        }
+        archive.finish().map(drop).map_err(zip_error)
+    })
+}
+
+pub(crate) fn read_input(input: Input, options: &ReadOptions) -> Result<NamedArrays> {
+    let mut archive = ZipArchive::new(BufReader::new(input.file)).map_err(zip_error)?;
+    let mut named = NamedArrays::default();
+    for (index, name) in list_arrays(&mut archive, input.len, options)? {
+        let array = in_member(&name, || {
+            let mut member = archive.by_index(index).map_err(zip_error)?;
+            let size = member.size();
+            read_member(&mut member, size, options).map_err(blame_data)
+        })?;
+        if named.arrays.insert(name.clone(), array).is_some() {
+            return Err(Error::Malformed(format!("two arrays are named {name:?}")));
+        }
+    }
+    Ok(named)
+}
+
+/// The index and name of each array, once the directory's sizes have been found credible.
+fn list_arrays(
+    archive: &mut ZipArchive<impl Read + Seek>,
+    file_bytes: u64,
+    options: &ReadOptions,
+) -> Result<Vec<(usize, String)>> {
+    let (mut arrays, mut stored, mut expanded) = (Vec::new(), 0u64, 0u64);
+    for index in 0..archive.len() {
+        let member = archive.by_index_raw(index).map_err(zip_error)?;
+        let name = member.name().map_err(zip_error)?;
+        if name.ends_with("/data.pkl") {
+            return Err(Error::Unsupported(
+                "this is a PyTorch checkpoint, whose pickle is never evaluated: save it as safetensors".into(),
+            ));
+        }
+        // Archiving tools add these when an archive is packed again.
+        if name.ends_with('/') || name.starts_with("__MACOSX/") {
+            continue;
+        }
+        let name = name.strip_suffix(SUFFIX).unwrap_or(&name);
+        let ratio = match member.compression() {
+            CompressionMethod::Stored => 1,
+            CompressionMethod::Deflated => MAX_DEFLATE_RATIO,
+            other => in_member(name, || {
+                Err(Error::Unsupported(format!(
+                    "only deflate compression is supported, not {other}"
+                )))
+            })?,
+        };
+        let most = member.compressed_size().saturating_mul(ratio);
+        in_member(name, || check_holds("the expanded member", member.size(), most))?;
+        stored = stored.saturating_add(member.compressed_size());
+        expanded = expanded.saturating_add(member.size());
+        arrays.push((index, name.to_owned()));
+    }
+    // The sum also catches members that overlap to expand the same bytes many times.
+    check_holds("the members' data", stored, file_bytes)?;
+    check_limit(
+        "the archive's expanded size in bytes",
+        expanded,
+        options.expansion_limit(file_bytes),
+    )?;
+    Ok(arrays)
+}
+
+fn read_member(member: &mut impl Read, size: u64, options: &ReadOptions) -> Result<Literal> {
+    let header = npy::Header::read(member, size, options)?;
+    let mut array = Literal::zeros(&header.shape.clone().into())?;
+    let bytes = array.as_bytes_mut()?;
+    member.read_exact(bytes)?;
+    header.byte_order.convert(header.shape.element_type(), bytes);
+
+    // The checksum is verified on reaching the end.
+    let rest = size - header.data_offset - bytes.len() as u64;
+    if io::copy(&mut member.take(rest + 1), &mut io::sink())? != rest {
+        return Err(Error::Malformed(format!("the member does not have its stated {size} bytes")));
+    }
+    array.into_row_major()
+}
+
+fn zip_error(error: ZipError) -> Error {
+    match error {
+        ZipError::Io(error) => blame_data(error.into()),
+        ZipError::UnsupportedArchive(_) => Error::Unsupported(one_line(&error)),
+        _ => Error::Malformed(format!("not a .npz file, or a truncated one: {}", one_line(&error))),
+    }
+}
+
+/// The decompressor reports bad data as I/O errors, though none from the operating system.
+fn blame_data(error: Error) -> Error {
+    match error {
+        Error::Io(cause) if cause.raw_os_error().is_none() => {
+            Error::Malformed(format!("the archive is truncated or corrupt: {}", one_line(&cause)))
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,109 @@
+//! Converts between shapes and `ShapeProto`.
+
+use prost::{Message, bytes::Bytes};
+
+use super::{
+    messages::{LayoutProto, ShapeCensus, ShapeProto},
+    parse,
+};
+use crate::{
+    ArrayShape, ElementType, Error, Layout, Result, Shape,
+    shape::{check_nesting, check_rank},
+};
+
+/// The names of XLA's primitive types, indexed by their numbers.
+#[rustfmt::skip]
+const PRIMITIVE_TYPES: &[&str] = &[
+    "", "pred", "s8", "s16", "s32", "s64", "u8", "u16", "u32", "u64",
+    "f16", "f32", "f64", "tuple", "opaque", "c64", "bf16", "token", "c128", "f8e5m2",
+    "f8e4m3fn", "s4", "u4", "f8e4m3b11fnuz", "f8e5m2fnuz", "f8e4m3fnuz", "s2", "u2", "f8e4m3", "f8e3m4",
+    "s1", "u1", "f4e2m1fn", "f8e8m0fnu", "buffer", "f6e3m2fn", "f6e2m3fn",
+];
+
+pub(super) fn to_message(shape: &Shape) -> ShapeProto {
+    let of_type = |name: &str| {
+        let number = PRIMITIVE_TYPES.iter().position(|known| *known == name);
+        ShapeProto { element_type: number.unwrap_or_default() as i32, ..ShapeProto::default() }
+    };
+    let signed = |numbers: &[usize]| numbers.iter().map(|&number| number as i64).collect();
+    match shape {
+        Shape::Token => of_type("token"),
+        Shape::Tuple(tuple) => {
+            let encode = |element| to_message(element).encode_to_vec().into();
+            ShapeProto {
+                tuple_shapes: tuple.elements().iter().map(encode).collect(),
+                ..of_type("tuple")
+            }
+        }
+        Shape::Array(array) => ShapeProto {
+            dimensions: signed(array.dims()),
+            layout: Some(LayoutProto {
+                minor_to_major: signed(array.layout().minor_to_major()),
+                tail_padding_alignment: 1,
+                ..LayoutProto::default()
+            }),
+            is_dynamic_dimension: vec![false; array.rank()],
+            ..of_type(array.element_type().name())
+        },
+    }
+}
+
+/// Decodes one shape, counting its nodes against the limits.
+#[derive(Default)]
+pub(super) struct ShapeDecoder {
+    nodes: usize,
+}
+
+impl ShapeDecoder {
+    pub fn decode(&mut self, bytes: Bytes, depth: usize) -> Result<Shape> {
+        let census: ShapeCensus = parse(bytes.clone())?;
+        check_nesting(depth, self.nodes + census.tuple_shapes.len())?;
+        self.convert(parse(bytes)?, depth)
+    }
+
+    pub fn convert(&mut self, message: ShapeProto, depth: usize) -> Result<Shape> {
+        let number = message.element_type;
+        match usize::try_from(number).ok().and_then(|number| PRIMITIVE_TYPES.get(number)).copied() {
+            Some("") => Err(Error::InvalidShape("no element type".into())),
+            None => Err(Error::InvalidShape(format!("unknown element type number {number}"))),
+            Some(name @ ("opaque" | "buffer")) => {
+                Err(Error::Unsupported(format!("{name} shapes are not supported")))
+            }
+            Some("token") => Ok(Shape::Token),
+            Some("tuple") => {
+                self.nodes += message.tuple_shapes.len();
+                let elements =
+                    message.tuple_shapes.into_iter().map(|bytes| self.decode(bytes, depth + 1));
+                Shape::tuple(elements.collect::<Result<Vec<_>>>()?)
+            }
+            Some(name) => array_shape(name.parse()?, &message).map(Shape::Array),
+        }
+    }
+}
+
+fn array_shape(element_type: ElementType, message: &ShapeProto) -> Result<ArrayShape> {
+    if message.is_dynamic_dimension.contains(&true) {
+        return Err(Error::Unsupported("dynamic dimensions are not supported".into()));
+    }
+    let shape = ArrayShape::new(element_type, &unsigned(&message.dimensions, "dimension")?)?;
+    let Some(layout) = &message.layout else {
+        return Err(Error::InvalidShape(format!(
+            "the {element_type} array of {:?} has no layout",
+            shape.dims()
+        )));
+    };
+    let natural_bits = 8 * element_type.byte_size() as i64;
+    if !layout.tiles.is_empty() || ![0, natural_bits].contains(&layout.element_size_in_bits) {
+        return Err(Error::Unsupported("tiled and packed layouts are not supported".into()));
+    }
+    shape.with_layout(Layout::new(&unsigned(&layout.minor_to_major, "layout entry")?)?)
+}
+
+fn unsigned(numbers: &[i64], what: &str) -> Result<Vec<usize>> {
+    check_rank(numbers.len())?;
+    let convert = |&number: &i64| {
+        usize::try_from(number)
+            .map_err(|_| Error::InvalidShape(format!("{what} {number} is negative or too large")))
+    };
+    numbers.iter().map(convert).collect()
+}

@@ -1,0 +1,100 @@
+//! The arguments of one launch.
+
+use smallvec::SmallVec;
+
+use crate::DeviceAddress;
+
+/// What a kernel does with a memory argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// Only reads it.
+    Read,
+    /// May read it and may write it.
+    ReadWrite,
+    /// Writes all of it before reading any. A host kernel receives it zeroed.
+    Overwrite,
+}
+
+/// A struct passed to a kernel by value. Numbers need no wrapper.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Value<T>(pub T);
+
+const WORD: usize = size_of::<u64>();
+
+/// One argument. It stays small because host streams queue these by value.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    /// An address, a value that fits, or else the index of the value's first spilled word.
+    pub(crate) word: u64,
+    /// The size of the value, or of the memory addressed.
+    pub(crate) bytes: usize,
+    /// `None` for a value.
+    pub(crate) access: Option<Access>,
+}
+
+impl Slot {
+    /// What the kernel receives.
+    #[inline]
+    pub(crate) fn parameter<'a>(&'a self, spilled: &'a [u64]) -> &'a [u8] {
+        match (self.access, self.bytes) {
+            (Some(_), _) => bytemuck::bytes_of(&self.word),
+            (None, ..=WORD) => &bytemuck::bytes_of(&self.word)[..self.bytes],
+            (None, _) => &bytemuck::cast_slice(&spilled[self.word as usize..])[..self.bytes],
+        }
+    }
+
+    #[inline]
+    pub(crate) fn parameter_size(&self) -> usize {
+        if self.access.is_some() { WORD } else { self.bytes }
+    }
+}
+
+/// An argument list built at run time. Up to 16 arguments and 128 bytes of structs need no heap.
+#[derive(Clone, Debug, Default)]
+pub struct RawArguments {
+    pub(crate) slots: SmallVec<[Slot; 16]>,
+    pub(crate) spilled: SmallVec<[u64; 16]>,
+}
+
+impl RawArguments {
+    /// An empty list.
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends a number or a struct, given as its bytes.
+    #[inline]
+    pub fn push_value(&mut self, value: &[u8]) {
+        let word_of = |bytes: &[u8]| {
+            let mut word = [0; WORD];
+            word[..bytes.len()].copy_from_slice(bytes);
+            u64::from_ne_bytes(word)
+        };
+        let word = if value.len() <= WORD {
+            word_of(value)
+        } else {
+            let first = self.spilled.len();
+            self.spilled.extend(value.chunks(WORD).map(word_of));
+            first as u64
+        };
+        self.slots.push(Slot { word, bytes: value.len(), access: None });
+    }
+
+    /// Appends memory: a pointer to a GPU kernel, a slice to a host kernel.
+    #[inline]
+    pub fn push_memory(&mut self, address: DeviceAddress, bytes: usize, access: Access) {
+        self.slots.push(Slot { word: address.get(), bytes, access: Some(access) });
+    }
+
+    /// Appends every argument of another list.
+    pub fn extend_from(&mut self, other: &Self) {
+        for slot in &other.slots {
+            match slot.access {
+                Some(_) => self.slots.push(*slot),
+                None => self.push_value(slot.parameter(&other.spilled)),
+            }
+        }
+    }
+}

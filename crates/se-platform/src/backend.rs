@@ -1,0 +1,133 @@
+//! What a backend implements.
+//!
+//! The public wrappers have already dealt with zero sizes, overflow, launch limits, signatures and
+//! objects of another device, so a backend only does the work. Each `unsafe` method has the
+//! contract of the public method that calls it. Objects keep their device alive by themselves, and
+//! their destructors neither panic nor wait for queued work.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{
+    DeviceAddress, DeviceDescription, Error, Kernel, LaunchDims, Priority, RawArguments, Result,
+};
+
+pub(crate) trait PlatformBackend: Send + Sync {
+    fn device_count(&self) -> usize;
+    fn open(&self, ordinal: usize) -> Result<Arc<dyn DeviceBackend>>;
+}
+
+pub(crate) trait DeviceBackend: Any + Send + Sync {
+    fn description(&self) -> DeviceDescription;
+    fn free_memory(&self) -> Result<usize>;
+    fn synchronize(&self) -> Result<()>;
+
+    /// At least 256-byte aligned.
+    fn allocate(&self, bytes: usize) -> Result<DeviceAddress>;
+    unsafe fn free(&self, address: DeviceAddress, bytes: usize);
+    /// Zeroed, at least 256-byte aligned, and usable by every device of the platform.
+    fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>>;
+    unsafe fn free_pinned(&self, pointer: NonNull<u8>, bytes: usize);
+
+    /// Aligned to the page size, as is every address and size in the next three methods.
+    fn reserve(&self, bytes: usize) -> Result<DeviceAddress>;
+    unsafe fn release(&self, address: DeviceAddress, bytes: usize);
+    /// All or nothing. Any one of the pages can later be decommitted alone.
+    unsafe fn commit(&self, address: DeviceAddress, bytes: usize) -> Result<()>;
+    /// Takes one page, which stays usable if this fails.
+    unsafe fn decommit(&self, page: DeviceAddress) -> Result<()>;
+
+    fn create_stream(&self, priority: Priority) -> Result<Box<dyn StreamBackend>>;
+    unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>>;
+    /// A private stream that records instead of running. Dropping it abandons the capture.
+    fn begin_capture(&self) -> Result<Box<dyn StreamBackend>>;
+    fn create_event(&self, timed: bool) -> Result<Box<dyn EventBackend>>;
+    unsafe fn load_module(&self, image: Image<'_>) -> Result<Box<dyn ModuleBackend>>;
+}
+
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA loads modules"))]
+pub(crate) enum Image<'a> {
+    Ptx(&'a str),
+    /// A cubin or a fatbin.
+    Binary(&'a [u8]),
+}
+
+/// Told how the stream has fared so far. It does not unwind, and an error fails the stream.
+pub(crate) type HostCallback = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
+
+/// One element of a fill. The address is aligned to its size.
+#[derive(Clone, Copy)]
+pub(crate) enum Pattern {
+    U8(u8),
+    U16(u16),
+    U32(u32),
+}
+
+/// `step` is what [`Error::failed_step`] reports if that operation is known to be the culprit.
+pub(crate) trait StreamBackend: Send + Sync {
+    fn native_handle(&self) -> Option<*mut c_void>;
+    unsafe fn copy_to_device(&self, from: *const u8, to: DeviceAddress, bytes: usize)
+    -> Result<()>;
+    unsafe fn copy_to_host(&self, from: DeviceAddress, to: *mut u8, bytes: usize) -> Result<()>;
+    /// `peer` is the device of `from` when that is not this stream's.
+    unsafe fn copy_on_device(
+        &self,
+        peer: Option<&dyn DeviceBackend>,
+        from: DeviceAddress,
+        to: DeviceAddress,
+        bytes: usize,
+    ) -> Result<()>;
+    unsafe fn fill(&self, to: DeviceAddress, pattern: Pattern, count: usize) -> Result<()>;
+    unsafe fn launch(
+        &self,
+        step: u64,
+        kernel: &Kernel,
+        dims: &LaunchDims,
+        arguments: &RawArguments,
+    ) -> Result<()>;
+    unsafe fn launch_graph(&self, step: u64, graph: &dyn GraphBackend) -> Result<()>;
+    /// Once this succeeds the callback runs exactly once, also after a fault.
+    unsafe fn call_host(&self, step: u64, callback: HostCallback) -> Result<()>;
+    /// Where streams fail alone, this works on a failed stream too.
+    fn record(&self, event: &dyn EventBackend) -> Result<()>;
+    /// Inherits a failure of the event's stream if its step is at most `inherit_through`.
+    fn wait(&self, step: u64, event: &dyn EventBackend, inherit_through: Option<u64>)
+    -> Result<()>;
+    fn query(&self) -> Result<bool>;
+    fn synchronize(&self) -> Result<()>;
+    /// Only on a stream from [`DeviceBackend::begin_capture`], and only once.
+    fn end_capture(&self) -> Result<Box<dyn GraphBackend>>;
+}
+
+pub(crate) trait EventBackend: Any + Send + Sync {
+    fn query(&self) -> Result<bool>;
+    /// Sleeps rather than spins.
+    fn synchronize(&self) -> Result<()>;
+    /// `FailedPrecondition` unless both were recorded and are complete.
+    fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration>;
+}
+
+pub(crate) trait GraphBackend: Any + Send + Sync {}
+
+pub(crate) trait ModuleBackend: Send + Sync {
+    /// Loads the kernel's code now, so that no launch has to.
+    fn function(&self, name: &str) -> Result<Box<dyn FunctionBackend>>;
+    fn global(&self, name: &str) -> Result<(DeviceAddress, usize)>;
+}
+
+/// Valid while its module is, which [`Kernel`] sees to.
+pub(crate) trait FunctionBackend: Any + Send + Sync {
+    /// The size of each parameter, where the image or the driver tells.
+    fn parameter_sizes(&self) -> Option<Vec<usize>>;
+    fn max_active_blocks(&self, block_threads: u32, shared_bytes: u32) -> Result<u32>;
+    fn suggested_block_size(&self, shared_bytes: u32) -> Result<u32>;
+}
+
+/// Recovers a backend's own type from an object that the wrappers passed back to it.
+#[inline]
+pub(crate) fn downcast<T: Any>(object: &dyn Any) -> Result<&T> {
+    object.downcast_ref().ok_or_else(|| Error::invalid("the object belongs to another platform"))
+}

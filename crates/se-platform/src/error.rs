@@ -1,0 +1,139 @@
+//! The error type that every layer of the runtime shares.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+/// A result whose error is the runtime's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The canonical status code of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Code {
+    /// The work was cancelled.
+    Cancelled,
+    /// An error from the caller's own code, with no better class.
+    Unknown,
+    /// The request is wrong whatever state the runtime is in.
+    InvalidArgument,
+    /// A timeout passed first.
+    DeadlineExceeded,
+    /// No such handle, kernel, global or platform.
+    NotFound,
+    /// Not enough memory, devices or threads.
+    ResourceExhausted,
+    /// The request is wrong in the present state, such as sending to a closed queue.
+    FailedPrecondition,
+    /// The other side went away in the middle of its work.
+    Aborted,
+    /// A range reaches past the end of a buffer, or a feed ended too early.
+    OutOfRange,
+    /// This platform or build cannot do that.
+    Unimplemented,
+    /// A kernel, the device or the driver failed.
+    Internal,
+    /// Not now: there is no driver, or a call that may not wait would have had to.
+    Unavailable,
+}
+
+/// A failure, with its [`Code`] and a one-line message that has the numbers involved.
+///
+/// Cloning is cheap, so that every waiter can receive a stream's first error.
+#[derive(Clone, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Arc<Fields>);
+
+#[derive(Clone)]
+struct Fields {
+    code: Code,
+    message: String,
+    driver_code: Option<u32>,
+    failed_step: Option<u64>,
+    detail: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// Makes an error from a code and a message.
+    #[cold]
+    pub fn new(code: Code, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self(Arc::new(Fields { code, message, driver_code: None, failed_step: None, detail: None }))
+    }
+
+    /// Wraps another error, which gives the message and can be had back with [`Self::detail`].
+    #[cold]
+    pub fn wrap(code: Code, detail: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let detail = detail.into();
+        Self::new(code, &detail).edit(|fields| fields.detail = Some(detail.into()))
+    }
+
+    /// Wraps an error of the caller's own, as [`Code::Unknown`].
+    pub fn other(detail: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::wrap(Code::Unknown, detail)
+    }
+
+    /// Describes a panic caught in `culprit`, as [`Code::Internal`].
+    #[cold]
+    pub fn from_panic(culprit: impl fmt::Display, payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        let text = text.unwrap_or("no message");
+        Self::new(Code::Internal, format_args!("{culprit} panicked: {text}"))
+    }
+
+    /// Puts what was being done in front of the message, and keeps the rest.
+    #[cold]
+    #[must_use]
+    pub fn context(self, doing: impl fmt::Display) -> Self {
+        self.edit(|fields| fields.message = format!("{doing}: {}", fields.message))
+    }
+
+    /// The canonical code.
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    /// The number that the driver answered with (a `CUresult`), if the error came from one.
+    pub fn driver_code(&self) -> Option<u32> {
+        self.0.driver_code
+    }
+
+    /// The wrapped error, if it is a `T`. An allocator's account of exhaustion travels this way.
+    pub fn detail<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        self.0.detail.as_deref()?.downcast_ref()
+    }
+
+    /// If queued work failed, the first [step](crate::RawStream::set_step) that cannot be trusted.
+    ///
+    /// It is 0 when the device cannot tell. When a wait or a query gives such an error, the work
+    /// waited for has stopped touching memory. Any other error from them proves nothing.
+    pub fn failed_step(&self) -> Option<u64> {
+        self.0.failed_step
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(Code::InvalidArgument, message)
+    }
+
+    pub(crate) fn at_step(self, step: u64) -> Self {
+        self.edit(|fields| fields.failed_step = Some(step))
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn with_driver_code(self, number: u32) -> Self {
+        self.edit(|fields| fields.driver_code = Some(number))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Fields)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+// One line, because `unwrap` and `fn main() -> Result` show this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.code, self.0.message)
+    }
+}

@@ -1,0 +1,72 @@
+//! Devices, raw streams, events, memory and kernels, alike on every backend.
+//!
+//! ```
+//! use se_platform::{Access, HostKernel, LaunchDims, Platform, Priority, RawArguments};
+//!
+//! let device = Platform::host().executor(0)?;
+//! let stream = device.create_stream(Priority::Normal)?;
+//! let memory = device.allocate(16)?;
+//! let mut result = device.allocate_pinned(16)?;
+//!
+//! let count = HostKernel::new("count", |first: u8, out: &mut [u8]| {
+//!     out.iter_mut().zip(first..).for_each(|(slot, value)| *slot = value);
+//! });
+//! let mut arguments = RawArguments::new();
+//! arguments.push_value(&[10]);
+//! arguments.push_memory(memory.address(), 16, Access::Overwrite);
+//!
+//! // SAFETY: both allocations outlive the wait, and nothing else touches them before it.
+//! unsafe {
+//!     stream.launch(&count, LaunchDims::single(), &arguments)?;
+//!     stream.copy_to_host(memory.address(), result.as_mut_ptr(), 16)?;
+//! }
+//! stream.synchronize()?;
+//! assert_eq!(result[..3], [10, 11, 12]);
+//! # Ok::<(), se_platform::Error>(())
+//! ```
+//!
+//! This crate owns the two backends, the checks that need no history (sizes, launch limits, kernel
+//! signatures) and the [`Error`] type of the whole runtime. It does not know how long queued work
+//! needs its memory, so calls that queue work are `unsafe`. The `se-memory` crate tracks that, and
+//! is where most programs should start.
+//!
+//! | Backend | Feature | Streams | Kernels |
+//! |---|---|---|---|
+//! | [`Platform::host`] | always there | one worker thread each | Rust functions ([`HostKernel`]) |
+//! | [`Platform::cuda`] | `cuda` | non-blocking streams of the primary context | PTX, cubin, fatbin |
+//!
+//! Any thread may call anything: there is no context to bind. A request for zero bytes, or a launch
+//! of an empty grid, succeeds and reaches no driver.
+
+mod arguments;
+mod backend;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod description;
+mod dims;
+mod error;
+mod event;
+mod executor;
+mod graph;
+mod host;
+mod kernel;
+mod memory;
+mod module;
+mod paged;
+mod platform;
+mod stream;
+
+pub use arguments::{Access, RawArguments, Value};
+pub use description::DeviceDescription;
+pub use dims::LaunchDims;
+pub use error::{Code, Error, Result};
+pub use event::RawEvent;
+pub use executor::StreamExecutor;
+pub use graph::{RawCapture, RawGraph};
+pub use host::{HostFunction, HostKernel, HostOptions, HostParameter, HostReturn};
+pub use kernel::Kernel;
+pub use memory::{DeviceAddress, DeviceMemory, PinnedMemory};
+pub use module::Module;
+pub use paged::AddressRange;
+pub use platform::{Discovery, Platform, PlatformKind};
+pub use stream::{Priority, RawStream};

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub(crate) type Parsed<T> = Result<T, ParseError>;
+
 /// Why PTX text was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -26,6 +28,19 @@ pub struct ParseError {
 impl ParseError {
     pub(crate) fn new(kind: ParseErrorKind, line: u32, message: impl Into<String>) -> Self {
         Self { kind, line, message: message.into() }
+    }
+
+    pub(crate) fn malformed(line: u32, message: impl Into<String>) -> Self {
+        Self::new(ParseErrorKind::Malformed, line, message)
+    }
+
+    pub(crate) fn unsupported(line: u32, what: impl fmt::Display) -> Self {
+        Self::new(ParseErrorKind::Unsupported, line, format!("{what} is not supported"))
+    }
+
+    pub(crate) fn over_limit<T: fmt::Display>(line: u32, what: &str, count: T, limit: T) -> Self {
+        let message = format!("{count} {what} exceed the limit of {limit}");
+        Self::new(ParseErrorKind::Unsupported, line, message)
     }
 
     /// The class of the error.

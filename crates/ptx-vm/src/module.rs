@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::{Fault, GlobalMemory, Launch, ParseError, ParseErrorKind, Stats};
+use crate::ir::Program;
+use crate::{Fault, GlobalMemory, Launch, ParseError, Stats};
 
 /// A decoded PTX module. It is immutable, cheap to clone and can be shared between threads.
 #[derive(Clone, Debug)]
@@ -25,11 +26,7 @@ impl Module {
     /// # Errors
     /// If the text is malformed, is too new or exceeds a limit.
     pub fn parse(ptx: &str) -> Result<Self, ParseError> {
-        Err(ParseError::new(
-            ParseErrorKind::Unsupported,
-            1,
-            format!("no decoder for {} bytes", ptx.len()),
-        ))
+        crate::parse::module(ptx)
     }
 
     /// The `.version`, as (major, minor).
@@ -63,6 +60,7 @@ impl Module {
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub(crate) entry: Arc<Entry>,
+    pub(crate) program: Arc<Program>,
 }
 
 /// What is known of a kernel besides its code.
@@ -70,7 +68,12 @@ pub struct Kernel {
 pub(crate) struct Entry {
     pub name: String,
     pub params: Vec<Param>,
+    /// An index into [`Program::functions`].
+    pub function: usize,
     pub static_shared_bytes: usize,
+    pub dynamic_shared_start: usize,
+    /// The number and address of each shared variable that it can reach.
+    pub shared_offsets: Vec<(usize, usize)>,
     pub max_threads: Option<u32>,
     pub required_block: Option<[u32; 3]>,
     pub unsupported: Option<ParseError>,
@@ -118,15 +121,7 @@ impl Kernel {
     /// # Errors
     /// If the launch is invalid, the kernel is [unsupported](Self::unsupported) or a thread faults.
     pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn GlobalMemory) -> Result<Stats, Fault> {
-        let _ = (launch, memory);
-        Err(Fault(Box::new(crate::error::FaultDetails {
-            kind: crate::FaultKind::Unsupported,
-            kernel: self.name().into(),
-            line: 1,
-            culprit: None,
-            address: None,
-            message: "no code".into(),
-        })))
+        crate::exec::run(self, launch, memory)
     }
 }
 

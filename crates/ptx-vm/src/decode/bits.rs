@@ -1,0 +1,149 @@
+//! Logic, shifts and bit fields.
+
+use super::{Decoder, WORDS};
+use crate::error::Parsed;
+use crate::types::{Type, ones, sign_extend};
+
+const B32: Type = Type::B32;
+const NOT_FOUND: u64 = u32::MAX as u64;
+
+impl Decoder<'_, '_> {
+    pub(super) fn logic(&mut self) -> Parsed<()> {
+        let ty = self.ty("pred b16 b32 b64")?;
+        match self.opcode {
+            "and" => self.map(ty, [ty; 2], |[a, b]| a & b),
+            "or" => self.map(ty, [ty; 2], |[a, b]| a | b),
+            "xor" => self.map(ty, [ty; 2], |[a, b]| a ^ b),
+            "not" => self.map(ty, [ty], |[a]| !a),
+            _ => self.map(ty, [ty], |[a]| u64::from(a == 0)),
+        }
+    }
+
+    pub(super) fn lookup_logic(&mut self) -> Parsed<()> {
+        self.ty("b32")?;
+        self.map(B32, [B32; 4], |[a, b, c, table]| {
+            let term = |row: u32| {
+                let literal = |value: u64, bit: u32| if row & bit != 0 { value } else { !value };
+                literal(a, 4) & literal(b, 2) & literal(c, 1)
+            };
+            (0..8).filter(|row| table >> row & 1 != 0).fold(0, |sum, row| sum | term(row))
+        })
+    }
+
+    pub(super) fn shift(&mut self) -> Parsed<()> {
+        if self.opcode == "shl" {
+            let ty = self.ty("b16 b32 b64")?;
+            return self.map(ty, [ty, B32], |[a, by]| a.unbounded_shl(by as u32));
+        }
+        let ty = self.ty("b16 b32 b64 u16 u32 u64 s16 s32 s64")?;
+        if ty.is_signed() {
+            self.map(ty, [ty, B32], move |[a, by]| (sign_extend(a, ty.bits) >> by.min(63)) as u64)
+        } else {
+            self.map(ty, [ty, B32], |[a, by]| a.unbounded_shr(by as u32))
+        }
+    }
+
+    /// How `.clamp` or `.wrap` treats a count of bits.
+    fn count_mode(&mut self) -> Parsed<impl Fn(u64) -> u32 + use<>> {
+        let clamp = self.one_of("clamp wrap")? == "clamp";
+        Ok(move |count: u64| if clamp { count.min(32) } else { count % 32 } as u32)
+    }
+
+    pub(super) fn funnel_shift(&mut self) -> Parsed<()> {
+        let (left, count) = (self.one_of("l r")? == "l", self.count_mode()?);
+        self.ty("b32")?;
+        self.map(B32, [B32; 3], move |[low, high, by]| {
+            (high << 32 | low) >> if left { 32 - count(by) } else { count(by) }
+        })
+    }
+
+    pub(super) fn bit_scan(&mut self) -> Parsed<()> {
+        let ty = self.ty(if self.opcode == "bfind" { WORDS } else { "b32 b64" })?;
+        let unused = 64 - ty.bits;
+        match self.opcode {
+            "popc" => self.map(B32, [ty], |[a]| a.count_ones().into()),
+            "clz" => self.map(B32, [ty], move |[a]| (a.leading_zeros() - unused).into()),
+            "brev" => self.map(ty, [ty], move |[a]| a.reverse_bits() >> unused),
+            _ => {
+                let as_shift = self.flag("shiftamt");
+                self.map(B32, [ty], move |[a]| {
+                    let unlike_sign = if ty.integer(a) < 0 { !ty.extend(a) } else { a };
+                    let position = |top| if as_shift { ty.bits - 1 - top } else { top };
+                    unlike_sign.checked_ilog2().map_or(NOT_FOUND, |top| position(top).into())
+                })
+            }
+        }
+    }
+
+    pub(super) fn find_nth_set(&mut self) -> Parsed<()> {
+        self.ty("b32")?;
+        self.map(B32, [B32; 3], |[mask, base, offset]| {
+            let (base, offset) = (base % 32, offset as i32);
+            let is_set = |bit: &u64| mask >> bit & 1 != 0;
+            let nth = (offset.unsigned_abs() as usize).saturating_sub(1);
+            let found = match offset {
+                0 => Some(base).filter(is_set),
+                1.. => (base..32).filter(is_set).nth(nth),
+                _ => (0..=base).rev().filter(is_set).nth(nth),
+            };
+            found.unwrap_or(NOT_FOUND)
+        })
+    }
+
+    pub(super) fn extract_field(&mut self) -> Parsed<()> {
+        let ty = self.ty(WORDS)?;
+        self.map(ty, [ty, B32, B32], move |[a, start, len]| match len & 0xff {
+            0 => 0,
+            len => {
+                let shifted = ty.integer(a) >> (start & 0xff).min(64);
+                Type { bits: len.min(64) as u32, ..ty }.extend(shifted as u64)
+            }
+        })
+    }
+
+    pub(super) fn insert_field(&mut self) -> Parsed<()> {
+        let ty = self.ty("b32 b64")?;
+        self.map(ty, [ty, ty, B32, B32], |[field, into, start, len]| {
+            let start = start as u32 & 0xff;
+            let mask = ones(len as u32 & 0xff).unbounded_shl(start);
+            into & !mask | field.unbounded_shl(start) & mask
+        })
+    }
+
+    pub(super) fn mask_or_extend(&mut self) -> Parsed<()> {
+        let count = self.count_mode()?;
+        if self.opcode == "bmsk" {
+            self.ty("b32")?;
+            return self.map(B32, [B32; 2], move |[start, len]| ones(count(len)) << count(start));
+        }
+        let ty = self.ty("u32 s32")?;
+        self.map(ty, [ty, B32], move |[a, len]| match count(len) {
+            0 => 0,
+            bits => Type { bits, ..ty }.extend(a),
+        })
+    }
+
+    pub(super) fn permute(&mut self) -> Parsed<()> {
+        self.ty("b32")?;
+        // A mode is four fixed selectors, of which the last operand picks one.
+        let selectors: Option<[u64; 4]> =
+            self.take("f4e b4e rc8 ecl ecr rc16").map(|mode| match mode {
+                "f4e" => [0x3210, 0x4321, 0x5432, 0x6543],
+                "b4e" => [0x5670, 0x6701, 0x7012, 0x0123],
+                "rc8" => [0x0000, 0x1111, 0x2222, 0x3333],
+                "ecl" => [0x3210, 0x3211, 0x3222, 0x3333],
+                "ecr" => [0x0000, 0x1110, 0x2210, 0x3210],
+                _ => [0x1010, 0x3232, 0x1010, 0x3232],
+            });
+        self.map(B32, [B32; 3], move |[a, b, c]| {
+            let selector = selectors.map_or(c, |selectors| selectors[c as usize % 4]);
+            let bytes = (b << 32 | a).to_le_bytes();
+            let pick = |position: usize| {
+                let nibble = selector >> (4 * position);
+                let byte = bytes[nibble as usize % 8];
+                if nibble & 8 == 0 { byte } else { (byte as i8 >> 7) as u8 }
+            };
+            u32::from_le_bytes(std::array::from_fn(pick)).into()
+        })
+    }
+}

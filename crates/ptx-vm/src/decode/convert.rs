@@ -1,0 +1,91 @@
+//! `cvt`.
+
+use super::Decoder;
+use super::float::Floats;
+use super::operands::Fit;
+use crate::error::Parsed;
+use crate::float::{Format, Rounder, Rounding};
+use crate::types::Type;
+
+const SOURCES: &str = "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64";
+const RESULTS: &str = "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64 f16x2 bf16x2";
+
+impl Decoder<'_, '_> {
+    pub(super) fn convert(&mut self) -> Parsed<()> {
+        let (to, from) = (self.ty(RESULTS)?, self.ty(SOURCES)?);
+        let saturate = self.flag("sat");
+        // `.ftz` touches only the side that is an f32.
+        let flush = (to == Type::F32 || from == Type::F32) && self.flag("ftz");
+        let floats =
+            |ty| Floats::of(ty).map(|floats| Floats { flush: flush && ty == Type::F32, ..floats });
+        let output = floats(to).map(|floats| Floats { saturate, ..floats });
+        self.require(!to.is_pair() || from == Type::F32)?;
+        match (output, floats(from)) {
+            (None, None) if saturate => {
+                self.conversion(to, from, move |a| to.saturate(from.integer(a)))
+            }
+            (None, None) => self.conversion(to, from, move |a| to.extend(from.extend(a))),
+            (Some(output), None) => {
+                let rounding = self.rounding().ok_or_else(|| self.unsupported())?;
+                let rounder = Rounder { format: output.format, rounding };
+                self.conversion(to, from, move |a| {
+                    output.output(rounder.convert_integer(from.integer(a)))
+                })
+            }
+            (None, Some(input)) => {
+                let whole = self.integral_rounding().ok_or_else(|| self.unsupported())?;
+                let wide = input.format == Format::F64 || to.bits == 64;
+                let for_nan = to.extend(u64::from(wide) << (to.bits - 1));
+                self.conversion(to, from, move |a| match input.input(a) {
+                    value if value.is_nan() => for_nan,
+                    value => to.saturate(whole(value) as i128),
+                })
+            }
+            (Some(output), Some(input)) => self.between_floats(output, input),
+        }
+    }
+
+    fn integral_rounding(&mut self) -> Option<fn(f64) -> f64> {
+        self.take("rni rzi rmi rpi").map(|name| match name {
+            "rni" => f64::round_ties_even,
+            "rzi" => f64::trunc,
+            "rmi" => f64::floor,
+            _ => f64::ceil,
+        })
+    }
+
+    fn between_floats(&mut self, mut output: Floats, input: Floats) -> Parsed<()> {
+        let format = output.format;
+        let same = format == input.format;
+        let whole = if same { self.integral_rounding() } else { None };
+        let rounding = if same { None } else { self.rounding() };
+        self.require(rounding.is_some() || format.bits() >= input.format.bits())?;
+        let narrow = format.bits() == 16 && input.format == Format::F32;
+        output.relu = narrow && self.flag("relu");
+        let finite = narrow && self.flag("satfinite");
+        let rounder = Rounder { format, rounding: rounding.unwrap_or(Rounding::Nearest) };
+        let scalar = move |a| {
+            let value = input.input(a);
+            let bits = rounder.convert(whole.map_or(value, |whole| whole(value)));
+            output.output(bits - u64::from(finite && bits & !format.sign() == format.infinity()))
+        };
+        if output.ty.is_pair() {
+            self.map(output.ty, [input.ty; 2], move |[high, low]| scalar(high) << 16 | scalar(low))
+        } else {
+            self.conversion(output.ty, input.ty, scalar)
+        }
+    }
+
+    fn conversion(
+        &mut self,
+        to: Type,
+        from: Type,
+        f: impl Fn(u64) -> u64 + Send + Sync + 'static,
+    ) -> Parsed<()> {
+        let [dst, src] = self.operands()?;
+        let src = self.src_with(&src, from, Fit::OrWider)?;
+        let dst = self.dst_with(&dst, to, Fit::OrWider)?;
+        self.compute(dst, [src], move |[a]| f(a));
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Integer arithmetic.
+
+use super::{Decoder, INTEGERS, WORDS};
+use crate::error::Parsed;
+use crate::ir::Src;
+use crate::types::{Class, Type, ones, sign_extend};
+
+/// The upper half of the product.
+fn high_product(ty: Type, a: u64, b: u64) -> u64 {
+    (ty.integer(a).wrapping_mul(ty.integer(b)) >> ty.bits) as u64
+}
+
+impl Decoder<'_, '_> {
+    pub(super) fn add_or_subtract(&mut self) -> Parsed<()> {
+        let saturating = self.flag("sat");
+        let ty = self.ty(if saturating { "s32" } else { INTEGERS })?;
+        match (self.opcode, saturating) {
+            ("add", false) => self.map(ty, [ty; 2], |[a, b]| a.wrapping_add(b)),
+            (_, false) => self.map(ty, [ty; 2], |[a, b]| a.wrapping_sub(b)),
+            ("add", true) => {
+                self.map(ty, [ty; 2], move |[a, b]| ty.saturate(ty.integer(a) + ty.integer(b)))
+            }
+            (_, true) => {
+                self.map(ty, [ty; 2], move |[a, b]| ty.saturate(ty.integer(a) - ty.integer(b)))
+            }
+        }
+    }
+
+    /// Finishes a multiplication, which adds a third source if its opcode starts with `mad`.
+    fn product(
+        &mut self,
+        result: Type,
+        ty: Type,
+        f: impl Fn([u64; 3]) -> u64 + Send + Sync + 'static,
+    ) -> Parsed<()> {
+        let (dst, sources) = if self.opcode.starts_with("mad") {
+            self.signature(result, [ty, ty, result])?
+        } else {
+            let (dst, [a, b]) = self.signature(result, [ty; 2])?;
+            (dst, [a, b, Src::ZERO])
+        };
+        self.compute(dst, sources, f);
+        Ok(())
+    }
+
+    pub(super) fn multiply(&mut self) -> Parsed<()> {
+        let part = self.one_of("lo hi wide")?;
+        let ty = self.ty(if part == "wide" { "u16 u32 s16 s32" } else { INTEGERS })?;
+        match part {
+            "lo" => self.product(ty, ty, |[a, b, c]| a.wrapping_mul(b).wrapping_add(c)),
+            "wide" => self.product(ty.doubled(), ty, move |[a, b, c]| {
+                ty.extend(a).wrapping_mul(ty.extend(b)).wrapping_add(c)
+            }),
+            _ if self.opcode == "mad" && ty.is_signed() && ty.bits == 32 && self.flag("sat") => {
+                self.product(ty, ty, move |[a, b, c]| {
+                    ty.saturate(ty.integer(high_product(ty, a, b)) + ty.integer(c))
+                })
+            }
+            _ => self.product(ty, ty, move |[a, b, c]| high_product(ty, a, b).wrapping_add(c)),
+        }
+    }
+
+    pub(super) fn multiply_24(&mut self) -> Parsed<()> {
+        let shift = if self.one_of("lo hi")? == "hi" { 16 } else { 0 };
+        let ty = self.ty("u32 s32")?;
+        let narrow = Type { bits: 24, ..ty };
+        self.product(ty, ty, move |[a, b, c]| {
+            (narrow.extend(a).wrapping_mul(narrow.extend(b)) >> shift).wrapping_add(c)
+        })
+    }
+
+    /// `add`, `sub` and `mad` that read the carry flag, write it, or both.
+    pub(super) fn with_carry(&mut self) -> Parsed<()> {
+        let (writes, ty) = (self.flag("cc"), self.ty(WORDS)?);
+        let carry = self.parser.locals.carry();
+        let carry_in = if self.opcode.ends_with('c') { carry.into() } else { Src::ZERO };
+        let (dst, [a, b]) = if self.opcode.starts_with("mad") {
+            let high = self.one_of("lo hi")? == "hi";
+            let (dst, [a, b, c]) = self.signature(ty, [ty; 3])?;
+            let product = self.scratch(ty.bits);
+            self.compute(product, [a, b], move |[a, b]| {
+                if high { high_product(ty, a, b) } else { a.wrapping_mul(b) }
+            });
+            (dst, [product.into(), c])
+        } else {
+            self.signature(ty, [ty; 2])?
+        };
+        let sign = if self.opcode.starts_with("sub") { -1 } else { 1 };
+        let exact = move |[a, b, carry]: [u64; 3]| {
+            i128::from(a) + sign * (i128::from(b) + i128::from(carry))
+        };
+        // The destination may be a source, which the flag still needs.
+        let result = self.scratch(ty.bits);
+        self.compute(result, [a, b, carry_in], move |sources| exact(sources) as u64);
+        if writes {
+            self.compute(carry, [a, b, carry_in], move |sources| {
+                (exact(sources) >> ty.bits) as u64
+            });
+        }
+        self.copy(dst, result.into());
+        Ok(())
+    }
+
+    pub(super) fn integer_binary(&mut self) -> Parsed<()> {
+        let relu = matches!(self.opcode, "min" | "max") && self.flag("relu");
+        let ty = self.ty(if relu { "s32" } else { INTEGERS })?;
+        let floor = if relu { 0 } else { i64::MIN };
+        let signed = move |value| sign_extend(value, ty.bits);
+        // PTX leaves the result of dividing by zero to the machine. Here it is all ones.
+        match (self.opcode, ty.is_signed()) {
+            ("div", false) => self.map(ty, [ty; 2], |[a, b]| a.checked_div(b).unwrap_or(u64::MAX)),
+            ("rem", false) => self.map(ty, [ty; 2], |[a, b]| a.checked_rem(b).unwrap_or(u64::MAX)),
+            ("min", false) => self.map(ty, [ty; 2], |[a, b]| a.min(b)),
+            (_, false) => self.map(ty, [ty; 2], |[a, b]| a.max(b)),
+            ("div", true) => self.map(ty, [ty; 2], move |[a, b]| {
+                if b == 0 { u64::MAX } else { signed(a).wrapping_div(signed(b)) as u64 }
+            }),
+            ("rem", true) => self.map(ty, [ty; 2], move |[a, b]| {
+                if b == 0 { u64::MAX } else { signed(a).wrapping_rem(signed(b)) as u64 }
+            }),
+            ("min", true) => {
+                self.map(ty, [ty; 2], move |[a, b]| signed(a).min(signed(b)).max(floor) as u64)
+            }
+            (_, true) => {
+                self.map(ty, [ty; 2], move |[a, b]| signed(a).max(signed(b)).max(floor) as u64)
+            }
+        }
+    }
+
+    pub(super) fn integer_sign(&mut self) -> Parsed<()> {
+        let ty = self.ty("s16 s32 s64")?;
+        match self.opcode {
+            "abs" => self.map(ty, [ty], move |[a]| sign_extend(a, ty.bits).unsigned_abs()),
+            _ => self.map(ty, [ty], |[a]| a.wrapping_neg()),
+        }
+    }
+
+    pub(super) fn sum_of_difference(&mut self) -> Parsed<()> {
+        let ty = self.ty(INTEGERS)?;
+        self.map(ty, [ty; 3], move |[a, b, c]| {
+            c.wrapping_add(ty.integer(a).abs_diff(ty.integer(b)) as u64)
+        })
+    }
+
+    pub(super) fn dot_product(&mut self) -> Parsed<()> {
+        let (terms, first_byte) = match self.opcode {
+            "dp4a" => (4, 0),
+            _ => (2, if self.one_of("lo hi")? == "hi" { 2 } else { 0 }),
+        };
+        let left = Type { bits: 32 / terms, ..self.ty("u32 s32")? };
+        let right = Type { bits: 8, ..self.ty("u32 s32")? };
+        let word = Type { class: Class::Unsigned, bits: 32 };
+        self.map(word, [word; 3], move |[a, b, c]| {
+            (0..terms).fold(c, |sum, term| {
+                let (a, b) = (
+                    left.extend(a >> (term * left.bits)),
+                    right.extend(b >> (8 * (first_byte + term))),
+                );
+                sum.wrapping_add(a.wrapping_mul(b)) & ones(32)
+            })
+        })
+    }
+}

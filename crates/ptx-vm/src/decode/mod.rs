@@ -1,0 +1,240 @@
+//! Turns one instruction into ops.
+//!
+//! A decoder takes the modifiers that it understands and then asks for its operands. Any modifier
+//! still left makes the instruction unsupported, so none is ever ignored by accident.
+
+mod bits;
+mod compare;
+mod control;
+mod convert;
+mod float;
+mod integer;
+mod memory;
+mod operands;
+mod sync;
+
+use crate::ParseError;
+use crate::error::Parsed;
+use crate::ir::{Guard, Op, Reg, Src, row_fn};
+use crate::parse::Parser;
+use crate::parse::lexer::Token;
+use crate::parse::operand::Operand;
+use crate::types::Type;
+
+/// Instructions of the ISA that the interpreter lacks. Any other unknown word is a mistake.
+const LACKING: &str = "alloca applypriority clusterlaunchcontrol createpolicy discard elect \
+    getctarank istypep ldmatrix mapa mbarrier mma movmatrix multimem stackrestore stacksave stmatrix \
+    suld suq sured sust tcgen05 tensormap tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 \
+    vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 \
+    wgmma wmma";
+
+const INTEGERS: &str = "u16 u32 u64 s16 s32 s64";
+const WORDS: &str = "u32 u64 s32 s64";
+const FLOATS: &str = "f16 f16x2 bf16 bf16x2 f32 f64";
+/// What `mov`, `selp` and `slct` carry.
+const VALUES: &str = "b16 b32 b64 u16 u32 u64 s16 s32 s64 f32 f64";
+
+fn listed(list: &str, word: &str) -> bool {
+    list.split(' ').any(|item| item == word)
+}
+
+struct Decoder<'p, 'a> {
+    parser: &'p mut Parser<'a>,
+    opcode: &'a str,
+    /// As written, for messages.
+    written: Vec<&'a str>,
+    /// Those not yet taken.
+    modifiers: Vec<&'a str>,
+    guard: Option<Guard>,
+    line: u32,
+    scratch_used: usize,
+}
+
+/// Decodes the instruction that starts with `opcode`, and stops before its semicolon.
+pub fn instruction<'a>(
+    parser: &mut Parser<'a>,
+    opcode: &'a str,
+    guard: Option<Guard>,
+    line: u32,
+) -> Parsed<()> {
+    let mut modifiers = Vec::new();
+    while let Some(modifier) = parser.lexer.dotted()? {
+        modifiers.push(modifier);
+        parser.lexer.limit("modifiers", modifiers.len(), crate::limits::NESTING)?;
+    }
+    let written = modifiers.clone();
+    Decoder { parser, opcode, written, modifiers, guard, line, scratch_used: 0 }.decode()
+}
+
+impl<'a> Decoder<'_, 'a> {
+    fn decode(&mut self) -> Parsed<()> {
+        let on_floats = self.modifiers.iter().any(|modifier| listed(FLOATS, modifier));
+        match self.opcode {
+            "add" | "sub" | "mul" | "mad" | "fma" if on_floats => self.float_arithmetic(),
+            "div" | "rcp" | "sqrt" if on_floats => self.float_quotient_or_root(),
+            "min" | "max" if on_floats => self.float_min_max(),
+            "abs" | "neg" if on_floats => self.float_sign(),
+            "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" => self.transcendental(),
+            "copysign" => self.copysign(),
+
+            "addc" | "subc" | "madc" => self.with_carry(),
+            "add" | "sub" | "mad" if self.modifiers.contains(&"cc") => self.with_carry(),
+            "add" | "sub" => self.add_or_subtract(),
+            "mul" | "mad" => self.multiply(),
+            "mul24" | "mad24" => self.multiply_24(),
+            "div" | "rem" | "min" | "max" => self.integer_binary(),
+            "abs" | "neg" => self.integer_sign(),
+            "sad" => self.sum_of_difference(),
+            "dp4a" | "dp2a" => self.dot_product(),
+
+            "and" | "or" | "xor" | "not" | "cnot" => self.logic(),
+            "lop3" => self.lookup_logic(),
+            "shl" | "shr" => self.shift(),
+            "shf" => self.funnel_shift(),
+            "popc" | "clz" | "brev" | "bfind" => self.bit_scan(),
+            "fns" => self.find_nth_set(),
+            "bfe" => self.extract_field(),
+            "bfi" => self.insert_field(),
+            "bmsk" | "szext" => self.mask_or_extend(),
+            "prmt" => self.permute(),
+
+            "set" | "setp" => self.compare(),
+            "selp" | "slct" => self.select(),
+            "testp" => self.classify(),
+            "cvt" => self.convert(),
+
+            "mov" => self.mov(),
+            "cvta" | "isspacep" => self.generic_address(),
+            "ld" | "ldu" | "st" => self.load_or_store(),
+            "atom" | "red" => self.atomic(),
+            "cp" => self.async_copy(),
+
+            "bra" | "brx" => self.branch(),
+            "call" => self.call(),
+            "ret" | "exit" | "trap" | "brkpt" | "nanosleep" => self.stop(),
+            "membar" | "fence" | "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol"
+            | "setmaxnreg" => self.hint(),
+
+            "bar" | "barrier" => self.barrier(),
+            "shfl" => self.shuffle(),
+            "vote" | "match" | "redux" => self.vote(),
+            "activemask" => self.active_mask(),
+
+            "fma" | "rcp" | "sqrt" => Err(self.unsupported()),
+            known if listed(LACKING, known) => Err(self.unsupported()),
+            unknown => {
+                Err(self.malformed(format!("{} is not an instruction", Token::Name(unknown))))
+            }
+        }
+    }
+
+    fn spelling(&self) -> String {
+        self.written.iter().fold(self.opcode.to_owned(), |text, modifier| text + "." + modifier)
+    }
+
+    fn unsupported(&self) -> ParseError {
+        ParseError::unsupported(self.line, format!("`{:.200}`", self.spelling()))
+    }
+
+    fn malformed(&self, message: impl Into<String>) -> ParseError {
+        ParseError::malformed(self.line, message)
+    }
+
+    /// Refuses a combination of modifiers unless it is `valid`.
+    fn require(&self, valid: bool) -> Parsed<()> {
+        if valid { Ok(()) } else { Err(self.unsupported()) }
+    }
+
+    /// Takes the first modifier that is among the words of `list`.
+    fn take(&mut self, list: &str) -> Option<&'a str> {
+        let position = self.modifiers.iter().position(|modifier| listed(list, modifier))?;
+        Some(self.modifiers.remove(position))
+    }
+
+    fn flag(&mut self, list: &str) -> bool {
+        self.take(list).is_some()
+    }
+
+    fn one_of(&mut self, list: &str) -> Parsed<&'a str> {
+        self.take(list).ok_or_else(|| self.unsupported())
+    }
+
+    /// Takes the first type, which must be among the words of `list`.
+    fn ty(&mut self, list: &str) -> Parsed<Type> {
+        let first = self.modifiers.iter().find_map(|&name| Some((name, Type::named(name)?)));
+        let (name, ty) =
+            first.filter(|(name, _)| listed(list, name)).ok_or_else(|| self.unsupported())?;
+        self.take(name);
+        Ok(ty)
+    }
+
+    fn operand_list(&mut self) -> Parsed<Vec<Operand<'a>>> {
+        self.require(self.modifiers.is_empty())?;
+        if self.parser.lexer.peek() == Token::Punct(';') {
+            return Ok(Vec::new());
+        }
+        self.parser.lexer.list(Operand::parse)
+    }
+
+    fn wrong_operand_count(&self, found: usize) -> ParseError {
+        self.malformed(format!("`{}` cannot take {found} operands", self.spelling()))
+    }
+
+    fn operands<const N: usize>(&mut self) -> Parsed<[Operand<'a>; N]> {
+        self.operand_list()?
+            .try_into()
+            .map_err(|found: Vec<_>| self.wrong_operand_count(found.len()))
+    }
+
+    fn scratch(&mut self, bits: u32) -> Reg {
+        self.scratch_used += 1;
+        self.parser.locals.scratch(self.scratch_used - 1, bits)
+    }
+
+    fn emit(&mut self, op: Op) {
+        self.parser.emit(op, self.guard, self.line);
+    }
+
+    fn compute<const N: usize>(
+        &mut self,
+        dst: Reg,
+        sources: [Src; N],
+        f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
+    ) {
+        let inputs = std::array::from_fn(|input| sources.get(input).copied().unwrap_or(Src::ZERO));
+        self.emit(Op::Compute { f: row_fn(f), dst, inputs });
+    }
+
+    fn copy(&mut self, dst: Reg, src: Src) {
+        self.compute(dst, [src], |[value]| value);
+    }
+
+    /// The usual shape of operands: a destination, then sources of the given types.
+    fn signature<const N: usize>(
+        &mut self,
+        result: Type,
+        types: [Type; N],
+    ) -> Parsed<(Reg, [Src; N])> {
+        let operands = self.operand_list()?;
+        if operands.len() != N + 1 {
+            return Err(self.wrong_operand_count(operands.len()));
+        }
+        let mut sources = [Src::ZERO; N];
+        for ((source, operand), ty) in sources.iter_mut().zip(&operands[1..]).zip(types) {
+            *source = self.src(operand, ty)?;
+        }
+        Ok((self.dst(&operands[0], result)?, sources))
+    }
+
+    /// Finishes an instruction that applies `f` to its sources, lane by lane.
+    fn map<const N: usize>(
+        &mut self,
+        result: Type,
+        types: [Type; N],
+        f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
+    ) -> Parsed<()> {
+        let (dst, sources) = self.signature(result, types)?;
+        self.compute(dst, sources, f);
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! The limits that the crate page states. They bound the time and memory that any text can cost.
+
+pub const TEXT_BYTES: usize = 64 << 20;
+pub const FUNCTIONS: usize = 1 << 14;
+pub const INSTRUCTIONS: usize = 1 << 21;
+pub const DISTINCT_CONSTANTS: usize = 1 << 17;
+pub const NESTING: usize = 64;
+pub const LIST_LENGTH: usize = 4096;
+pub const REGISTERS: u32 = 1 << 16;
+pub const ALIGNMENT: u64 = 4096;
+/// Of all of a module's `.global` and `.const` variables together.
+pub const VARIABLE_BYTES: usize = 1 << 30;
+/// Of the parts of those variables that have initializers.
+pub const INITIALIZER_BYTES: usize = 64 << 20;
+/// Calls and shared variables visited while working out what each kernel can reach.
+pub const LINK_STEPS: usize = 1 << 24;
+
+pub const PARAM_BYTES: usize = 32764;
+pub const STATIC_SHARED_BYTES: usize = 48 << 10;
+pub const SHARED_BYTES: usize = 256 << 10;
+pub const LOCAL_BYTES: usize = 512 << 10;
+pub const CALL_DEPTH: usize = 1024;
+/// Of all the functions on a thread's call stack.
+pub const STACK_REGISTERS: usize = 2 * REGISTERS as usize;
+
+pub const THREADS_PER_BLOCK: u64 = 1024;
+pub const BLOCK: [u32; 3] = [1024, 1024, 64];
+pub const GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];

@@ -1,0 +1,162 @@
+//! The statements of a function.
+
+use super::declaration::{Declared, Element};
+use super::lexer::{Lexer, Token};
+use super::scope::declared_twice;
+use super::{Parser, Symbol, order};
+use crate::error::Parsed;
+use crate::ir::{Control, Guard, Instruction, Op};
+use crate::{ParseError, ParseErrorKind, decode, limits};
+
+impl<'a> Parser<'a> {
+    /// Reads a body with its braces. The scope of the parameters is open.
+    pub(super) fn body(&mut self) -> Parsed<()> {
+        let start = self.program.code.len();
+        self.lexer.expect_punct('{')?;
+        self.locals.open_scope();
+        let mut line = self.lexer.line();
+        while self.locals.depth() > 1 {
+            line = self.lexer.line();
+            match self.statement() {
+                // Without the declaration, the rest of the body cannot be understood.
+                Err(error) if error.kind() == ParseErrorKind::Unsupported => {
+                    self.locals.spoil(error);
+                    self.program.code.truncate(start);
+                    return self.lexer.skip_blocks(self.locals.depth() - 1);
+                }
+                other => other?,
+            }
+            self.lexer.limit("nested blocks", self.locals.depth() - 1, limits::NESTING)?;
+            self.lexer.limit(
+                "registers in a function",
+                self.locals.registers,
+                limits::REGISTERS,
+            )?;
+            self.lexer.limit("instructions", self.program.code.len(), limits::INSTRUCTIONS)?;
+            let constants = self.program.constants.len();
+            self.lexer.limit("distinct constants", constants, limits::DISTINCT_CONSTANTS)?;
+        }
+        if let Some(jump) = self.locals.scope().jumps.first() {
+            return Err(ParseError::malformed(jump.line, format!("no label `{}`", jump.label)));
+        }
+        self.emit(Op::Control(Control::Return), None, line);
+        order::rank(&mut self.program.code[start..], start);
+        Ok(())
+    }
+
+    pub fn emit(&mut self, op: Op, guard: Option<Guard>, line: u32) {
+        self.program.code.push(Instruction { op, guard, line, rank: u32::MAX, is_join: false });
+    }
+
+    fn statement(&mut self) -> Parsed<()> {
+        let line = self.lexer.line();
+        match self.lexer.peek() {
+            Token::Dotted("loc") => return self.lexer.skip_line(),
+            Token::Dotted("pragma") => return self.lexer.skip_past(';'),
+            Token::Dotted("reg" | "local" | "param" | "shared" | "global" | "const")
+            | Token::Punct('{' | '}' | '@' | ';')
+            | Token::Name(_) => {}
+            _ => return Err(self.lexer.expected("an instruction, a declaration or `}`")),
+        }
+        match self.lexer.advance()? {
+            Token::Punct('{') => self.locals.open_scope(),
+            Token::Punct('}') => self.close_scope(),
+            Token::Punct('@') => {
+                let negated = self.lexer.eat_punct('!')?;
+                let name = self.lexer.name()?;
+                let Some(Symbol::Register(predicate @ crate::ir::Reg { bits: 1, .. })) =
+                    self.lookup(name)
+                else {
+                    return Err(ParseError::malformed(
+                        line,
+                        format!("`{name}` is not a predicate"),
+                    ));
+                };
+                let opcode = self.lexer.name()?;
+                self.instruction(opcode, Some(Guard { predicate, negated }), line)?;
+            }
+            Token::Name(name) if self.lexer.eat_punct(':')? => self.label(name, line)?,
+            Token::Name(opcode) => self.instruction(opcode, None, line)?,
+            Token::Dotted("reg") => self.registers(line)?,
+            Token::Dotted(space @ ("local" | "param")) => {
+                let element = Element::parse(&mut self.lexer)?;
+                for variable in self.lexer.list(|lexer| Declared::parse(lexer, element))? {
+                    let slot = self.locals.allocate(&variable, line)?;
+                    let symbol = match space {
+                        "local" => Symbol::Local(slot.offset),
+                        _ => Symbol::FrameParam(slot),
+                    };
+                    self.locals.declare(variable.name, symbol, line)?;
+                }
+                self.lexer.expect_punct(';')?;
+            }
+            Token::Dotted(space) => {
+                for (name, symbol) in self.variables(space, false)? {
+                    self.locals.declare(name, symbol, line)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn instruction(&mut self, opcode: &'a str, guard: Option<Guard>, line: u32) -> Parsed<()> {
+        match decode::instruction(self, opcode, guard, line) {
+            Err(error) if error.kind() == ParseErrorKind::Unsupported => {
+                self.locals.spoil(error);
+                self.lexer.skip_past(';')
+            }
+            other => other.and_then(|()| self.lexer.expect_punct(';')),
+        }
+    }
+
+    fn registers(&mut self, line: u32) -> Parsed<()> {
+        let Element { ty: Some(ty), vector: 1, .. } = Element::parse(&mut self.lexer)? else {
+            return Err(ParseError::unsupported(line, "a vector or 128-bit register"));
+        };
+        let locals = &mut self.locals;
+        self.lexer.list(|lexer| {
+            let name = lexer.name()?;
+            if lexer.eat_punct('<')? {
+                locals.declare_family(name, lexer.integer()?, ty.bits, line)?;
+                lexer.expect_punct('>')
+            } else {
+                let register = locals.new_register(ty.bits);
+                locals.declare(name, Symbol::Register(register), line)
+            }
+        })?;
+        self.lexer.expect_punct(';')
+    }
+
+    fn label(&mut self, name: &'a str, line: u32) -> Parsed<()> {
+        match self.lexer.peek() {
+            // A call through a pointer is checked against the function that it reaches.
+            Token::Dotted("callprototype" | "calltargets") => self.lexer.skip_past(';'),
+            Token::Dotted("branchtargets") => {
+                self.lexer.advance()?;
+                self.locals.jump_tables.insert(name, self.lexer.list(Lexer::name)?);
+                self.lexer.expect_punct(';')
+            }
+            _ => match self.locals.scope().labels.insert(name, self.program.code.len()) {
+                Some(_) => Err(declared_twice(line, name)),
+                None => Ok(()),
+            },
+        }
+    }
+
+    /// Points jumps at the closing scope's labels, and hands the others to the scope around it.
+    fn close_scope(&mut self) {
+        let closed = self.locals.close_scope();
+        for jump in closed.jumps {
+            let Some(&target) = closed.labels.get(jump.label) else {
+                self.locals.scope().jumps.push(jump);
+                continue;
+            };
+            match &mut self.program.code[jump.instruction].op {
+                Op::Control(Control::Branch(only)) => *only = target,
+                Op::Control(Control::Switch { targets, .. }) => targets[jump.case] = target,
+                _ => {}
+            }
+        }
+    }
+}

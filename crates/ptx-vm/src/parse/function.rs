@@ -1,0 +1,176 @@
+//! The headers of kernels and device functions.
+
+use super::declaration::{Declared, Element};
+use super::lexer::{Lexer, Token};
+use super::scope::{Locals, declared_twice};
+use super::{Parser, Symbol};
+use crate::error::Parsed;
+use crate::ir::{Body, Function, Slot, Uses};
+use crate::module::Entry;
+use crate::{Param, ParseError, limits};
+
+impl<'a> Parser<'a> {
+    /// Reads a declaration or definition, from its `.entry` or `.func`.
+    pub(super) fn function(&mut self) -> Parsed<()> {
+        let line = self.lexer.line();
+        let is_kernel = self.lexer.advance()? == Token::Dotted("entry");
+        self.locals = Locals::default();
+        self.locals.open_scope();
+        let results = if is_kernel { Vec::new() } else { self.parameters()? };
+        let name = self.lexer.name()?;
+        let params = self.parameters()?;
+
+        let mut entry = Entry { name: name.to_owned(), ..Entry::default() };
+        let mut function = Function {
+            name: name.to_owned(),
+            line,
+            body: Body::Missing,
+            is_kernel,
+            is_callable: false,
+            params: Vec::new(),
+            results: self.frame_params(&results)?,
+            registers: 0,
+            frame_bytes: 0,
+            frame_align: 1,
+        };
+        if is_kernel {
+            entry.params = self.kernel_params(&params)?;
+        } else {
+            function.params = self.frame_params(&params)?;
+        }
+        self.tuning(&mut entry)?;
+        let index = self.declare_function(name, function)?;
+        if self.lexer.eat_punct(';')? {
+            self.locals = Locals::default();
+            return Ok(());
+        }
+
+        let start = self.program.code.len();
+        if let Body::Code { .. } = self.program.functions[index].body {
+            return Err(declared_twice(line, name));
+        }
+        self.body()?;
+        let locals = std::mem::take(&mut self.locals);
+        let function = &mut self.program.functions[index];
+        function.line = line;
+        function.is_callable = locals.uses.unsupported.is_none();
+        function.body = Body::Code { start };
+        function.registers = locals.registers as usize;
+        (function.frame_bytes, function.frame_align) = locals.frame_layout();
+        self.uses[index] = locals.uses;
+        if is_kernel {
+            self.entries.push(Entry { function: index, ..entry });
+        }
+        Ok(())
+    }
+
+    fn declare_function(&mut self, name: &'a str, mut function: Function) -> Parsed<usize> {
+        if let Some(&symbol) = self.symbols.get(name) {
+            let Symbol::Function(index) = symbol else {
+                return Err(declared_twice(function.line, name));
+            };
+            let earlier = &self.program.functions[index];
+            let signature = (function.is_kernel, &function.params, &function.results);
+            if signature != (earlier.is_kernel, &earlier.params, &earlier.results) {
+                let message =
+                    format!("`{name}` differs from its declaration on line {}", earlier.line);
+                return Err(ParseError::malformed(function.line, message));
+            }
+            return Ok(index);
+        }
+        let sizes = |slots: &[Slot]| slots.iter().map(|slot| slot.size).collect::<Vec<_>>();
+        function.body = match (name, &*sizes(&function.params), &*sizes(&function.results)) {
+            ("vprintf", [8, 8], [4]) => Body::Printf,
+            ("__assertfail", [8, 8, 4, 8, 8], []) => Body::AssertFail,
+            _ => Body::Missing,
+        };
+        let index = self.program.functions.len();
+        self.lexer.limit("functions", index + 1, limits::FUNCTIONS)?;
+        self.program.functions.push(function);
+        self.uses.push(Uses::default());
+        self.symbols.insert(name, Symbol::Function(index));
+        Ok(index)
+    }
+
+    fn parameters(&mut self) -> Parsed<Vec<Declared<'a>>> {
+        if !self.lexer.eat_punct('(')? {
+            return Ok(Vec::new());
+        }
+        self.lexer.list_until(')', |lexer| {
+            if lexer.peek() == Token::Dotted("reg") {
+                return Err(lexer.unsupported("a `.reg` parameter"));
+            }
+            lexer.expect(Token::Dotted("param"))?;
+            let element = Element::parse(lexer)?;
+            Declared::parse(lexer, element)
+        })
+    }
+
+    fn frame_params(&mut self, params: &[Declared<'a>]) -> Parsed<Vec<Slot>> {
+        let line = self.lexer.line();
+        let place = |param: &Declared<'a>| {
+            let slot = self.locals.allocate(param, line)?;
+            self.locals.declare(param.name, Symbol::FrameParam(slot), line)?;
+            Ok(slot)
+        };
+        params.iter().map(place).collect()
+    }
+
+    fn kernel_params(&mut self, params: &[Declared<'a>]) -> Parsed<Vec<Param>> {
+        let mut end = 0;
+        let place = |param: &Declared<'a>| {
+            let offset = param.place(&mut end);
+            self.lexer.limit("bytes of kernel parameters", end, limits::PARAM_BYTES)?;
+            self.locals.declare(param.name, Symbol::KernelParam(offset), self.lexer.line())?;
+            Ok(Param { name: param.name.to_owned(), offset, size: param.size, align: param.align })
+        };
+        params.iter().map(place).collect()
+    }
+
+    /// The directives between the parameters and the body.
+    fn tuning(&mut self, entry: &mut Entry) -> Parsed<()> {
+        while let Token::Dotted(directive) = self.lexer.peek() {
+            let line = self.lexer.line();
+            self.lexer.advance()?;
+            match directive {
+                "maxntid" => {
+                    let shape = shape(&mut self.lexer)?;
+                    entry.max_threads = Some(shape.into_iter().fold(1, u32::saturating_mul));
+                }
+                "reqntid" => entry.required_block = Some(shape(&mut self.lexer)?),
+                "minnctapersm"
+                | "maxnctapersm"
+                | "maxnreg"
+                | "maxclusterrank"
+                | "abi_preserve"
+                | "abi_preserve_control" => drop(self.lexer.integer()?),
+                "noreturn" => {}
+                "pragma" => self.lexer.skip_past(';')?,
+                "reqnctapercluster" | "explicitcluster" | "blocksareclusters" => {
+                    if directive == "reqnctapercluster" {
+                        shape(&mut self.lexer)?;
+                    }
+                    self.locals.spoil(ParseError::unsupported(line, "a cluster of blocks"));
+                }
+                _ => {
+                    let message =
+                        format!("expected `{{` or `;`, found {}", Token::Dotted(directive));
+                    return Err(ParseError::malformed(line, message));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn shape(lexer: &mut Lexer<'_>) -> Parsed<[u32; 3]> {
+    let line = lexer.line();
+    let mut shape = [1; 3];
+    for (axis, size) in lexer.list(Lexer::integer)?.into_iter().enumerate() {
+        match (shape.get_mut(axis), u32::try_from(size)) {
+            (Some(slot), Ok(size @ 1..)) => *slot = size,
+            _ => return Err(ParseError::malformed(line, "expected one to three positive sizes")),
+        }
+    }
+    Ok(shape)
+}

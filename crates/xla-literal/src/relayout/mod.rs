@@ -1,5 +1,7 @@
 //! Copies an array from one layout into another.
 
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod sse2;
 mod transpose;
 
 use smallvec::SmallVec;

@@ -1,0 +1,23 @@
+//! Tests of the public API, one module per topic.
+
+mod fuzz;
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+mod interop;
+mod literals;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+#[cfg(feature = "npy")]
+mod npy;
+#[cfg(feature = "npy")]
+mod npz;
+#[cfg(feature = "proto")]
+mod proto;
+#[cfg(all(feature = "npy", unix))]
+mod publishing;
+mod relayout;
+#[cfg(feature = "safetensors")]
+mod safetensors;
+mod shapes;
+// Which helpers are used depends on the features.
+#[allow(dead_code)]
+mod support;

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, Throughput};
 use xla_literal::{ArrayShape, Layout, relayout};
 
 const PAGE_BYTES: usize = 4096;
@@ -33,5 +33,8 @@ fn column_major_to_row_major(criterion: &mut Criterion) {
     group.finish();
 }
 
-criterion_group!(benches, column_major_to_row_major);
-criterion_main!(benches);
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    column_major_to_row_major(&mut criterion);
+    criterion.final_summary();
+}

@@ -1,10 +1,11 @@
 //! Converts real numbers of any element type to `f32`.
 
 use bytemuck::{Pod, pod_read_unaligned};
+use half::slice::HalfFloatSliceExt;
 
 use crate::{ElementType, Error, Pred, Result, bf16, f16};
 
-/// Converts native-endian elements, at any alignment, to the nearest `f32` each.
+/// Converts native-endian elements, at any alignment, to as many `f32`s, the nearest to each.
 pub(crate) type ToF32 = fn(&[u8], &mut [f32]);
 
 pub(crate) fn to_f32(element_type: ElementType) -> Result<ToF32> {
@@ -25,7 +26,7 @@ pub(crate) fn to_f32(element_type: ElementType) -> Result<ToF32> {
         T::U16 => each!(|x: u16| f32::from(x)),
         T::U32 => each!(|x: u32| x as f32),
         T::U64 => each!(|x: u64| x as f32),
-        T::F16 => each!(f16::to_f32),
+        T::F16 => halves,
         T::Bf16 => each!(bf16::to_f32),
         T::F32 => each!(|x: f32| x),
         T::F64 => each!(|x: f64| x as f32),
@@ -48,6 +49,14 @@ pub(crate) fn to_f32(element_type: ElementType) -> Result<ToF32> {
 fn convert_each<T: Pod>(bytes: &[u8], floats: &mut [f32], convert: impl Fn(T) -> f32) {
     for (float, element) in floats.iter_mut().zip(bytes.chunks_exact(size_of::<T>())) {
         *float = convert(pod_read_unaligned(element));
+    }
+}
+
+/// Whole slices convert with vector instructions, but have to be aligned.
+fn halves(bytes: &[u8], floats: &mut [f32]) {
+    match bytemuck::try_cast_slice::<u8, f16>(bytes) {
+        Ok(halves) => halves.convert_to_f32_slice(floats),
+        Err(_) => convert_each(bytes, floats, f16::to_f32),
     }
 }
 

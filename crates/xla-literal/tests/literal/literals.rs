@@ -129,6 +129,8 @@ fn a_view_borrows_at_any_alignment() {
     let shifted = ArrayView::from_bytes("u32[2]".parse().unwrap(), &view.as_bytes()[1..9]).unwrap();
     assert_refused(shifted.as_slice::<u32>(), Code::InvalidArgument, "not aligned to 4");
     assert_eq!(shifted.to_vec::<u32>().unwrap(), words[..2]);
+    let half = ArrayView::from_bytes("f16[]".parse().unwrap(), &view.as_bytes()[1..3]).unwrap();
+    assert_eq!(half.to_f32_vec().unwrap(), [f16::from_bits(0x0101).to_f32()]);
 }
 
 #[test]

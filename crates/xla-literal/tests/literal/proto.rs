@@ -52,6 +52,21 @@ fn xlas_literals_keep_their_layout_and_encode_to_the_same_bytes() {
 }
 
 #[test]
+fn every_numeric_type_uses_xlas_numbers_and_fields() {
+    let messages = fs::read(data("powers_of_two.json")).unwrap();
+    let messages: serde_json::Value = serde_json::from_slice(&messages).unwrap();
+    for &element_type in ElementType::ALL.iter().filter(|&&known| known != ElementType::Pred) {
+        let bytes = unhex(&messages[element_type.name()]);
+        let literal = proto::decode(&bytes).unwrap();
+        assert_eq!(*literal.shape(), shape(&format!("{element_type}[2]")));
+        assert_eq!(proto::encode(&literal).unwrap(), bytes);
+        if !element_type.is_complex() {
+            assert_eq!(literal.to_f32_vec().unwrap(), [1.0, 2.0], "{element_type}");
+        }
+    }
+}
+
+#[test]
 fn every_type_and_the_deepest_tuple_come_back() {
     let scratch = Scratch::new();
     let all = ElementType::ALL

@@ -1,0 +1,240 @@
+//! Kernel arguments, and what each says about its buffer.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use se_platform::{Access, DeviceAddress, RawArguments, Value};
+use smallvec::SmallVec;
+
+use crate::storage::{Target, Use};
+use crate::{DeviceBuffer, View, ViewMut};
+
+/// One kernel argument, or several in order.
+///
+/// | Argument | The kernel |
+/// |---|---|
+/// | a number, a [`DeviceAddress`], or a struct in [`Value`] | receives a copy |
+/// | `&buffer`, a [`View`] | reads it |
+/// | `&mut buffer`, a [`ViewMut`] | reads and writes it |
+/// | [`buffer.as_output()`](DeviceBuffer::as_output) | writes all of it, so it may be fresh |
+/// | [`buffer.unordered()`](DeviceBuffer::unordered) | does what the caller has ordered by hand |
+/// | [`Indirect`]`(any of these)` | reaches it through a pointer, and is not passed it |
+/// | a tuple of up to 16, an array, a `Vec` or an [`ArgumentList`] | receives each |
+pub trait Arguments<'a> {
+    /// Adds the arguments to a list. A type of the caller's own can [push](ArgumentList::push) its
+    /// fields.
+    fn append_to(self, list: &mut ArgumentList<'a>);
+}
+
+/// Arguments gathered at run time. Up to 16 need no heap.
+#[derive(Default)]
+pub struct ArgumentList<'a> {
+    pub(crate) raw: RawArguments,
+    pub(crate) uses: SmallVec<[Use<'a>; 16]>,
+    pub(crate) has_indirect_output: bool,
+}
+
+impl<'a> ArgumentList<'a> {
+    /// An empty list.
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends one or more arguments.
+    #[inline]
+    pub fn push(&mut self, arguments: impl Arguments<'a>) -> &mut Self {
+        arguments.append_to(self);
+        self
+    }
+
+    /// Appends a number or a struct whose type is not known until run time.
+    #[inline]
+    pub fn push_bytes(&mut self, value: &[u8]) -> &mut Self {
+        self.raw.push_value(value);
+        self
+    }
+
+    #[inline]
+    fn push_memory(&mut self, usage: Use<'a>, bytes: usize, access: Access) {
+        self.raw.push_memory(usage.address(), bytes, access);
+        self.uses.push(usage);
+    }
+}
+
+impl fmt::Debug for ArgumentList<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ArgumentList({} buffers)", self.uses.len())
+    }
+}
+
+/// Memory that the work writes whole before reading any of it. A host kernel receives it zeroed.
+#[derive(Debug)]
+pub struct Output<'a, T>(ViewMut<'a, T>);
+
+/// Memory that is kept alive for the work, but causes no wait and is not seen as written.
+#[derive(Debug)]
+pub struct Unordered<'a, T>(View<'a, T>);
+
+/// Buffers that the work reaches through pointers: they are ordered and kept alive, but not passed.
+///
+/// A host kernel is not trusted to write an indirect output whole, so launching one refuses it.
+#[derive(Debug)]
+pub struct Indirect<A>(pub A);
+
+impl<T: Pod> DeviceBuffer<T> {
+    /// Passes the buffer as one that the work writes whole, which makes it readable.
+    #[inline]
+    pub fn as_output(&mut self) -> Output<'_, T> {
+        self.as_view_mut().into_output()
+    }
+
+    /// Passes the buffer without ordering, for a cache that kernels on several streams index.
+    ///
+    /// # Safety
+    /// The caller orders this work by hand against whatever else touches the same elements, the
+    /// write that first made the buffer readable included. A host kernel takes the whole range as one
+    /// slice, so there nothing may write any of it meanwhile.
+    pub unsafe fn unordered(&self) -> Unordered<'_, T> {
+        Unordered(self.as_view())
+    }
+}
+
+impl<'a, T: Pod> ViewMut<'a, T> {
+    /// Passes the range as one that the work writes whole.
+    #[inline]
+    pub fn into_output(self) -> Output<'a, T> {
+        Output(self)
+    }
+}
+
+impl<'a, T: Pod> View<'a, T> {
+    /// Passes the range without ordering.
+    ///
+    /// # Safety
+    /// As [`DeviceBuffer::unordered`].
+    pub unsafe fn into_unordered(self) -> Unordered<'a, T> {
+        Unordered(self)
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for View<'a, T> {
+    #[inline]
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        let bytes = self.range.len();
+        list.push_memory(Use::reading(Target::Read(self.storage), self.range), bytes, Access::Read);
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for ViewMut<'a, T> {
+    #[inline]
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        let bytes = self.range.len();
+        list.push_memory(
+            Use::reading(Target::Write(self.storage), self.range),
+            bytes,
+            Access::ReadWrite,
+        );
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for Output<'a, T> {
+    #[inline]
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        let bytes = self.0.range.len();
+        list.push_memory(Use::filling(self.0.storage, self.0.range), bytes, Access::Overwrite);
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for Unordered<'a, T> {
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        let bytes = self.0.range.len();
+        let usage = Use::reading(Target::Unordered(self.0.storage), self.0.range);
+        list.push_memory(usage, bytes, Access::ReadWrite);
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for &'a DeviceBuffer<T> {
+    #[inline]
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        self.as_view().append_to(list);
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for &'a mut DeviceBuffer<T> {
+    #[inline]
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        self.as_view_mut().append_to(list);
+    }
+}
+
+impl<'a, A: Arguments<'a>> Arguments<'a> for Indirect<A> {
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        let mut declared = ArgumentList::new();
+        declared.push(self.0);
+        list.has_indirect_output |= declared.uses.iter().any(|usage| usage.fills_to > 0);
+        list.uses.append(&mut declared.uses);
+    }
+}
+
+impl<'a> Arguments<'a> for ArgumentList<'a> {
+    fn append_to(mut self, list: &mut ArgumentList<'a>) {
+        list.raw.extend_from(&self.raw);
+        list.uses.append(&mut self.uses);
+        list.has_indirect_output |= self.has_indirect_output;
+    }
+}
+
+impl<'a, A: Arguments<'a>> Arguments<'a> for Vec<A> {
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        self.into_iter().for_each(|argument| argument.append_to(list));
+    }
+}
+
+impl<'a, A: Arguments<'a>, const N: usize> Arguments<'a> for [A; N] {
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        self.into_iter().for_each(|argument| argument.append_to(list));
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for Value<T> {
+    #[inline]
+    fn append_to(self, list: &mut ArgumentList<'a>) {
+        list.push_bytes(bytemuck::bytes_of(&self.0));
+    }
+}
+
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl<'a> Arguments<'a> for $number {
+            #[inline]
+            fn append_to(self, list: &mut ArgumentList<'a>) {
+                Value(self).append_to(list);
+            }
+        }
+    )*};
+}
+
+numbers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32, f64);
+numbers!(half::f16, half::bf16, DeviceAddress);
+
+macro_rules! tuples {
+    () => {
+        impl<'a> Arguments<'a> for () {
+            fn append_to(self, _: &mut ArgumentList<'a>) {}
+        }
+    };
+    ($first:ident $($rest:ident)*) => {
+        impl<'a, $first: Arguments<'a>, $($rest: Arguments<'a>),*> Arguments<'a> for ($first, $($rest),*) {
+            #[inline]
+            #[allow(non_snake_case)]
+            fn append_to(self, list: &mut ArgumentList<'a>) {
+                let ($first, $($rest),*) = self;
+                list.push($first)$(.push($rest))*;
+            }
+        }
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H I J K L M N O P);

@@ -1,0 +1,72 @@
+//! Waiting for a future on the calling thread, so that each wait is written once for all its forms.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+/// Waking a sleeping thread takes tens of microseconds, so a wait first stays awake this long.
+const SPIN_LIMIT: Duration = Duration::from_micros(18);
+
+/// Not `thread::park`, whose token belongs to the caller and which needs live thread-locals.
+#[derive(Default)]
+struct Signal {
+    woken: AtomicBool,
+    lock: Mutex<()>,
+    changed: Condvar,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.woken.store(true, Ordering::Release);
+        drop(self.lock.lock());
+        self.changed.notify_one();
+    }
+}
+
+impl Signal {
+    fn take(&self) -> bool {
+        self.woken.load(Ordering::Relaxed) && self.woken.swap(false, Ordering::Acquire)
+    }
+
+    fn wait(&self, deadline: Option<Instant>) {
+        let started = Instant::now();
+        while started.elapsed() < SPIN_LIMIT {
+            if self.take() {
+                return;
+            }
+            std::thread::yield_now();
+        }
+        let mut lock = self.lock.lock();
+        while !self.take() {
+            match deadline {
+                Some(deadline) if self.changed.wait_until(&mut lock, deadline).timed_out() => {
+                    return;
+                }
+                Some(_) => {}
+                None => self.changed.wait(&mut lock),
+            }
+        }
+    }
+}
+
+/// Polls `future` to its end, or gives `None` once `timeout` has passed. It is polled at least once.
+pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Option<F::Output> {
+    let mut future = pin!(future);
+    // A timeout too long for the clock is no timeout.
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let signal = Arc::new(Signal::default());
+    let waker = Waker::from(signal.clone());
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Some(output);
+        }
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return None;
+        }
+        signal.wait(deadline);
+    }
+}

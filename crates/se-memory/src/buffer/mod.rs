@@ -1,0 +1,175 @@
+//! Typed buffers, in device or pinned memory.
+
+mod pinned;
+mod space;
+mod view;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use se_platform::{Code, DeviceAddress, Error, Result};
+
+pub use self::space::{OnDevice, Pinned, Route, Space};
+pub use self::view::{View, ViewMut};
+use crate::storage::{Pool, Storage, byte_size, check_elements};
+use crate::timeline::Timeline;
+use crate::{Device, Event, Rejected};
+
+/// Elements in device memory, from [`Stream::allocate`](crate::Stream::allocate) or
+/// [`Stream::upload`](crate::Stream::upload).
+pub type DeviceBuffer<T> = Buffer<T, OnDevice>;
+
+/// Elements in page-locked host memory, which streams copy to and from without staging.
+pub type PinnedBuffer<T> = Buffer<T, Pinned>;
+
+/// Memory that knows which work uses it. It is usually named [`DeviceBuffer`] or [`PinnedBuffer`].
+///
+/// A new buffer cannot be read. Fills, copies and [outputs](Self::as_output) make it readable from
+/// the front: what counts is the run of written elements that starts at 0.
+///
+/// Order is kept for the buffer as a whole, also through views. For streams to work on pieces at
+/// once, [split](Self::split_off) it.
+pub struct Buffer<T, S> {
+    pub(crate) storage: Storage,
+    types: PhantomData<fn() -> (T, S)>,
+}
+
+/// Also refuses, at compile time, elements that have no size.
+pub(crate) const fn element_size<T>() -> usize {
+    const { assert!(size_of::<T>() > 0, "a buffer's elements must have a size") };
+    size_of::<T>()
+}
+
+impl<T: Pod, S: Space> Buffer<T, S> {
+    #[inline]
+    pub(crate) fn from_storage(storage: Storage) -> Self {
+        Self { storage, types: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn allocate(
+        device: &Device,
+        pool: Pool,
+        len: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<Self> {
+        let bytes = byte_size(len, element_size::<T>())?;
+        Storage::allocate(device, pool, bytes, align_of::<T>(), stream).map(Self::from_storage)
+    }
+
+    /// How many elements it holds.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.storage.bytes / element_size::<T>()
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.storage.bytes == 0
+    }
+
+    /// The device that it was allocated for.
+    pub fn device(&self) -> &Device {
+        &self.storage.device
+    }
+
+    /// Where it starts. Work that reaches it by address must declare it, as [`crate::Indirect`].
+    pub fn address(&self) -> DeviceAddress {
+        self.storage.address
+    }
+
+    /// Names the allocation in snapshots and in accounts of exhaustion.
+    #[must_use]
+    pub fn with_label(self, label: &'static str) -> Self {
+        self.storage.set_label(label);
+        self
+    }
+
+    /// Borrows all of it for reading.
+    #[inline]
+    pub fn as_view(&self) -> View<'_, T, S> {
+        View::whole(&self.storage)
+    }
+
+    /// Borrows all of it for writing.
+    #[inline]
+    pub fn as_view_mut(&mut self) -> ViewMut<'_, T, S> {
+        ViewMut::whole(&mut self.storage)
+    }
+
+    /// Borrows a range of elements for reading.
+    ///
+    /// # Errors
+    /// `OutOfRange`, with the range and the length.
+    pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T, S>> {
+        self.as_view().slice(range)
+    }
+
+    /// Borrows a range of elements for writing.
+    ///
+    /// # Errors
+    /// `OutOfRange`, with the range and the length.
+    pub fn view_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T, S>> {
+        self.as_view_mut().slice(range)
+    }
+
+    /// Keeps the first `at` elements and returns the rest, as a buffer that is ordered by itself.
+    ///
+    /// Nothing is copied. The memory is freed when the last part is dropped.
+    ///
+    /// # Errors
+    /// `OutOfRange` if `at` is past the end.
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        self.view(at..)?;
+        Ok(Self::from_storage(self.storage.split_off(at * size_of::<T>())))
+    }
+
+    /// Takes back the part that was [split off](Self::split_off) right after this one.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for any other buffer, which is handed back.
+    pub fn unsplit(&mut self, next: Self) -> Result<(), Rejected<Self>> {
+        if !self.storage.is_followed_by(&next.storage) {
+            let message = format!("{next:?} is not the part that follows {self:?}");
+            return Err(Rejected::new(Error::new(Code::InvalidArgument, message), next));
+        }
+        self.storage.append(next.storage);
+        Ok(())
+    }
+
+    /// The same memory as bytes.
+    pub fn into_bytes(self) -> Buffer<u8, S> {
+        Buffer::from_storage(self.storage)
+    }
+
+    /// The same memory as elements of another type.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if its size or alignment does not suit that type. It is handed back.
+    pub fn cast<U: Pod>(self) -> Result<Buffer<U, S>, Rejected<Self>> {
+        match check_elements::<U>(self.storage.address, self.storage.bytes) {
+            Ok(()) => Ok(Buffer::from_storage(self.storage)),
+            Err(error) => Err(Rejected::new(error, self)),
+        }
+    }
+
+    /// Completes when the last write has, on any executor. Dropping the future affects nothing.
+    ///
+    /// # Errors
+    /// The failure of that write, or the driver's error.
+    pub async fn ready(&self) -> Result<()> {
+        for write in &self.storage.history.writes {
+            Event::unrecorded(write.clone()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<T, S: Space> fmt::Debug for Buffer<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        view::describe::<T, S>(f, "Buffer", &self.storage, &(0..self.storage.bytes))
+    }
+}

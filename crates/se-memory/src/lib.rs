@@ -1,0 +1,69 @@
+//! Streams and buffers that cannot race the device, and the allocators beneath them.
+//!
+//! ```
+//! use se_memory::{Device, HostKernel, LaunchDims, Platform};
+//!
+//! let device = Device::new(Platform::host().executor(0)?);
+//! let (uploads, compute) = (device.create_stream()?, device.create_stream()?);
+//! let scale = HostKernel::new("scale", |by: f32, x: &[f32], y: &mut [f32]| {
+//!     y.iter_mut().zip(x).for_each(|(y, x)| *y = by * x);
+//! });
+//!
+//! let x = uploads.upload(&[1.0f32, 2.0, 3.0])?;
+//! let mut y = compute.allocate::<f32>(3)?;
+//! // The launch waits for the upload on the other stream, and `x` outlives it, unasked.
+//! compute.launch_host(&scale, LaunchDims::linear(3), (10.0f32, &x, y.as_output()))?;
+//! drop(x);
+//! assert_eq!(compute.download(&y)?, [10.0, 20.0, 30.0]);
+//! # Ok::<(), se_memory::Error>(())
+//! ```
+//!
+//! This crate owns order and lifetime, once for every backend:
+//!
+//! - A buffer remembers its last write and the reads since. A [`Stream`] that uses it inserts the
+//!   waits that are needed and no others. Writes take `&mut`, and reads take `&`.
+//! - Dropping a buffer never blocks. Its memory is reused only after its work, in stream order.
+//! - Memory that nothing wrote cannot be read, and the failure of a write reaches every reader.
+//! - Nothing depends on a destructor: `mem::forget` leaks, and no more.
+//!
+//! Talking to drivers is left to `se-platform`, whose common types are re-exported here. Shapes,
+//! executions and queues are left to the `xla-*` crates. The `cuda` feature adds the CUDA backend.
+
+pub mod allocator;
+mod arguments;
+mod blocking;
+mod buffer;
+mod device;
+mod event;
+mod graph;
+mod rejected;
+mod storage;
+mod stream;
+mod stream_pool;
+mod temporary;
+mod timeline;
+
+pub use bytemuck::Pod;
+pub use half::{bf16, f16};
+pub use se_platform::{
+    Code, DeviceAddress, Error, HostKernel, HostOptions, Kernel, LaunchDims, Module, Platform,
+    PlatformKind, Priority, RawStream, Result, StreamExecutor, Value,
+};
+
+pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered};
+pub use self::buffer::{
+    Buffer, DeviceBuffer, OnDevice, Pinned, PinnedBuffer, Route, Space, View, ViewMut,
+};
+pub use self::device::{Device, DeviceOptions};
+pub use self::event::{Completion, Event};
+pub use self::graph::{BufferSet, BufferVisitor, Graph};
+pub use self::rejected::Rejected;
+pub use self::stream::Stream;
+pub use self::stream_pool::{PooledStream, StreamPool};
+pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager};
+
+/// Shared with the other crates of this workspace. It is not public API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::blocking::block_on;
+}

@@ -1,0 +1,138 @@
+//! Who last wrote a buffer, and who has read it since.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::timeline::{Fence, Fences, SharedEvent, Timeline, add_fence};
+
+/// Writers hold the buffer exclusively, so only the record of reads needs to be shared.
+#[derive(Default)]
+pub(crate) struct History {
+    /// How many bytes from the start have been written, and so may be read.
+    pub(crate) written: usize,
+    /// The last write, whose failure readers inherit. Only rejoined parts have more than one.
+    pub(crate) writes: Fences,
+    /// Keeps the event that was recorded right after a download from being reused.
+    landing: Option<SharedEvent>,
+    /// Most buffers are read on one stream, which then needs neither a lock nor a new reference.
+    usual_reader: OnceLock<Arc<Timeline>>,
+    /// Its last read, or 0. It is stored under that stream's lock.
+    usual_read: AtomicU64,
+    /// Other streams' reads, and the memory's earlier users: a writer must come after both.
+    other_reads: Mutex<Fences>,
+}
+
+impl History {
+    #[inline]
+    pub(super) fn after(earlier_users: Fences) -> Self {
+        Self { other_reads: Mutex::new(earlier_users), ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn note_read(&self, timeline: &Arc<Timeline>, number: u64) {
+        if Arc::ptr_eq(self.usual_reader.get_or_init(|| timeline.clone()), timeline) {
+            self.usual_read.store(number, Ordering::Relaxed);
+            return;
+        }
+        let mut reads = self.other_reads.lock();
+        if let Some(read) = reads.iter_mut().find(|read| read.is_on(timeline)) {
+            read.number = number;
+        } else {
+            // Weights that are never written again would otherwise remember every stream for ever.
+            reads.retain(|read| !read.is_settled());
+            reads.push(Fence { timeline: timeline.clone(), number });
+        }
+    }
+
+    /// The write is ordered after everything in the history, so it can stand for all of it.
+    #[inline]
+    pub(crate) fn note_write(&mut self, timeline: &Arc<Timeline>, number: u64) {
+        self.forget_reads();
+        match &mut self.writes[..] {
+            [write] if write.is_on(timeline) => write.number = number,
+            _ => self.writes = Fences::from_buf([Fence { timeline: timeline.clone(), number }]),
+        }
+    }
+
+    /// Records an event after a write that the host will read, so that work queued later does not
+    /// hold the reader up. If the driver refuses, the reader tries again.
+    pub(crate) fn note_landing(&mut self, timeline: &Timeline, number: u64) {
+        self.landing = timeline.mark_covering(number).unwrap_or(None).map(|mark| mark.event);
+    }
+
+    /// For when the host has waited for all of it.
+    pub(crate) fn forget_all(&mut self) {
+        self.forget_reads();
+        self.writes.clear();
+    }
+
+    #[inline]
+    fn forget_reads(&mut self) {
+        *self.usual_read.get_mut() = 0;
+        self.landing = None;
+        if !self.other_reads.get_mut().is_empty() {
+            self.other_reads.get_mut().clear();
+        }
+    }
+
+    /// Calls `visit` with each read since the last write.
+    #[inline]
+    pub(crate) fn try_each_read<E>(
+        &mut self,
+        mut visit: impl FnMut(&Arc<Timeline>, u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if let (Some(timeline), number @ 1..) =
+            (self.usual_reader.get(), *self.usual_read.get_mut())
+        {
+            visit(timeline, number)?;
+        }
+        self.other_reads.get_mut().iter().try_for_each(|read| visit(&read.timeline, read.number))
+    }
+
+    /// Gives up the contents, and with them the failure of whatever wrote them.
+    pub(crate) fn discard_contents(&mut self) {
+        self.written = 0;
+        self.writes.drain(..).for_each(|write| add_fence(self.other_reads.get_mut(), write));
+    }
+
+    /// Everything that may still touch the memory.
+    #[inline]
+    pub(super) fn take_fences(&mut self) -> Fences {
+        let mut fences = std::mem::take(self.other_reads.get_mut());
+        while let Some(write) = self.writes.pop() {
+            add_fence(&mut fences, write);
+        }
+        if let (Some(timeline), number @ 1..) =
+            (self.usual_reader.take(), *self.usual_read.get_mut())
+        {
+            add_fence(&mut fences, Fence { timeline, number });
+        }
+        fences
+    }
+
+    pub(super) fn split_off(&mut self, at: usize) -> Self {
+        let rest = Self {
+            written: self.written.saturating_sub(at),
+            writes: self.writes.clone(),
+            landing: self.landing.clone(),
+            usual_reader: self.usual_reader.clone(),
+            usual_read: AtomicU64::new(*self.usual_read.get_mut()),
+            other_reads: Mutex::new(self.other_reads.get_mut().clone()),
+        };
+        self.written = self.written.min(at);
+        rest
+    }
+
+    /// Merges in the history of the part that starts `bytes` in.
+    pub(super) fn append(&mut self, bytes: usize, mut next: Self) {
+        if self.written == bytes {
+            self.written += next.written;
+        } else {
+            next.discard_contents();
+        }
+        next.writes.drain(..).for_each(|write| add_fence(&mut self.writes, write));
+        next.take_fences().into_iter().for_each(|read| add_fence(self.other_reads.get_mut(), read));
+    }
+}

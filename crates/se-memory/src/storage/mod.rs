@@ -1,0 +1,237 @@
+//! Untyped memory with its history: what every buffer is made of.
+
+mod history;
+mod shared;
+mod usage;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::Pod;
+use se_platform::{Code, DeviceAddress, Error, Result};
+
+pub(crate) use self::history::History;
+pub(crate) use self::shared::SharedMemory;
+use self::shared::Source;
+pub(crate) use self::usage::{Target, Use};
+use crate::allocator::Block;
+use crate::timeline::Timeline;
+use crate::{Buffer, Device, Space};
+
+/// What CUDA gives, and so what kernels assume of a whole buffer.
+const ALIGNMENT: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pool {
+    Device,
+    Pinned,
+    Downloads,
+}
+
+enum Owner {
+    /// There are no bytes.
+    Nobody,
+    Alone(Block),
+    Shared(Arc<SharedMemory>),
+}
+
+pub(crate) struct Storage {
+    pub(crate) device: Device,
+    pub(crate) address: DeviceAddress,
+    pub(crate) bytes: usize,
+    pub(crate) history: History,
+    pool: Pool,
+    owner: Owner,
+    /// What a graph recognises this buffer by, or 0 until one has asked.
+    identity: AtomicU64,
+}
+
+pub(crate) fn byte_size(len: usize, element_bytes: usize) -> Result<usize> {
+    len.checked_mul(element_bytes).ok_or_else(|| {
+        let message =
+            format!("{len} elements of {element_bytes} bytes are more than can be addressed");
+        Error::new(Code::ResourceExhausted, message)
+    })
+}
+
+impl Storage {
+    #[inline]
+    fn new(
+        device: &Device,
+        pool: Pool,
+        address: DeviceAddress,
+        bytes: usize,
+        owner: Owner,
+        history: History,
+    ) -> Self {
+        Self {
+            device: device.clone(),
+            address,
+            bytes,
+            history,
+            pool,
+            owner,
+            identity: AtomicU64::new(0),
+        }
+    }
+
+    /// With a stream the memory may still be in use, which its history then says.
+    #[inline]
+    pub(crate) fn allocate(
+        device: &Device,
+        pool: Pool,
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<Self> {
+        if bytes == 0 {
+            return Ok(Self::new(
+                device,
+                pool,
+                DeviceAddress::NULL,
+                0,
+                Owner::Nobody,
+                History::default(),
+            ));
+        }
+        let (block, earlier) =
+            device.pool(pool).allocate_block(bytes, alignment.max(ALIGNMENT), stream)?;
+        Ok(Self::new(
+            device,
+            pool,
+            block.address(),
+            bytes,
+            Owner::Alone(block),
+            History::after(earlier),
+        ))
+    }
+
+    pub(crate) fn adopt(
+        device: &Device,
+        address: DeviceAddress,
+        len: usize,
+        element_bytes: usize,
+        release: Box<dyn FnOnce() + Send>,
+    ) -> Result<Self> {
+        let memory = SharedMemory::new(device, Source::foreign(release), address, 0, None);
+        let bytes = byte_size(len, element_bytes)
+            .map_err(|error| Error::new(Code::InvalidArgument, error))?;
+        let mut history = History::default();
+        history.written = bytes;
+        Ok(Self::new(device, Pool::Device, address, bytes, Owner::Shared(memory), history))
+    }
+
+    /// The start of a graph's scratch memory, which only that capture may use.
+    pub(crate) fn within_scratch(scratch: &Arc<SharedMemory>, bytes: usize) -> Self {
+        let owner = Owner::Shared(scratch.clone());
+        Self::new(&scratch.device, Pool::Device, scratch.address, bytes, owner, History::default())
+    }
+
+    /// The caller has made sure that `S` is where the memory is.
+    pub(crate) fn checked_as<T: Pod, S: Space>(self) -> Result<Buffer<T, S>> {
+        check_elements::<T>(self.address, self.bytes)?;
+        Ok(Buffer::from_storage(self))
+    }
+
+    #[inline]
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.pool != Pool::Device
+    }
+
+    /// The capture that this memory is scratch of, if any.
+    #[inline]
+    pub(crate) fn capture(&self) -> Option<u64> {
+        match &self.owner {
+            Owner::Shared(memory) => memory.capture,
+            _ => None,
+        }
+    }
+
+    pub(crate) fn identity(&self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let assign = |known| (known == 0).then(|| NEXT.fetch_add(1, Ordering::Relaxed));
+        let _ = self.identity.try_update(Ordering::Relaxed, Ordering::Relaxed, assign);
+        self.identity.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_label(&self, label: &'static str) {
+        let block = match &self.owner {
+            Owner::Nobody => None,
+            Owner::Alone(block) => Some(block),
+            Owner::Shared(memory) => memory.block(),
+        };
+        if let Some(block) = block {
+            self.device.pool(self.pool).set_label(block, label);
+        }
+    }
+
+    /// Keeps the first `at` bytes and returns the rest, with a history of its own.
+    pub(crate) fn split_off(&mut self, at: usize) -> Self {
+        if let Owner::Alone(block) = self.owner {
+            let source = Source::Pool(self.pool, block);
+            self.owner = Owner::Shared(SharedMemory::new(
+                &self.device,
+                source,
+                self.address,
+                self.bytes,
+                None,
+            ));
+        }
+        let owner = match &self.owner {
+            Owner::Shared(memory) => Owner::Shared(memory.clone()),
+            _ => Owner::Nobody,
+        };
+        let history = self.history.split_off(at);
+        let rest = Self::new(
+            &self.device,
+            self.pool,
+            self.address.offset(at),
+            self.bytes - at,
+            owner,
+            history,
+        );
+        (self.bytes, self.identity) = (at, AtomicU64::new(0));
+        rest
+    }
+
+    pub(crate) fn is_followed_by(&self, next: &Self) -> bool {
+        let same_memory = match (&self.owner, &next.owner) {
+            (Owner::Shared(ours), Owner::Shared(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Owner::Nobody, Owner::Nobody) => true,
+            _ => false,
+        };
+        same_memory && self.address.offset(self.bytes) == next.address
+    }
+
+    /// Takes in the part that [follows](Self::is_followed_by) this one.
+    pub(crate) fn append(&mut self, mut next: Self) {
+        self.history.append(self.bytes, std::mem::take(&mut next.history));
+        (self.bytes, self.identity) = (self.bytes + next.bytes, AtomicU64::new(0));
+    }
+}
+
+impl Drop for Storage {
+    #[inline]
+    fn drop(&mut self) {
+        match &self.owner {
+            Owner::Nobody => {}
+            Owner::Alone(block) => {
+                self.device.pool(self.pool).free_block(*block, self.history.take_fences())
+            }
+            Owner::Shared(memory) => memory.outlive(self.history.take_fences()),
+        }
+    }
+}
+
+/// Checks that these bytes can be seen as elements of type `T`.
+pub(crate) fn check_elements<T>(address: DeviceAddress, bytes: usize) -> Result<()> {
+    let (size, alignment) = (size_of::<T>(), align_of::<T>());
+    if bytes == 0 || (bytes.is_multiple_of(size) && address.get().is_multiple_of(alignment as u64))
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "{bytes} bytes at {address:?} are no run of {size}-byte elements aligned to {alignment}"
+    );
+    Err(Error::new(Code::InvalidArgument, message))
+}

@@ -1,0 +1,83 @@
+//! What a stream is already known to come after, and the code that its queued work needs.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use se_platform::{Module, RawStream, Result};
+
+use crate::timeline::Timeline;
+
+/// A wait that is already in the stream.
+struct Known {
+    /// Weak, as two streams may wait for each other.
+    other: Weak<Timeline>,
+    after: u64,
+    /// How far the stream also shares the other's failure.
+    inherits: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Order {
+    known: Vec<Known>,
+    /// The module of the latest launch, which is kept apart so that launching again costs nothing.
+    current_module: Option<Module>,
+    /// Other modules, each with a number by which its launches are over.
+    earlier_modules: HashMap<Module, u64>,
+}
+
+impl Order {
+    /// Makes `raw` come after operation `number` of another stream, unless it already does.
+    pub(super) fn wait_for(
+        &mut self,
+        raw: &RawStream,
+        other: &Arc<Timeline>,
+        number: u64,
+        inherit: bool,
+    ) -> Result<()> {
+        let slot = self.known.iter().position(|known| known.other.as_ptr() == Arc::as_ptr(other));
+        if slot.is_some_and(|slot| {
+            number <= if inherit { self.known[slot].inherits } else { self.known[slot].after }
+        }) {
+            return Ok(());
+        }
+        let Some(mark) = other.mark_covering(number)? else {
+            return if inherit { other.outcome(number) } else { Ok(()) };
+        };
+        raw.wait_event_inheriting(&mark.event, inherit.then_some(number))?;
+
+        let inherits = match (raw.executor().description().streams_fail_alone, inherit) {
+            (false, _) => mark.number,
+            (true, true) => number,
+            (true, false) => 0,
+        };
+        if let Some(known) = slot.map(|slot| &mut self.known[slot]) {
+            known.after = known.after.max(mark.number);
+            known.inherits = known.inherits.max(inherits);
+        } else {
+            self.known.retain(|known| {
+                known.other.upgrade().is_some_and(|other| other.settled() < known.after)
+            });
+            self.known.push(Known { other: Arc::downgrade(other), after: mark.number, inherits });
+        }
+        Ok(())
+    }
+
+    /// Keeps a module loaded for the launch that was just issued as `number`.
+    #[inline]
+    pub(super) fn keep_loaded(&mut self, module: &Module, number: u64) {
+        if self.current_module.as_ref() != Some(module)
+            && let Some(previous) = self.current_module.replace(module.clone())
+        {
+            self.earlier_modules.insert(previous, number - 1);
+        }
+    }
+
+    /// The earlier modules that no queued work needs. The caller drops them outside the lock, since
+    /// unloading may block.
+    pub(super) fn take_idle_modules(&mut self, settled: u64) -> Vec<Module> {
+        self.earlier_modules
+            .extract_if(|_, number| *number <= settled)
+            .map(|(module, _)| module)
+            .collect()
+    }
+}

@@ -1,0 +1,52 @@
+//! A place on a stream's timeline.
+
+use std::sync::Arc;
+
+use se_platform::Result;
+use smallvec::SmallVec;
+
+use super::Timeline;
+
+/// An operation on a stream, and everything before it.
+#[derive(Clone)]
+pub(crate) struct Fence {
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) number: u64,
+}
+
+/// At most one fence for each stream.
+pub(crate) type Fences = SmallVec<[Fence; 1]>;
+
+impl Fence {
+    #[inline]
+    pub(crate) fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
+        Arc::ptr_eq(&self.timeline, timeline)
+    }
+
+    /// Whether the work is already known to have stopped. This is one atomic load.
+    #[inline]
+    pub(crate) fn is_settled(&self) -> bool {
+        self.timeline.settled() >= self.number
+    }
+
+    /// How the work has fared, as far as is known.
+    #[inline]
+    pub(crate) fn outcome(&self) -> Result<()> {
+        self.timeline.outcome(self.number)
+    }
+
+    /// Waits for the work, and gives its outcome.
+    pub(crate) fn wait(&self) -> Result<()> {
+        self.timeline.wait(self.number)?;
+        self.outcome()
+    }
+}
+
+/// Adds a fence to a set, keeping the later of two on one stream.
+#[inline]
+pub(crate) fn add_fence(fences: &mut Fences, fence: Fence) {
+    match fences.iter_mut().find(|known| known.is_on(&fence.timeline)) {
+        Some(known) => known.number = known.number.max(fence.number),
+        None => fences.push(fence),
+    }
+}

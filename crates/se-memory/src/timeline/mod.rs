@@ -1,0 +1,212 @@
+//! What the host knows about a stream's progress.
+//!
+//! Operations are numbered from 1. A number is *issued* once its work is queued, and *settled* once
+//! that work and all before it are proven to have stopped touching memory, whether or not they
+//! succeeded. Proof comes only from events and from synchronizing.
+//!
+//! The locks here are leaves: under them we take nothing but the event pool's.
+
+mod completion;
+mod event_pool;
+mod fence;
+mod marks;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use se_platform::{Error, RawStream, Result};
+
+use self::completion::Completions;
+pub(crate) use self::completion::Ticket;
+pub(crate) use self::event_pool::{EventPool, SharedEvent};
+pub(crate) use self::fence::{Fence, Fences, add_fence};
+pub(crate) use self::marks::Mark;
+use self::marks::Marks;
+
+pub(crate) struct Timeline {
+    issued: AtomicU64,
+    settled: AtomicU64,
+    /// The first number whose result cannot be trusted. It is lowered only after `error` is set.
+    failed_from: AtomicU64,
+    error: OnceLock<Error>,
+    recorder: Mutex<Recorder>,
+    events: Arc<EventPool>,
+    completions: Completions,
+}
+
+struct Recorder {
+    /// Gone once the stream is closed, by when a mark covers all its work.
+    raw: Option<Arc<RawStream>>,
+    marks: Marks,
+}
+
+impl Timeline {
+    pub(crate) fn new(raw: Option<Arc<RawStream>>, events: Arc<EventPool>) -> Arc<Self> {
+        Arc::new(Self {
+            issued: AtomicU64::new(0),
+            settled: AtomicU64::new(0),
+            failed_from: AtomicU64::new(u64::MAX),
+            error: OnceLock::new(),
+            recorder: Mutex::new(Recorder { raw, marks: Marks::default() }),
+            events,
+            completions: Completions::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn issued(&self) -> u64 {
+        self.issued.load(Ordering::Acquire)
+    }
+
+    /// Publishes the number of the work just queued. Callers hold the stream's lock.
+    #[inline]
+    pub(crate) fn issue(&self) -> u64 {
+        let number = self.issued.load(Ordering::Relaxed) + 1;
+        self.issued.store(number, Ordering::Release);
+        number
+    }
+
+    #[inline]
+    pub(crate) fn settled(&self) -> u64 {
+        self.settled.load(Ordering::Acquire)
+    }
+
+    /// How the work up to `number` has fared, as far as is known.
+    #[inline]
+    pub(crate) fn outcome(&self, number: u64) -> Result<()> {
+        if number < self.failed_from.load(Ordering::Acquire) { Ok(()) } else { self.health() }
+    }
+
+    #[inline]
+    pub(crate) fn health(&self) -> Result<()> {
+        self.error.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Fails the stream from `number` on. What has settled already keeps its outcome.
+    pub(crate) fn fail_from(&self, number: u64, error: Error) {
+        self.error.get_or_init(|| error);
+        self.failed_from.fetch_min(number.max(self.settled() + 1), Ordering::AcqRel);
+    }
+
+    /// Takes note if a raw call's error says that queued work has failed.
+    pub(crate) fn note(&self, error: &Error) {
+        if let Some(step) = error.failed_step() {
+            self.fail_from(step, error.clone());
+        }
+    }
+
+    /// The earliest event that covers `number`, recorded now if there is none. `None` once settled.
+    pub(crate) fn mark_covering(&self, number: u64) -> Result<Option<Mark>> {
+        if self.settled() >= number {
+            return Ok(None);
+        }
+        let mut recorder = self.recorder.lock();
+        match recorder.marks.covering(number) {
+            Some(mark) => Ok(Some(mark.clone())),
+            None if self.settled() >= number => Ok(None),
+            None => self.record(&mut recorder, false).map(Some),
+        }
+    }
+
+    /// Records an event that also notes the time.
+    pub(crate) fn timed_mark(&self) -> Result<Mark> {
+        self.record(&mut self.recorder.lock(), true)
+    }
+
+    fn record(&self, recorder: &mut Recorder, timed: bool) -> Result<Mark> {
+        let Some(raw) = &recorder.raw else {
+            return Err(Error::new(
+                se_platform::Code::Internal,
+                "the stream was dropped, and the driver refused to say when its work ends",
+            ));
+        };
+        // Read first: the event then covers at least this number, whatever is queued meanwhile.
+        let number = self.issued();
+        let event = self.events.take(timed).and_then(|event| raw.record(&event).map(|()| event));
+        let mark = Mark { number, event: event.inspect_err(|error| self.note(error))? };
+        if number > self.settled() {
+            recorder.marks.push(mark.clone());
+        }
+        Ok(mark)
+    }
+
+    /// Learns from the answer to a query or wait that covered `number`. An error proves nothing.
+    pub(crate) fn absorb(&self, number: u64, answer: Result<bool>) -> Result<bool> {
+        match answer {
+            Ok(false) => return Ok(false),
+            Ok(true) => {}
+            Err(error) if error.failed_step().is_some() => self.note(&error),
+            Err(error) => return Err(error),
+        }
+        if self.settled.fetch_max(number, Ordering::AcqRel) < number {
+            self.recorder.lock().marks.forget_through(number);
+        }
+        Ok(true)
+    }
+
+    /// Whether `number` has settled, asking the device if need be. An error proves nothing.
+    pub(crate) fn poll(&self, number: u64) -> Result<bool> {
+        let by_event = self.mark_covering(number).and_then(|mark| match mark {
+            None => Ok(true),
+            Some(mark) => self.absorb(mark.number, mark.event.is_complete()),
+        });
+        by_event.or_else(|error| {
+            let issued = self.issued();
+            self.raw().ok_or(error).and_then(|raw| self.absorb(issued, raw.is_idle()))
+        })
+    }
+
+    /// Sleeps until `number` has settled. An error proves nothing.
+    pub(crate) fn wait(&self, number: u64) -> Result<()> {
+        match self.mark_covering(number) {
+            Ok(None) => Ok(()),
+            Ok(Some(mark)) => self.wait_for_mark(&mark),
+            Err(_) => self.synchronize(),
+        }
+    }
+
+    pub(crate) fn wait_for_mark(&self, mark: &Mark) -> Result<()> {
+        let answer = mark.event.synchronize().map(|()| true);
+        self.absorb(mark.number, answer).map(drop).or_else(|_| self.synchronize())
+    }
+
+    /// Waits for everything issued so far, without an event. An error proves nothing.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let issued = self.issued();
+        let answer = match self.raw() {
+            Some(raw) => raw.synchronize(),
+            None => self.synchronize_closed(),
+        };
+        self.absorb(issued, answer.map(|()| true)).map(drop)
+    }
+
+    /// The last mark comes first: unlike a wait for the whole device, it tells the stream's fate.
+    fn synchronize_closed(&self) -> Result<()> {
+        let last = self.recorder.lock().marks.covering(self.issued()).cloned();
+        match last.map(|mark| mark.event.synchronize()) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) if error.failed_step().is_some() => Err(error),
+            None if self.settled() >= self.issued() => Ok(()),
+            _ => self.events.executor().synchronize(),
+        }
+    }
+
+    fn raw(&self) -> Option<Arc<RawStream>> {
+        self.recorder.lock().raw.clone()
+    }
+
+    /// Lets go of the raw stream, and of `kept` once the work has settled. It waits only if the
+    /// driver refuses to record an event.
+    pub(crate) fn close(self: &Arc<Self>, kept: impl Send + 'static) {
+        let last = self.issued();
+        if self.mark_covering(last).or_else(|_| self.mark_covering(last)).is_err() {
+            let _ = self.synchronize();
+        }
+        let _ = self.poll(last);
+        let raw = self.recorder.lock().raw.take();
+        drop(raw);
+        self.keep_until(last, kept);
+        self.completions.close();
+    }
+}

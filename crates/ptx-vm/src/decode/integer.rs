@@ -73,7 +73,13 @@ impl Decoder<'_, '_> {
     pub(super) fn with_carry(&mut self) -> Parsed<()> {
         let (writes, ty) = (self.flag("cc"), self.ty(WORDS)?);
         let carry = self.parser.locals.carry();
-        let carry_in = if self.opcode.ends_with('c') { carry.into() } else { Src::ZERO };
+        // Subtraction adds the complement, so the flag then means "no borrow". The ISA manual hides
+        // this, but nvcc's own 128-bit division reads a subtraction's flag with `addc`.
+        let subtracts = self.opcode.starts_with("sub");
+        let carry_in = match self.opcode {
+            "addc" | "subc" | "madc" => carry.into(),
+            _ => self.parser.constant(subtracts.into()),
+        };
         let (dst, [a, b]) = if self.opcode.starts_with("mad") {
             let high = self.one_of("lo hi")? == "hi";
             let (dst, [a, b, c]) = self.signature(ty, [ty; 3])?;
@@ -85,10 +91,9 @@ impl Decoder<'_, '_> {
         } else {
             self.signature(ty, [ty; 2])?
         };
-        let sign = if self.opcode.starts_with("sub") { -1 } else { 1 };
-        let exact = move |[a, b, carry]: [u64; 3]| {
-            i128::from(a) + sign * (i128::from(b) + i128::from(carry))
-        };
+        let flip = if subtracts { ones(ty.bits) } else { 0 };
+        let exact =
+            move |[a, b, carry]: [u64; 3]| u128::from(a) + u128::from(b ^ flip) + u128::from(carry);
         // The destination may be a source, which the flag still needs.
         let result = self.scratch(ty.bits);
         self.compute(result, [a, b, carry_in], move |sources| exact(sources) as u64);

@@ -1,0 +1,13 @@
+//! Compiled kernels against references written in Rust, and the interpreter against bad input.
+
+mod damage;
+mod embedding;
+mod faults;
+mod harness;
+mod instructions;
+mod language;
+mod libraries;
+mod numeric;
+mod parallel;
+mod parsing;
+mod rounding;

@@ -1,0 +1,2 @@
+// nvcc: -arch=compute_90
+#include "numeric.cu"

@@ -1,0 +1,2 @@
+// nvcc: -arch=compute_90 -lineinfo
+#include "parallel.cu"

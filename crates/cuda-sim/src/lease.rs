@@ -94,7 +94,7 @@ impl Lease {
         self.world.lock().fault_all(Code(code));
     }
 
-    /// Raises a [`fault`](Self::fault) at a chosen call, which is the first to answer `code`.
+    /// Raises a [`fault`](Self::fault) just before a chosen call.
     pub fn fault_at(&self, call: Call, code: u32) -> Trigger {
         self.inject(call, code, true)
     }
@@ -150,7 +150,7 @@ impl Lease {
     /// Runs `body` once per launch in place of the kernel called `name`, in any module.
     ///
     /// This is how a test runs a cubin, or PTX that the interpreter does not cover. Register it
-    /// before loading the module. It runs in stream order on the lease's one device thread, so it
+    /// before the launch. It runs in stream order on the lease's one device thread, so it
     /// should not block, and it must not call the driver. An error or a panic faults the device.
     pub fn stand_in<F>(&self, name: &str, body: F)
     where

@@ -1,0 +1,5 @@
+//! Gives the library the driver's name, so that programs linked against it ask for that name.
+
+fn main() {
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libcuda.so.1");
+}

@@ -1,0 +1,266 @@
+//! Virtual memory: reserved addresses, physical allocations, and mappings of one onto the other.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::call::{Call, Via, enter};
+use super::pointer::{In, Out};
+use crate::Mode;
+use crate::code::{Code, Result, valid};
+use crate::log::describe;
+use crate::memory::{Class, Physical, Region, Storage};
+use crate::world::Handle;
+
+const GRANULARITY: u64 = 2 << 20;
+
+/// A `CUmemLocation`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Location {
+    sort: u32,
+    id: i32,
+}
+
+/// The fields that `CUmemAllocationProp` and `CUmemPoolProps` both start with.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct AllocationProperties {
+    sort: u32,
+    handle_types: u32,
+    location: Location,
+}
+
+/// A `CUmemAccessDesc`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct AccessDescription {
+    location: Location,
+    flags: u32,
+}
+
+impl Location {
+    const DEVICE: u32 = 1;
+
+    fn device(self, call: &mut Call<'_>) -> Result<usize> {
+        match self.sort {
+            0 => Err(Code::INVALID_VALUE),
+            Self::DEVICE => call.device(self.id),
+            _ => Err(call.lacks("locations other than a device")),
+        }
+    }
+}
+
+impl AllocationProperties {
+    pub(super) fn via(properties: In<Self>) -> Via {
+        match properties.get() {
+            Ok(Self { location: Location { sort: Location::DEVICE, id }, .. }) => Via::Device(id),
+            _ => Via::Anything,
+        }
+    }
+
+    pub(super) fn device(self, call: &mut Call<'_>) -> Result<usize> {
+        const PINNED: u32 = 1;
+        valid(self.sort == PINNED)?;
+        if self.handle_types != 0 {
+            return Err(call.lacks("memory that is shared with other processes"));
+        }
+        self.location.device(call)
+    }
+}
+
+fn enter_mapping(name: &'static str, via: Via, body: impl FnOnce(&mut Call<'_>) -> Result) -> Code {
+    enter(name, via, |call| {
+        if call.world.options.virtual_memory { body(call) } else { Err(Code::NOT_SUPPORTED) }
+    })
+}
+
+impl Call<'_> {
+    fn granules(&mut self, address: u64, bytes: u64) -> Result<Range<u64>> {
+        let range = address..address.checked_add(bytes).ok_or(Code::INVALID_VALUE)?;
+        if bytes == 0 || !(address | bytes).is_multiple_of(GRANULARITY) {
+            let what = format_args!(
+                "address {address:#x} and size {bytes} must be multiples of {GRANULARITY}"
+            );
+            return Err(self.violation(Code::INVALID_VALUE, what));
+        }
+        Ok(range)
+    }
+
+    fn has_mappings(&self, range: &Range<u64>) -> bool {
+        self.memory.overlapping(range.clone()).any(|region| region.is_live())
+    }
+
+    /// The mappings that make up a range exactly.
+    fn whole_mappings(&mut self, address: u64, bytes: u64) -> Result<Vec<Arc<Region>>> {
+        let range = self.granules(address, bytes)?;
+        let is_whole = |region: &&Arc<Region>| {
+            let is_mapping = matches!(region.class, Class::Mapped(_)) && region.is_live();
+            is_mapping && range.start <= region.start && region.end() <= range.end
+        };
+        let mappings: Vec<_> =
+            self.memory.overlapping(range.clone()).filter(is_whole).cloned().collect();
+        if mappings.iter().map(|region| region.len).sum::<u64>() != bytes {
+            let what = format_args!("the {} are not whole mappings", describe(&range));
+            return Err(self.violation(Code::INVALID_VALUE, what));
+        }
+        Ok(mappings)
+    }
+
+    fn physical(&mut self, handle: Handle) -> Result<&mut Physical> {
+        if self.memory.physical.get(&handle).is_none_or(|physical| physical.released) {
+            return Err(self.violation(
+                Code::INVALID_VALUE,
+                format_args!("{handle} is not a live allocation"),
+            ));
+        }
+        self.memory.physical.get_mut(&handle).ok_or(Code::INVALID_VALUE)
+    }
+}
+
+pub extern "C" fn cuMemGetAllocationGranularity(
+    granularity: Out<u64>,
+    properties: In<AllocationProperties>,
+    option: u32,
+) -> Code {
+    enter_mapping("cuMemGetAllocationGranularity", AllocationProperties::via(properties), |call| {
+        properties.get()?.device(call)?;
+        valid(option <= 1)?;
+        granularity.put(GRANULARITY)
+    })
+}
+
+pub extern "C" fn cuMemAddressReserve(
+    address: Out<u64>,
+    bytes: u64,
+    align: u64,
+    _hint: u64,
+    flags: u64,
+) -> Code {
+    enter_mapping("cuMemAddressReserve", Via::Anything, |call| {
+        address.check()?;
+        valid(flags == 0 && (align == 0 || align.is_power_of_two()))?;
+        call.granules(0, bytes)?;
+        let start = call.memory.addresses(bytes, align.max(GRANULARITY))?;
+        call.memory.reservations.insert(start, bytes);
+        address.put(start)
+    })
+}
+
+pub extern "C" fn cuMemAddressFree(address: u64, bytes: u64) -> Code {
+    enter_mapping("cuMemAddressFree", Via::Address(address), |call| {
+        let range = call.granules(address, bytes)?;
+        let what = if call.memory.reservations.get(&address) != Some(&bytes) {
+            "are not a reservation"
+        } else if call.has_mappings(&range) {
+            "are still mapped"
+        } else {
+            call.memory.reservations.remove(&address);
+            return Ok(());
+        };
+        Err(call.violation(Code::INVALID_VALUE, format_args!("the {} {what}", describe(&range))))
+    })
+}
+
+pub extern "C" fn cuMemCreate(
+    handle: Out<Handle>,
+    bytes: u64,
+    properties: In<AllocationProperties>,
+    flags: u64,
+) -> Code {
+    enter_mapping("cuMemCreate", AllocationProperties::via(properties), |call| {
+        let device = properties.get()?.device(call)?;
+        call.health(device)?;
+        handle.check()?;
+        valid(flags == 0)?;
+        call.granules(0, bytes)?;
+        call.charge(device, bytes)?;
+        let storage =
+            Storage::device(bytes).inspect_err(|_| call.devices[device].free_bytes += bytes)?;
+        let (new, storage) = (call.new_handle(), Arc::new(storage));
+        call.memory
+            .physical
+            .insert(new, Physical { storage, device, released: false, mappings: 0 });
+        handle.put(new)
+    })
+}
+
+pub extern "C" fn cuMemRelease(handle: Handle) -> Code {
+    enter_mapping("cuMemRelease", Via::Handle(handle), |call| {
+        call.physical(handle)?.released = true;
+        call.drop_physical_if_unused(handle);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuMemMap(
+    address: u64,
+    bytes: u64,
+    offset: u64,
+    handle: Handle,
+    flags: u64,
+) -> Code {
+    enter_mapping("cuMemMap", Via::Address(address), |call| {
+        let range = call.granules(address, bytes)?;
+        let Physical { storage, device, .. } = call.physical(handle)?;
+        let (storage, device) = (Arc::clone(storage), *device);
+        call.health(device)?;
+        valid(flags == 0 && offset == 0 && bytes <= storage.len)?;
+        let reservation = call.memory.reservations.range(..=address).next_back();
+        if reservation.is_none_or(|(start, len)| start + len < range.end)
+            || call.has_mappings(&range)
+        {
+            let what =
+                format_args!("the {} are not a free part of a reservation", describe(&range));
+            return Err(call.violation(Code::INVALID_VALUE, what));
+        }
+        call.physical(handle)?.mappings += 1;
+        let region = Region::new(address, storage, Class::Mapped(handle), call.name);
+        call.memory.insert(Region { len: bytes, device, ..region });
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuMemUnmap(address: u64, bytes: u64) -> Code {
+    enter_mapping("cuMemUnmap", Via::Address(address), |call| {
+        let mappings = call.whole_mappings(address, bytes)?;
+        mappings.iter().for_each(|region| call.free(region));
+        call.block_in_mode(Mode::BlockingMapping, mappings[0].device);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuMemSetAccess(
+    address: u64,
+    bytes: u64,
+    descriptions: In<AccessDescription>,
+    count: usize,
+) -> Code {
+    const READ: u32 = 1;
+    const READ_WRITE: u32 = 3;
+    enter_mapping("cuMemSetAccess", Via::Address(address), |call| {
+        let mappings = call.whole_mappings(address, bytes)?;
+        call.health(mappings[0].device)?;
+        valid(count > 0)?;
+        for index in 0..count {
+            let AccessDescription { location, flags } = descriptions.at(index)?;
+            let device = location.device(call)?;
+            valid([0, READ, READ_WRITE].contains(&flags))?;
+            if !call.world.options.peer_access
+                && mappings.iter().any(|region| region.device != device)
+            {
+                return Err(Code::INVALID_DEVICE);
+            }
+            for region in &mappings {
+                for (devices, allowed) in
+                    [(&region.readers, flags >= READ), (&region.writers, flags == READ_WRITE)]
+                {
+                    let others = devices.load(Ordering::Relaxed) & !(1 << device);
+                    devices.store(others | u64::from(allowed) << device, Ordering::Relaxed);
+                }
+            }
+        }
+        call.block_in_mode(Mode::BlockingMapping, mappings[0].device);
+        Ok(())
+    })
+}

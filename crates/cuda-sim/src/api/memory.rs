@@ -1,0 +1,235 @@
+//! Device, pinned and registered memory, and questions about pointers.
+
+use std::sync::Arc;
+
+use super::call::{Bound, CURRENT, Call, Via, enter};
+use super::pointer::Out;
+use crate::Mode;
+use crate::code::{Code, Result, valid};
+use crate::memory::{Class, Region, Storage, window_of};
+use crate::world::Handle;
+
+pub(super) const ALIGNMENT: u64 = 256;
+
+impl Call<'_> {
+    fn adopt(
+        &mut self,
+        owner: Bound,
+        start: u64,
+        storage: Storage,
+        class: Class,
+        host_flags: u32,
+    ) -> Arc<Region> {
+        let region = Region::new(start, Arc::new(storage), class, self.name);
+        self.memory.insert(Region {
+            context: owner.context,
+            device: owner.device,
+            host_flags,
+            ..region
+        })
+    }
+
+    pub(super) fn allocate(
+        &mut self,
+        owner: Bound,
+        bytes: u64,
+        align: u64,
+        class: Class,
+    ) -> Result<Arc<Region>> {
+        valid(bytes > 0)?;
+        self.charge(owner.device, bytes)?;
+        let made = self
+            .memory
+            .addresses(bytes, align)
+            .and_then(|start| Ok((start, Storage::device(bytes)?)));
+        let (start, storage) =
+            made.inspect_err(|_| self.devices[owner.device].free_bytes += bytes)?;
+        Ok(self.adopt(owner, start, storage, class, 0))
+    }
+
+    /// The live allocation that starts at `address`, if it is one that this call frees.
+    pub(super) fn allocation(
+        &mut self,
+        address: u64,
+        frees: impl Fn(Class) -> bool,
+    ) -> Result<Arc<Region>> {
+        let what = match self.memory.at(address) {
+            None => "is not an allocation".to_owned(),
+            Some(region) if !region.is_live() => "was already freed".to_owned(),
+            Some(region) if !frees(region.class) => format!("came from {}", region.made_by),
+            Some(region) if region.start != address => {
+                format!("is inside the allocation at {:#x}", region.start)
+            }
+            Some(region) => return Ok(Arc::clone(region)),
+        };
+        Err(self.violation(Code::INVALID_VALUE, format_args!("{address:#x} {what}")))
+    }
+
+    /// Frees from the host, which must have waited for every use.
+    pub(super) fn free(&mut self, region: &Arc<Region>) {
+        let (name, state) = (self.name, &mut *self.state);
+        // A faulted device touches nothing any more, and offers no wait that succeeds.
+        let needed_wait = state.devices.iter().all(|device| device.fault.is_none());
+        if needed_wait {
+            state.checker.check_free(&mut state.log, name, &region.whole());
+        }
+        state.refund(region);
+        state.bury(region, name, needed_wait);
+    }
+}
+
+pub extern "C" fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) -> Code {
+    enter("cuMemGetInfo", Via::Context, |call| {
+        free.put_if_wanted(call.devices[call.current()?.device].free_bytes);
+        total.put_if_wanted(call.world.options.memory);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuMemAlloc_v2(address: Out<u64>, bytes: u64) -> Code {
+    enter("cuMemAlloc", Via::Context, |call| {
+        let owner = call.current_outside_capture()?;
+        address.check()?;
+        address.put(call.allocate(owner, bytes, ALIGNMENT, Class::Device)?.start)
+    })
+}
+
+/// Frees an allocation of one of the classes that `frees`, even on a faulted device.
+fn free(name: &'static str, address: u64, frees: impl Fn(Class) -> bool) -> Code {
+    enter(name, Via::Context, |call| {
+        let device = call.device_of(CURRENT.get())?;
+        if call.health(device).is_ok() {
+            call.current_outside_capture()?;
+        }
+        if address != 0 {
+            let region = call.allocation(address, frees)?;
+            call.free(&region);
+            if !matches!(region.class, Class::Pooled(_)) {
+                call.block_in_mode(Mode::BlockingFree, region.device);
+            }
+        }
+        call.health(device)
+    })
+}
+
+pub extern "C" fn cuMemFree_v2(address: u64) -> Code {
+    free("cuMemFree", address, |class| matches!(class, Class::Device | Class::Pooled(_)))
+}
+
+pub extern "C" fn cuMemFreeHost(address: u64) -> Code {
+    free("cuMemFreeHost", address, |class| class == Class::Pinned)
+}
+
+fn allocate_pinned(name: &'static str, address: Out<u64>, bytes: u64, flags: u32) -> Code {
+    enter(name, Via::Context, |call| {
+        let owner = call.current_outside_capture()?;
+        address.check()?;
+        valid(bytes > 0 && flags < 8)?;
+        // Pinned pages must fit in RAM, however lazily they are simulated.
+        // SAFETY: `sysconf` has no preconditions.
+        let ram = unsafe {
+            libc::sysconf(libc::_SC_PHYS_PAGES).saturating_mul(libc::sysconf(libc::_SC_PAGESIZE))
+        };
+        if bytes > ram.unsigned_abs() {
+            return Err(Code::OUT_OF_MEMORY);
+        }
+        let storage = Storage::host(bytes)?;
+        let start = storage.pointer(0).expose_provenance() as u64;
+        call.adopt(owner, start, storage, Class::Pinned, flags);
+        address.put(start)
+    })
+}
+
+pub extern "C" fn cuMemHostAlloc(address: Out<u64>, bytes: u64, flags: u32) -> Code {
+    allocate_pinned("cuMemHostAlloc", address, bytes, flags)
+}
+
+pub extern "C" fn cuMemAllocHost_v2(address: Out<u64>, bytes: u64) -> Code {
+    allocate_pinned("cuMemAllocHost", address, bytes, 0)
+}
+
+pub extern "C" fn cuMemHostRegister_v2(address: u64, bytes: u64, flags: u32) -> Code {
+    const IO_MEMORY_OR_READ_ONLY: u32 = 0b1100;
+    enter("cuMemHostRegister", Via::Context, |call| {
+        let owner = call.current_outside_capture()?;
+        let end = address.saturating_add(bytes);
+        valid(address != 0 && bytes > 0 && flags < 16 && window_of(end).is_none())?;
+        if flags & IO_MEMORY_OR_READ_ONLY != 0 {
+            return Err(call.lacks("registering I/O or read-only memory"));
+        }
+        if call.memory.overlapping(address..end).any(|region| region.is_live()) {
+            return Err(Code::HOST_MEMORY_ALREADY_REGISTERED);
+        }
+        // SAFETY: the caller keeps the memory until it unregisters it, which ends all access.
+        let storage = unsafe { Storage::of_program(address, bytes) };
+        call.adopt(owner, address, storage, Class::Registered, flags);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuMemHostUnregister(address: u64) -> Code {
+    enter("cuMemHostUnregister", Via::Context, |call| {
+        let device = call.device_of(CURRENT.get())?;
+        let region =
+            call.memory.live_at(address).filter(|region| region.class == Class::Registered);
+        let region = region.filter(|region| region.start == address).cloned();
+        call.free(&region.ok_or(Code::HOST_MEMORY_NOT_REGISTERED)?);
+        // The program may free the bytes next, and the running operation may have found them.
+        call.block_on_executing();
+        call.block_in_mode(Mode::BlockingFree, device);
+        call.health(device)
+    })
+}
+
+pub extern "C" fn cuMemHostGetDevicePointer_v2(
+    device_address: Out<u64>,
+    address: u64,
+    flags: u32,
+) -> Code {
+    enter("cuMemHostGetDevicePointer", Via::Context, |call| {
+        call.current()?;
+        valid(flags == 0 && call.memory.live_at(address).is_some_and(|region| region.is_host()))?;
+        device_address.put(address)
+    })
+}
+
+pub extern "C" fn cuMemHostGetFlags(flags: Out<u32>, address: u64) -> Code {
+    enter("cuMemHostGetFlags", Via::Context, |call| {
+        call.current()?;
+        let region = call.memory.live_at(address).filter(|region| region.is_host());
+        flags.put(region.ok_or(Code::INVALID_VALUE)?.host_flags)
+    })
+}
+
+pub extern "C" fn cuMemGetAddressRange_v2(start: Out<u64>, bytes: Out<u64>, address: u64) -> Code {
+    enter("cuMemGetAddressRange", Via::Context, |call| {
+        call.current()?;
+        let region = call.memory.live_at(address).ok_or(Code::NOT_FOUND)?;
+        start.put_if_wanted(region.start);
+        bytes.put_if_wanted(region.len);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuPointerGetAttribute(value: Out<u64>, attribute: u32, address: u64) -> Code {
+    const HOST: u32 = 1;
+    const DEVICE: u32 = 2;
+    enter("cuPointerGetAttribute", Via::Address(address), |call| {
+        let region = Arc::clone(call.memory.live_at(address).ok_or(Code::INVALID_VALUE)?);
+        let narrow = value.cast::<u32>();
+        match (attribute, region.class) {
+            (1, _) => value.put(region.context.0),
+            (2, _) => narrow.put(if region.is_host() { HOST } else { DEVICE }),
+            (3, _) => value.put(address),
+            (4, _) => valid(region.is_host()).and_then(|()| value.put(address)),
+            (7, _) => value.put(region.storage.key), // a unique id
+            (8, _) => narrow.put(0),                 // whether it is managed
+            (9, _) => narrow.put(call.ordinal_of(region.device) as u32),
+            (11 | 19, _) => value.put(region.start),
+            (12 | 18, _) => value.put(region.len),
+            (17, Class::Pooled(pool)) => value.put(pool.0),
+            (17, _) => value.put(Handle::NULL.0),
+            _ => Err(call.lacks(format_args!("pointer attribute {attribute}"))),
+        }
+    })
+}

@@ -1,0 +1,216 @@
+//! Finds accesses that nothing orders.
+//!
+//! An operation gets its clock when it is submitted and is checked when it has run, since only then
+//! are a kernel's accesses known. Every schedule runs operations in an order that agrees with their
+//! clocks, so of two unordered accesses the later one always meets the earlier one's stamp.
+
+mod clock;
+mod collect;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use clock::{Clock, Mark, Point};
+use rangemap::RangeMap;
+use smallvec::{SmallVec, smallvec};
+
+use crate::log::{Log, by_host, describe};
+use crate::memory::{Class, Piece};
+use crate::{Kind, Operation};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    AtomicRead,
+    AtomicWrite,
+    /// The start and the end of stream-ordered memory, which every use must lie between.
+    Allocate,
+    Free,
+}
+
+impl Access {
+    pub fn writes(self) -> bool {
+        !matches!(self, Self::Read | Self::AtomicRead)
+    }
+
+    fn is_atomic(self) -> bool {
+        matches!(self, Self::AtomicRead | Self::AtomicWrite)
+    }
+
+    fn conflicts_with(self, other: Self) -> bool {
+        (self.writes() || other.writes()) && !(self.is_atomic() && other.is_atomic())
+    }
+
+    fn conflicts_with_all(self) -> bool {
+        self.writes() && !self.is_atomic()
+    }
+
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Read | Self::AtomicRead => "reads",
+            Self::Write | Self::AtomicWrite => "writes",
+            Self::Allocate => "allocates",
+            Self::Free => "frees",
+        }
+    }
+}
+
+/// An operation as findings name it.
+#[derive(Clone)]
+pub struct Actor {
+    pub name: Arc<str>,
+    /// The stream as the program knows it.
+    pub stream: u64,
+}
+
+impl Actor {
+    pub fn operation(&self) -> Operation {
+        Operation { name: self.name.to_string(), stream: Some(self.stream) }
+    }
+}
+
+/// A past access that a later one could still race with.
+#[derive(Clone)]
+struct Stamp {
+    point: Point,
+    access: Access,
+    actor: Actor,
+}
+
+impl PartialEq for Stamp {
+    fn eq(&self, other: &Self) -> bool {
+        (self.point, self.access) == (other.point, other.access)
+    }
+}
+
+impl Eq for Stamp {}
+
+type Stamps = SmallVec<[Stamp; 1]>;
+
+/// An earlier access that is not ordered before the present one, and the first addresses they share.
+struct Clash {
+    stamp: Stamp,
+    access: Access,
+    range: Range<u64>,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    /// All that any host thread has seen complete. It precedes whatever is submitted next.
+    pub host: Clock,
+    stamps: RangeMap<u64, Stamps>,
+    /// The tick at which the device last wrote each part of host memory.
+    device_writes: RangeMap<u64, u64>,
+    /// How many more operations or streams may come before the next collection.
+    credit: usize,
+}
+
+impl Checker {
+    /// The host has seen this operation complete.
+    pub fn observe(&mut self, mark: &Mark) {
+        self.host.join_mark(mark);
+    }
+
+    /// Checks and records what an operation touched. `tick` is the present one.
+    pub fn check(
+        &mut self,
+        log: &mut Log,
+        actor: &Actor,
+        mark: &Mark,
+        touches: &[(Piece, Access)],
+        tick: u64,
+    ) {
+        let mut clashes = Vec::new();
+        for (piece, access) in
+            touches.iter().filter(|(piece, _)| piece.region.class != Class::Staging)
+        {
+            self.find_clashes(piece, *access, |point| mark.follows(point), &mut clashes);
+            self.stamp(
+                piece.keys(),
+                Stamp { point: mark.point, access: *access, actor: actor.clone() },
+                mark,
+            );
+            if access.writes() && piece.region.is_host() {
+                self.device_writes.insert(piece.keys(), tick);
+            }
+        }
+        for clash in clashes {
+            clash.report(log, actor.operation());
+        }
+    }
+
+    /// Checks that the host, which now frees `piece`, has waited for every use of it.
+    pub fn check_free(&mut self, log: &mut Log, call: &str, piece: &Piece) {
+        let mut clashes = Vec::new();
+        self.find_clashes(piece, Access::Free, |point| self.host.covers(point), &mut clashes);
+        for clash in clashes {
+            clash.report(log, by_host(call));
+        }
+    }
+
+    pub fn device_wrote_since(&self, piece: &Piece, tick: u64) -> bool {
+        self.device_writes.overlapping(piece.keys()).any(|(_, &written)| written >= tick)
+    }
+
+    /// Adds one clash per earlier operation.
+    fn find_clashes(
+        &self,
+        piece: &Piece,
+        access: Access,
+        is_ordered: impl Fn(Point) -> bool,
+        clashes: &mut Vec<Clash>,
+    ) {
+        let keys = piece.keys();
+        let address = |key: u64| key.clamp(keys.start, keys.end) - keys.start + piece.range.start;
+        for (shared, stamps) in self.stamps.overlapping(&keys) {
+            let range = address(shared.start)..address(shared.end);
+            for stamp in stamps {
+                if !access.conflicts_with(stamp.access) || is_ordered(stamp.point) {
+                    continue;
+                }
+                match clashes.iter_mut().find(|clash| clash.stamp.point == stamp.point) {
+                    Some(clash) if clash.range.end == range.start => clash.range.end = range.end,
+                    Some(_) => {}
+                    None => {
+                        clashes.push(Clash { stamp: stamp.clone(), access, range: range.clone() })
+                    }
+                }
+            }
+        }
+    }
+
+    /// Records an access in place of those it stands for: whatever would race with an earlier
+    /// access of the same sort that is ordered before it races with it as well.
+    fn stamp(&mut self, keys: Range<u64>, stamp: Stamp, mark: &Mark) {
+        let mut shared = Vec::new();
+        if !stamp.access.conflicts_with_all() {
+            for (range, stamps) in self.stamps.overlapping(&keys) {
+                let remains = |old: &&Stamp| old.access != stamp.access || !mark.follows(old.point);
+                let stamps: Stamps =
+                    stamps.iter().filter(remains).chain([&stamp]).cloned().collect();
+                if stamps.len() > 1 {
+                    shared.push((range.start.max(keys.start)..range.end.min(keys.end), stamps));
+                }
+            }
+        }
+        self.stamps.insert(keys, smallvec![stamp]);
+        self.stamps.extend(shared);
+    }
+}
+
+impl Clash {
+    fn report(self, log: &mut Log, later: Operation) {
+        let Self { stamp, access, range } = self;
+        let earlier = stamp.actor.operation();
+        let frees = access == Access::Free || stamp.access == Access::Free;
+        let message = format!(
+            "{earlier} {} {} and {later} {} them, with nothing to order the two",
+            stamp.access.verb(),
+            describe(&range),
+            access.verb(),
+        );
+        let kind = if frees { Kind::UseAfterFree } else { Kind::Race };
+        log.report(kind, message, vec![earlier, later], Some(range));
+    }
+}

@@ -1,0 +1,155 @@
+//! Memory as one running operation sees it, and the record of what that operation did.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::stream::Op;
+use crate::checker::Access;
+use crate::code::Code;
+use crate::log::{by_host, describe};
+use crate::memory::{Class, Piece, Refusal, Region, Span};
+use crate::world::{Handle, State, World};
+use crate::{Error, Kind};
+
+pub struct View {
+    world: Arc<World>,
+    context: Handle,
+    device: usize,
+    tick: u64,
+    exiting: bool,
+    pub(super) touches: Vec<(Piece, Access)>,
+    /// The first bytes that it read before anything wrote them.
+    unwritten: Option<Range<u64>>,
+    failure: Option<Failure>,
+}
+
+struct Failure {
+    code: Code,
+    kind: Option<Kind>,
+    /// Follows the operation's name.
+    message: String,
+    range: Option<Range<u64>>,
+}
+
+impl View {
+    pub(super) fn new(world: &Arc<World>, state: &State, op: &Op) -> Self {
+        let stream = &state.streams[&op.mark.point.stream];
+        Self {
+            world: Arc::clone(world),
+            context: stream.context,
+            device: stream.device,
+            tick: op.tick,
+            exiting: state.scheduler.exiting,
+            touches: Vec::new(),
+            unwritten: None,
+            failure: None,
+        }
+    }
+
+    /// Finds memory that a kernel wants to touch.
+    pub(super) fn resolve(&self, address: u64, len: u64, access: Access) -> Result<Span, Refusal> {
+        let state = self.world.lock();
+        let peers = state.contexts.get(&self.context).map_or(&[][..], |context| &context.peers);
+        let denies = |region: &Region| match region.class {
+            Class::Mapped(_) if !region.grants(self.device, access.writes()) => {
+                Some("to which cuMemSetAccess has not given the device that access")
+            }
+            Class::Device | Class::Variable | Class::Pooled(_)
+                if region.device != self.device && !peers.contains(&region.context) =>
+            {
+                Some("on another device, without peer access")
+            }
+            _ => None,
+        };
+        state.memory.resolve(address, len, self.tick, denies)
+    }
+
+    /// Finds memory for a stand-in and notes the access. A refusal faults the device.
+    pub fn touch(&mut self, address: u64, bytes: u64, access: Access) -> Result<Span, Error> {
+        let span = self.resolve(address, bytes, access).map_err(|refusal| {
+            self.refuse(refusal, access, "");
+            Error::Access { address, bytes }
+        })?;
+        self.note(&span, access);
+        Ok(span)
+    }
+
+    pub(super) fn note(&mut self, span: &Span, access: Access) {
+        for piece in &span.0 {
+            if access.writes() {
+                piece.set_written(true);
+            } else if let Some(gap) = piece.unwritten().next() {
+                self.read_unwritten(gap);
+            }
+            self.touches.push((piece.clone(), access));
+        }
+    }
+
+    /// Whether the bytes still exist. Only memory that the program owns can be gone.
+    pub(super) fn can_reach(&self, piece: &Piece) -> bool {
+        piece.region.class != Class::Registered || piece.region.is_live() && !self.exiting
+    }
+
+    pub(super) fn read_unwritten(&mut self, range: Range<u64>) {
+        match &mut self.unwritten {
+            Some(first) if first.end == range.start => first.end = range.end,
+            Some(_) => {}
+            None => self.unwritten = Some(range),
+        }
+    }
+
+    pub(super) fn refuse(&mut self, refusal: Refusal, access: Access, detail: &str) {
+        let Refusal { kind, range, reason } = refusal;
+        let message = format!("{} {}, {reason}{detail}", access.verb(), describe(&range));
+        let code = Code::ILLEGAL_ADDRESS;
+        self.failure.get_or_insert(Failure { code, kind: Some(kind), message, range: Some(range) });
+    }
+
+    pub(super) fn fail(&mut self, code: Code, kind: Option<Kind>, reason: String) {
+        let message = format!("failed: {reason}");
+        self.failure.get_or_insert(Failure { code, kind, message, range: None });
+    }
+
+    /// Hands what the finished operation did to the checker.
+    pub(super) fn conclude(mut self, state: &mut State, op: &Op) {
+        let operation = || op.actor.operation();
+        let mut reported = None;
+        self.touches.retain(|(piece, access)| {
+            let Some(freed) = piece.region.freed.get() else { return true };
+            if (freed.needed_wait || freed.tick < op.tick) && reported.replace(()).is_none() {
+                let (verb, bytes) = (access.verb(), describe(&piece.range));
+                let message =
+                    format!("{} {verb} {bytes}, which {} had freed", operation(), freed.by);
+                let operations = vec![by_host(freed.by), operation()];
+                state.log.report(
+                    Kind::UseAfterFree,
+                    message,
+                    operations,
+                    Some(piece.range.clone()),
+                );
+            }
+            false
+        });
+        state.checker.check(
+            &mut state.log,
+            &op.actor,
+            &op.mark,
+            &self.touches,
+            state.scheduler.tick,
+        );
+
+        if let Some(range) = self.unwritten {
+            let message =
+                format!("{} reads {}, which nothing has written", operation(), describe(&range));
+            state.log.report(Kind::Uninitialized, message, vec![operation()], Some(range));
+        }
+        if let Some(Failure { code, kind, message, range }) = self.failure {
+            let message = format!("{} {message}", operation());
+            match kind {
+                Some(kind) => state.log.report(kind, message, vec![operation()], range),
+                None => state.log.warn(message),
+            }
+            state.devices[self.device].fault.get_or_insert(code);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The ways in which a host thread waits for the device. Each releases the lock meanwhile.
+
+use std::time::Duration;
+
+use super::{Stream, Work};
+use crate::Mode;
+use crate::checker::{Mark, Point};
+use crate::code::Result;
+use crate::world::{Handle, Locked, State};
+
+/// How long the program's own code may block before settling gives up on it.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A submitter that is this many operations ahead waits for the device, if that can progress.
+const BACKLOG: usize = 2048;
+
+impl State {
+    pub fn tails(&self, filter: impl Fn(&Stream) -> bool) -> Vec<Mark> {
+        self.streams.values().filter(|stream| filter(stream)).map(Stream::tail).collect()
+    }
+
+    fn operations_finished(&self) -> u64 {
+        self.scheduler.tick - self.scheduler.pending as u64
+    }
+
+    fn runs_program_code(&self) -> bool {
+        let executing =
+            self.scheduler.executing.and_then(|point| self.streams[&point.stream].queue.front());
+        self.scheduler.host_calls_running > 0
+            || executing
+                .is_some_and(|op| matches!(&op.work, Work::Kernel(launch) if launch.is_stand_in()))
+    }
+}
+
+impl Locked<'_> {
+    /// Asks to be woken when an operation finishes, and says whether it still has to.
+    fn subscribe(&mut self, point: Point) -> bool {
+        self.demand(point);
+        let op = self.streams.get_mut(&point.stream).and_then(|stream| stream.op_mut(point.number));
+        op.map(|op| op.awaited = true).is_some()
+    }
+
+    /// Blocks until an operation has finished. The checker learns nothing from it.
+    pub fn block_on(&mut self, point: Point) {
+        while self.subscribe(point) {
+            self.world.progress.wait(&mut self.state);
+        }
+    }
+
+    /// A host wait: what `marks` follow is ordered before all that the host does next.
+    pub fn synchronize(&mut self, device: usize, marks: &[Mark]) -> Result {
+        marks.iter().for_each(|mark| self.demand(mark.point));
+        for mark in marks {
+            self.block_on(mark.point);
+            self.checker.observe(mark);
+        }
+        self.trim_pools(|_, pool| (pool.device == device).then_some(pool.release_threshold));
+        self.health(device)
+    }
+
+    /// Says whether all of `marks` have finished, in which case this was a host wait.
+    pub fn poll(&mut self, marks: &[Mark]) -> bool {
+        marks.iter().for_each(|mark| self.demand(mark.point));
+        let finished = marks.iter().all(|mark| self.is_finished(mark.point));
+        if finished {
+            marks.iter().for_each(|mark| self.checker.observe(mark));
+        }
+        finished
+    }
+
+    /// Blocks until a device has finished its work, if `mode` is on.
+    pub fn block_in_mode(&mut self, mode: Mode, device: usize) {
+        if self.world.options.has(mode) {
+            for tail in self.tails(|stream| stream.device == device) {
+                self.block_on(tail.point);
+            }
+        }
+    }
+
+    /// Blocks until the device thread is out of the operation it is running now.
+    pub fn block_on_executing(&mut self) {
+        if let Some(point) = self.scheduler.executing {
+            self.block_on(point);
+        }
+    }
+
+    /// Waits for the work on the chosen streams, except what a gate or the program holds back.
+    pub fn settle(&mut self, filter: impl Fn(&Stream) -> bool) {
+        let mut tails = self.tails(filter);
+        loop {
+            tails.retain(|tail| self.subscribe(tail.point));
+            if tails.is_empty() || self.scheduler.idle && self.scheduler.host_calls_running == 0 {
+                return;
+            }
+            let before = self.operations_finished();
+            let timed_out = self.world.progress.wait_for(&mut self.state, PATIENCE).timed_out();
+            if timed_out && self.operations_finished() == before && self.runs_program_code() {
+                return;
+            }
+        }
+    }
+
+    /// Runs what is left for the sake of its findings.
+    pub fn finish_at_exit(&mut self) {
+        self.scheduler.exiting = true;
+        self.settle(|_| true);
+    }
+
+    /// Holds a submitter back while its stream's queue is full or the device is far behind.
+    pub fn throttle(&mut self, handle: Handle) {
+        if let (Some(depth), Some(stream)) =
+            (self.world.options.queue_depth, self.streams.get(&handle))
+            && stream.queue.len() > depth
+        {
+            let number = stream.submitted() - depth as u64;
+            self.block_on(Point { stream: handle, number });
+        }
+        if self.scheduler.pending > BACKLOG {
+            if self.want_everything() {
+                self.wake();
+            }
+            while self.scheduler.pending > BACKLOG && !self.scheduler.idle {
+                if self.world.progress.wait_for(&mut self.state, PATIENCE).timed_out() {
+                    return;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A lease's two threads: one runs all device work, the other all host functions.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Instant;
+use std::{io, ptr, thread};
+
+use parking_lot::MutexGuard;
+
+use super::schedule::Next;
+use super::stream::Op;
+use super::{HostCall, View, Work};
+use crate::Kind;
+use crate::code::{Code, Result};
+use crate::log::by_host;
+use crate::world::{Handle, Locked, World};
+
+thread_local! {
+    static IS_DRIVER_THREAD: Cell<bool> = const { Cell::new(false) };
+    /// The first driver function that the running host function or stand-in called.
+    static FORBIDDEN_CALL: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
+
+/// Refuses a driver call made from a host function or a stand-in.
+pub fn refuse_inside_callback(call: &'static str) -> Result {
+    if IS_DRIVER_THREAD.get() {
+        FORBIDDEN_CALL.set(FORBIDDEN_CALL.get().or(Some(call)));
+        return Err(Code::NOT_PERMITTED);
+    }
+    Ok(())
+}
+
+pub fn start(world: &Arc<World>) -> io::Result<()> {
+    let (sender, receiver) = mpsc::channel();
+    spawn("cuda-sim host", world, move |world| run_host_calls(world, &receiver))?;
+    spawn("cuda-sim device", world, move |world| run_device(world, &sender))
+}
+
+fn spawn(
+    name: &str,
+    world: &Arc<World>,
+    run: impl FnOnce(&Arc<World>) + Send + 'static,
+) -> io::Result<()> {
+    let world = Arc::clone(world);
+    let thread = thread::Builder::new().name(name.into()).spawn(move || {
+        IS_DRIVER_THREAD.set(true);
+        run(&world);
+    });
+    thread.map(drop)
+}
+
+fn run_device(world: &Arc<World>, host_calls: &Sender<(Handle, HostCall)>) {
+    let mut state = world.lock();
+    while !(state.scheduler.closed && state.scheduler.pending == 0) {
+        match state.next() {
+            Next::Run(stream) => step(world, &mut state, stream, host_calls),
+            Next::Sleep(alarm) => {
+                world.progress.notify_all();
+                match alarm {
+                    Some(alarm) => drop(world.work.wait_until(&mut state.state, alarm)),
+                    None => world.work.wait(&mut state.state),
+                }
+            }
+        }
+    }
+    world.progress.notify_all();
+}
+
+/// Runs a stream's first operation, or hands it to the other thread.
+fn step(
+    world: &Arc<World>,
+    state: &mut Locked<'_>,
+    handle: Handle,
+    host_calls: &Sender<(Handle, HostCall)>,
+) {
+    let stream = &state.streams[&handle];
+    let (op, failed) = (&stream.queue[0], state.failure(stream).is_some());
+    match op.work {
+        Work::Host(call) if !failed || matches!(call, HostCall::Callback(..)) => {
+            state.stream_mut(handle).running = true;
+            state.scheduler.host_calls_running += 1;
+            host_calls.send((handle, call)).expect("the other thread ends after this one");
+        }
+        Work::Timestamp(ref time) => {
+            time.get_or_init(Instant::now);
+            state.finish(handle);
+        }
+        _ if failed || matches!(op.work, Work::Nothing | Work::Gate(_)) => {
+            drop(state.finish(handle))
+        }
+        _ => execute(world, state, handle),
+    }
+}
+
+fn execute(world: &Arc<World>, state: &mut Locked<'_>, handle: Handle) {
+    let op = &state.streams[&handle].queue[0];
+    let (work, point, mut view) = (op.work.clone(), op.mark.point, View::new(world, state, op));
+    if let Some(piece) = state.host_interfered(op) {
+        let copy = op.actor.operation();
+        state.report_interference(copy, piece);
+    }
+
+    state.scheduler.executing = Some(point);
+    MutexGuard::unlocked(&mut state.state, || {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work.execute(&mut view))) {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            view.fail(Code::LAUNCH_FAILED, Some(Kind::Contract), format!("it panicked: {text}"));
+        }
+    });
+    state.scheduler.executing = None;
+
+    let op = state.finish(handle);
+    view.conclude(state, &op);
+    if let Work::Free(region) = &work {
+        state.bury(region, "cuMemFreeAsync", true);
+    }
+    state.report_forbidden_call(&op);
+    // Only now: a collection takes every operation that has left its queue to be checked.
+    state.collect_if_due();
+}
+
+fn run_host_calls(world: &World, calls: &Receiver<(Handle, HostCall)>) {
+    for (handle, call) in calls {
+        let mut state = world.lock();
+        let stream = &state.streams[&handle];
+        let (mark, failure) = (stream.queue[0].mark.clone(), state.failure(stream));
+        // The function runs on the host and may tell any thread that the work before it is done.
+        state.checker.observe(&mark);
+        if !state.scheduler.exiting {
+            // SAFETY: the program asked for this function to be called with this pointer.
+            MutexGuard::unlocked(&mut state.state, || unsafe {
+                let pointer = ptr::with_exposed_provenance_mut;
+                match call {
+                    HostCall::Function(function, data) if failure.is_none() => {
+                        function(pointer(data))
+                    }
+                    HostCall::Function(..) => {}
+                    HostCall::Callback(function, stream, data) => {
+                        function(stream, failure.unwrap_or(Code::SUCCESS), pointer(data));
+                    }
+                }
+            });
+        }
+        state.scheduler.host_calls_running -= 1;
+        state.scheduler.last_host_call = state.scheduler.tick;
+        let op = state.finish(handle);
+        state.report_forbidden_call(&op);
+        state.wake();
+    }
+}
+
+impl Locked<'_> {
+    fn finish(&mut self, handle: Handle) -> Op {
+        let stream = self.stream_mut(handle);
+        let op = stream.queue.pop_front().expect("only a stream with work is run");
+        stream.finished += 1;
+        (stream.running, stream.busy_until, stream.idle_since) = (false, None, Instant::now());
+        if stream.queue.is_empty() {
+            stream.due = None;
+            self.scheduler.active.remove(&handle);
+        }
+        self.scheduler.pending -= 1;
+        if op.awaited {
+            self.world.progress.notify_all();
+        }
+        op
+    }
+
+    fn report_forbidden_call(&mut self, op: &Op) {
+        if let Some(call) = FORBIDDEN_CALL.take() {
+            let caller = op.actor.operation();
+            let message =
+                format!("the code run by {caller} called {call}, but may not use the driver");
+            self.log.report(Kind::Contract, message, vec![caller, by_host(call)], None);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What holds for the whole process: `cuInit`, forks, exit, and the devices of a program that
+//! loads the simulator as a library.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use crate::code::{Code, Result};
+use crate::log::print;
+use crate::options::setting;
+use crate::world::World;
+use crate::{Builder, Error, Mode, registry, shim};
+
+/// The exit status of a process that `CUDA_SIM_STRICT` ends.
+const STRICT_STATUS: i32 = 70;
+
+/// What every call answers before it looks at its arguments.
+static STATUS: AtomicU32 = AtomicU32::new(Code::NOT_INITIALIZED.0);
+static STRICT: AtomicBool = AtomicBool::new(false);
+static LIBRARY: OnceLock<Library> = OnceLock::new();
+
+struct Library {
+    world: Arc<World>,
+    report_leaks: bool,
+}
+
+pub fn status() -> Result {
+    match Code(STATUS.load(Ordering::Acquire)) {
+        Code::SUCCESS => Ok(()),
+        code => Err(code),
+    }
+}
+
+pub fn initialize() -> Result {
+    static OUTCOME: OnceLock<Result> = OnceLock::new();
+    (*OUTCOME.get_or_init(|| {
+        if !shim::is_in_use() {
+            let library = library_from_environment().map_err(|error| {
+                print(format_args!("{error}"));
+                Code::INVALID_VALUE
+            })?;
+            let library = library.ok_or(Code::NO_DEVICE)?;
+            LIBRARY.get_or_init(|| library);
+        }
+        // SAFETY: both handlers are plain functions that live as long as the process.
+        unsafe {
+            libc::atexit(at_exit);
+            libc::pthread_atfork(None, None, Some(in_forked_child));
+        }
+        STATUS.store(Code::SUCCESS.0, Ordering::Release);
+        Ok(())
+    }))?;
+    status()
+}
+
+pub fn device_count() -> usize {
+    LIBRARY.get().map_or(registry::DEVICES, |library| library.world.ordinals.len())
+}
+
+/// Ends the process if the environment says that a finding must.
+pub fn fail_if_strict() {
+    if STRICT.load(Ordering::Relaxed) {
+        print(format_args!("CUDA_SIM_STRICT is set: exiting with status {STRICT_STATUS}"));
+        // SAFETY: `_exit` has no preconditions. `exit` would run handlers that call the driver.
+        unsafe { libc::_exit(STRICT_STATUS) }
+    }
+}
+
+fn library_from_environment() -> std::result::Result<Option<Library>, Error> {
+    let flag = |name| setting::<u64>(name).map(|value| value.is_some_and(|value| value != 0));
+    let mut options = Builder::default();
+    options.devices = setting("CUDA_SIM_DEVICES")?.unwrap_or(options.devices);
+    options.memory = setting("CUDA_SIM_MEMORY")?.unwrap_or(options.memory);
+    options.queue_depth = setting("CUDA_SIM_QUEUE_DEPTH")?;
+    let modes = setting::<String>("CUDA_SIM_MODES")?.unwrap_or_default();
+    options.modes = modes.split_terminator(',').map(mode).collect::<std::result::Result<_, _>>()?;
+    let report_leaks = flag("CUDA_SIM_LEAKS")?;
+    STRICT.store(flag("CUDA_SIM_STRICT")?, Ordering::Relaxed);
+    if options.devices == 0 {
+        return Ok(None);
+    }
+    Ok(Some(Library { world: registry::open(options)?, report_leaks }))
+}
+
+fn mode(name: &str) -> std::result::Result<Mode, Error> {
+    Ok(match name.trim() {
+        "blocking-free" => Mode::BlockingFree,
+        "blocking-mapping" => Mode::BlockingMapping,
+        "blocking-load" => Mode::BlockingLoad,
+        "blocking-pageable-copy" => Mode::BlockingPageableCopy,
+        "shared-queue" => Mode::SharedQueue,
+        _ => return Err(Error::InvalidSetting(format!("CUDA_SIM_MODES has no mode `{name}`"))),
+    })
+}
+
+extern "C" fn in_forked_child() {
+    STATUS.store(Code::NOT_INITIALIZED.0, Ordering::Release);
+}
+
+extern "C" fn at_exit() {
+    // A forked child has none of the threads that would finish the work.
+    if status().is_err() {
+        return;
+    }
+    STATUS.store(Code::DEINITIALIZED.0, Ordering::Release);
+    if let Some(library) = LIBRARY.get() {
+        let mut state = library.world.lock();
+        state.finish_at_exit();
+        if library.report_leaks {
+            for leak in state.leaks() {
+                state.log.contract(leak.made_by, format!("leak: {leak}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Everything that one lease simulates, behind one lock.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::calls::Injection;
+use crate::checker::Checker;
+use crate::engine::{Capture, Executable, Graph, Scheduler, StandIn, Stream};
+use crate::log::Log;
+use crate::memory::AddressSpace;
+use crate::resources::{Context, Device, Event, Function, Module, Pool};
+use crate::{Builder, Calls, Leak};
+
+/// An opaque handle of the C API. The upper bits name its lease, and none is ever used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct Handle(pub u64);
+
+impl Handle {
+    pub const NULL: Self = Self(0);
+    pub const LEGACY_STREAM: Self = Self(1);
+    pub const PER_THREAD_STREAM: Self = Self(2);
+    const LEASE_SHIFT: u32 = 36;
+
+    pub fn lease(self) -> u64 {
+        self.0 >> Self::LEASE_SHIFT
+    }
+}
+
+impl fmt::Display for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+pub struct World {
+    pub id: u64,
+    pub ordinals: Vec<usize>,
+    pub seed: u64,
+    pub options: Builder,
+    /// Wakes the device thread.
+    pub work: Condvar,
+    /// Wakes host threads: an awaited operation finished, or the device thread went idle.
+    pub progress: Condvar,
+    state: Mutex<State>,
+}
+
+pub struct State {
+    /// In the order of `World::ordinals`. A position in this list is called a device index.
+    pub devices: Vec<Device>,
+    pub contexts: BTreeMap<Handle, Context>,
+    /// Destroyed streams stay here until the checker has no more use for them.
+    pub streams: BTreeMap<Handle, Stream>,
+    pub events: BTreeMap<Handle, Event>,
+    pub modules: BTreeMap<Handle, Module>,
+    pub functions: BTreeMap<Handle, Function>,
+    pub pools: BTreeMap<Handle, Pool>,
+    pub captures: BTreeMap<Handle, Capture>,
+    pub graphs: BTreeMap<Handle, Arc<Graph>>,
+    pub executables: BTreeMap<Handle, Executable>,
+    pub memory: AddressSpace,
+    pub scheduler: Scheduler,
+    pub checker: Checker,
+    pub log: Log,
+    pub calls: Calls,
+    pub injections: Vec<Injection>,
+    pub stand_ins: BTreeMap<String, StandIn>,
+    /// What was still alive when its context ended.
+    pub reclaimed: Vec<Leak>,
+    last_handle: u64,
+}
+
+impl World {
+    pub fn new(id: u64, ordinals: Vec<usize>, seed: u64, options: Builder) -> Self {
+        let mut state = State {
+            devices: Vec::new(),
+            contexts: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            events: BTreeMap::new(),
+            modules: BTreeMap::new(),
+            functions: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            captures: BTreeMap::new(),
+            graphs: BTreeMap::new(),
+            executables: BTreeMap::new(),
+            memory: AddressSpace::new(ordinals[0]),
+            scheduler: Scheduler::new(seed, &options),
+            checker: Checker::default(),
+            log: Log::new(seed),
+            calls: Calls::default(),
+            injections: Vec::new(),
+            stand_ins: BTreeMap::new(),
+            reclaimed: Vec::new(),
+            last_handle: id << Handle::LEASE_SHIFT,
+        };
+        for _ in &ordinals {
+            state.add_device(options.memory);
+        }
+        let (work, progress) = (Condvar::new(), Condvar::new());
+        Self { id, ordinals, seed, options, work, progress, state: Mutex::new(state) }
+    }
+
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { world: self, state: self.state.lock() }
+    }
+
+    /// Locks once all the work that can run has run.
+    pub fn settled(&self) -> Locked<'_> {
+        let mut state = self.lock();
+        state.settle(|_| true);
+        state
+    }
+}
+
+impl State {
+    pub fn new_handle(&mut self) -> Handle {
+        self.last_handle += 1;
+        Handle(self.last_handle)
+    }
+}
+
+/// The locked state, with what it takes to wait and to wake.
+pub struct Locked<'a> {
+    pub world: &'a World,
+    pub state: MutexGuard<'a, State>,
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}

@@ -1,0 +1,3 @@
+//! The simulator as a program meets it: through the driver's C API, loaded by name.
+
+mod cudarc_client;

@@ -27,7 +27,8 @@ pub struct ParseError {
 
 impl ParseError {
     pub(crate) fn new(kind: ParseErrorKind, line: u32, message: impl Into<String>) -> Self {
-        Self { kind, line, message: message.into() }
+        // Messages quote the text, whose names can be of any length.
+        Self { kind, line, message: format!("{:.400}", message.into()) }
     }
 
     pub(crate) fn malformed(line: u32, message: impl Into<String>) -> Self {

@@ -48,8 +48,10 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Sets how many instructions the launch may run, counting one for all the threads of a warp
-    /// that run it together. An endless kernel stops here rather than hanging.
+    /// Sets how many instructions the launch may run, so that an endless kernel stops.
+    ///
+    /// An instruction counts once for all the threads of a warp that run it together. A few, such as
+    /// a `printf`, count several times.
     pub fn instruction_budget(mut self, instructions: u64) -> Self {
         self.instruction_budget = instructions;
         self

@@ -1,4 +1,87 @@
 //! Runs CUDA kernels on the CPU by interpreting their PTX.
+//!
+//! ```
+//! use ptx_vm::{FaultKind, FlatMemory, Launch, Module};
+//!
+//! let module = Module::parse(
+//!     ".version 6.3
+//!      .target sm_75
+//!      .address_size 64
+//!      .entry squares(.param .u64 out) {
+//!          .reg .b32 i, square;
+//!          .reg .b64 address;
+//!          ld.param.u64 address, [out];
+//!          mov.u32 i, %tid.x;
+//!          mul.lo.u32 square, i, i;
+//!          mad.wide.u32 address, i, 1, address;
+//!          st.global.u8 [address], square;
+//!      }",
+//! )?;
+//! let kernel = module.kernel("squares").expect("it is in the text");
+//!
+//! let mut memory = FlatMemory::new();
+//! let out = memory.allocate([0; 4]);
+//! let params = out.to_le_bytes();
+//! kernel.run(&Launch::new([1, 1, 1], [4, 1, 1]).params(&params), &mut memory)?;
+//! assert_eq!(memory.bytes(out), Some(&[0, 1, 4, 9][..]));
+//!
+//! // One thread too many overruns the allocation.
+//! let launch = Launch::new([1, 1, 1], [5, 1, 1]).params(&params);
+//! let fault = kernel.run(&launch, &mut memory).unwrap_err();
+//! assert_eq!(fault.kind(), FaultKind::IllegalAddress);
+//! assert_eq!((fault.line(), fault.thread()), (11, Some([4, 0, 0])));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! This crate owns what happens inside one launch: threads, registers, shared and local memory.
+//! Global memory is the caller's, behind [`GlobalMemory`], and so are streams, devices and binary
+//! images. The `cuda-sim` crate builds a CUDA driver out of those.
+//!
+//! # What runs
+//!
+//! The PTX that nvcc and NVRTC write for ordinary kernels, optimized or with `-G`:
+//!
+//! - Integer, `f16`, `bf16`, `f32` and `f64` arithmetic and conversions, in every rounding
+//!   direction, and so the math library that the compiler inlines.
+//! - Global, constant, shared (static and dynamic), local and generic memory, with vector accesses,
+//!   atomics and `cp.async`.
+//! - Divergence, named barriers, shuffles, votes, matches and warp reductions.
+//! - Device functions, with recursion, pointers to functions and structs by value.
+//! - `printf`, `assert` and `trap`.
+//!
+//! These do not: tensor cores, textures and surfaces, floats narrower than 16 bits, clusters,
+//! `mbarrier`, bulk copies, the grid and multi-warp tiles of cooperative groups, most video
+//! instructions, 128-bit and vector registers, `alloca`, and calls outside the module, such as
+//! `malloc` or a launch from the device. Nothing is guessed: an unknown modifier, or any of the
+//! above, makes the kernels that can reach it [unsupported](Kernel::unsupported), with the line.
+//! The rest of the module still runs.
+//!
+//! # Differences from a GPU
+//!
+//! - A launch runs on the calling thread in one fixed order, with every access visible at once.
+//!   Threads that spin give way to others, also to those of up to 255 other blocks, so locks and
+//!   flags work. A race *within* a kernel is not detected, and shows only one of its outcomes.
+//! - Bounds are exact, to the byte, for a block's shared memory and a thread's stack as a whole.
+//! - Fresh shared memory, and a shuffle from a lane that takes no part, give all ones: a NaN.
+//! - Approximate instructions, such as `sin.approx`, are more exact than the hardware's. A `mul` and
+//!   an `add` are never fused, which `ptxas` may do. Either can change the last bits of a result.
+//! - The clock registers count instructions.
+//! - The decoder checks names and operand sizes, but accepts some text that `ptxas` refuses, such as
+//!   an instruction that is newer than the module's `.target`.
+//!
+//! # Limits
+//!
+//! Text beyond a limit gets a [`ParseError`] with both numbers, and a launch a [`Fault`].
+//!
+//! | Of | Limit |
+//! |---|---|
+//! | A module | PTX 9.0 with 64-bit addresses; 64 MiB of text; 16,384 functions; 2²¹ decoded operations; 2¹⁷ distinct constants; 2²⁴ steps to follow all of its kernels' calls |
+//! | Its variables | 1 GiB, of which 64 MiB initialized; 64 array dimensions; 4096 bytes of alignment |
+//! | A function | 65,536 registers in use; 64 nested blocks; 4096 parameters, or items in any other list |
+//! | A kernel | 32,764 bytes of parameters; 48 KiB of static shared memory, and 256 KiB with dynamic |
+//! | A thread | 512 KiB of local memory; 1024 nested calls, with 2¹⁷ registers among them |
+//! | A launch | 1024 threads in a block of up to 1024 × 1024 × 64; a grid of (2³¹ − 1) × 65,535 × 65,535; its [instruction budget](Launch::instruction_budget) |
+//! | A `printf` | 32 arguments; strings are cut at 16 KiB |
 
 #![forbid(unsafe_code)]
 

@@ -46,6 +46,7 @@ pub trait GlobalMemory {
     fn write(&mut self, address: u64, bytes: &[u8], access: Access) -> Result<(), IllegalAddress>;
 
     /// Lets `change` rewrite the `len` bytes at `address`, for an atomic read-modify-write.
+    /// Threads of a warp share a call only where they update the same address, so `len` is at most 8.
     ///
     /// The default is an [`Access::Atomic`] read followed by such a write. Override it if kernels
     /// on several threads share the memory.

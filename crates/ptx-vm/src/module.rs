@@ -24,7 +24,7 @@ impl Module {
     /// [`Kernel::unsupported`].
     ///
     /// # Errors
-    /// If the text is malformed, is too new or exceeds a limit.
+    /// If the text is malformed, is too new or exceeds a [limit](crate#limits).
     pub fn parse(ptx: &str) -> Result<Self, ParseError> {
         crate::parse::module(ptx)
     }

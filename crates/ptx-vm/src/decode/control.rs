@@ -26,14 +26,18 @@ impl<'a> Decoder<'_, 'a> {
             self.one_of("idx")?;
             let [index, table] = self.operands()?;
             let index = self.src(&index, Type::B32)?;
+            let tables = &mut self.parser.locals.jump_tables;
             let labels =
-                table.plain_name().and_then(|name| self.parser.locals.jump_tables.get(name));
-            let labels = labels
-                .ok_or_else(|| self.malformed("`brx.idx` needs a `.branchtargets` list"))?
-                .clone();
-            self.parser.jump_table_cases += labels.len();
-            let cases = self.parser.jump_table_cases;
-            self.parser.lexer.limit("jump table cases", cases, crate::limits::INSTRUCTIONS)?;
+                table.plain_name().and_then(|name| tables.get_mut(name)).map(std::mem::take);
+            let labels =
+                labels.ok_or_else(|| self.malformed("`brx.idx` needs a `.branchtargets` list"))?;
+            // One use of each list keeps the decoded code in proportion to the text.
+            if labels.is_empty() {
+                return Err(ParseError::unsupported(
+                    self.line,
+                    "a second use of a `.branchtargets` list",
+                ));
+            }
             (Control::Switch { index, targets: vec![0; labels.len()].into() }, labels)
         };
         let (instruction, line) = (self.parser.program.code.len(), self.line);

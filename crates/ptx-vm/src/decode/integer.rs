@@ -3,6 +3,7 @@
 use super::{Decoder, INTEGERS, WORDS};
 use crate::error::Parsed;
 use crate::ir::Src;
+use crate::parse::operand::Operand;
 use crate::types::{Class, Type, ones, sign_extend};
 
 /// The upper half of the product.
@@ -145,6 +146,45 @@ impl Decoder<'_, '_> {
         self.map(ty, [ty; 3], move |[a, b, c]| {
             c.wrapping_add(ty.integer(a).abs_diff(ty.integer(b)) as u64)
         })
+    }
+
+    pub(super) fn integer_pairs(&mut self) -> Parsed<()> {
+        let class =
+            if self.one_of("u16x2 s16x2")? == "s16x2" { Class::Signed } else { Class::Unsigned };
+        let relu = self.opcode != "add" && class == Class::Signed && self.flag("relu");
+        let (ty, floor) = (Type { class, bits: 16 }, if relu { 0 } else { i128::MIN });
+        let f: fn(i128, i128) -> i128 = match self.opcode {
+            "add" => i128::wrapping_add,
+            "min" => i128::min,
+            _ => i128::max,
+        };
+        let half = move |a, b| f(ty.integer(a), ty.integer(b)).max(floor) as u64 & ones(16);
+        self.map(Type::B32, [Type::B32; 2], move |[a, b]| half(a >> 16, b >> 16) << 16 | half(a, b))
+    }
+
+    /// The forms of `vabsdiff4` that work on all four bytes in place.
+    pub(super) fn byte_differences(&mut self) -> Parsed<()> {
+        self.ty("u32 s32")?;
+        let [left, right] =
+            [self.ty("u32 s32")?, self.ty("u32 s32")?].map(|ty| Type { bits: 8, ..ty });
+        let sums = self.flag("add");
+        let operands = self.operands::<4>()?;
+        let selects =
+            |operand: &Operand<'_>| matches!(operand, Operand::Name { component: Some(_), .. });
+        self.require(!operands.iter().any(selects))?;
+        let [dst, a, b, c] = &operands;
+        let sources = [self.src(a, Type::B32)?, self.src(b, Type::B32)?, self.src(c, Type::B32)?];
+        let dst = self.dst(dst, Type::B32)?;
+        self.compute(dst, sources, move |[a, b, c]| {
+            let bytes = [0, 8, 16, 24]
+                .map(|at| left.integer(a >> at).abs_diff(right.integer(b >> at)) as u64);
+            if sums {
+                c + bytes.iter().sum::<u64>()
+            } else {
+                bytes.iter().rfold(0, |word, byte| word << 8 | byte & 0xff)
+            }
+        });
+        Ok(())
     }
 
     pub(super) fn dot_product(&mut self) -> Parsed<()> {

@@ -24,7 +24,7 @@ use crate::types::Type;
 /// Instructions of the ISA that the interpreter lacks. Any other unknown word is a mistake.
 const LACKING: &str = "alloca applypriority clusterlaunchcontrol createpolicy discard elect \
     getctarank istypep ldmatrix mapa mbarrier mma movmatrix multimem stackrestore stacksave stmatrix \
-    suld suq sured sust tcgen05 tensormap tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 \
+    suld suq sured sust tcgen05 tensormap tex tld4 txq vabsdiff vabsdiff2 vadd vadd2 vadd4 \
     vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 \
     wgmma wmma";
 
@@ -69,6 +69,7 @@ pub fn instruction<'a>(
 impl<'a> Decoder<'_, 'a> {
     fn decode(&mut self) -> Parsed<()> {
         let on_floats = self.modifiers.iter().any(|modifier| listed(FLOATS, modifier));
+        let on_pairs = self.modifiers.iter().any(|modifier| listed("u16x2 s16x2", modifier));
         match self.opcode {
             "add" | "sub" | "mul" | "mad" | "fma" if on_floats => self.float_arithmetic(),
             "div" | "rcp" | "sqrt" if on_floats => self.float_quotient_or_root(),
@@ -77,6 +78,8 @@ impl<'a> Decoder<'_, 'a> {
             "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" => self.transcendental(),
             "copysign" => self.copysign(),
 
+            "add" | "min" | "max" if on_pairs => self.integer_pairs(),
+            "vabsdiff4" => self.byte_differences(),
             "addc" | "subc" | "madc" => self.with_carry(),
             "add" | "sub" | "mad" if self.modifiers.contains(&"cc") => self.with_carry(),
             "add" | "sub" => self.add_or_subtract(),

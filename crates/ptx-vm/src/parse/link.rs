@@ -42,7 +42,7 @@ impl Parser<'_> {
             for &(callee, line) in &uses.callees {
                 let function = &self.program.functions[callee];
                 if function.body == Body::Missing && entry.unsupported.is_none() {
-                    let what = format!("a call to the external function `{}`", function.name);
+                    let what = format!("a call to the external function `{:.200}`", function.name);
                     entry.unsupported = Some(ParseError::unsupported(line, what));
                 }
                 pending.extend(seen.insert(callee).then_some(callee));

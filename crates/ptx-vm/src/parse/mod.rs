@@ -45,7 +45,6 @@ pub struct Parser<'a> {
     pub program: Program,
     /// The state of the function being read.
     pub locals: Locals<'a>,
-    pub jump_table_cases: usize,
     symbols: HashMap<&'a str, Symbol>,
     constants: HashMap<u64, u32>,
     entries: Vec<Entry>,
@@ -72,7 +71,6 @@ pub fn module(text: &str) -> Parsed<Module> {
             shared_count: 0,
         },
         locals: Locals::default(),
-        jump_table_cases: 0,
         symbols: HashMap::new(),
         constants: HashMap::from([(0, 0)]),
         entries: Vec::new(),

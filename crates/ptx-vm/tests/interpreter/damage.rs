@@ -38,7 +38,7 @@ fn pieces(text: &str) -> Vec<&str> {
 }
 
 /// Most changes swap a piece for one of its own kind, so that the mutant often gets as far as running.
-fn mutate<'a>(pieces: &mut Vec<&'a str>, rng: &mut Rng) {
+fn mutate(pieces: &mut Vec<&str>, rng: &mut Rng) {
     let any_word = |rng: &mut Rng, like: &dyn Fn(usize) -> bool| {
         (0..500)
             .map(|_| rng.usize(1..pieces.len()))

@@ -10,9 +10,16 @@ const NAN: u64 = 0x7fff_ffff;
 /// An instruction, the widths of its result and sources, the sources, and the result.
 type Case = (&'static str, &'static [u32], [u64; 3], u64);
 
+/// Each case runs beside lanes that hold every mix of extreme values, which must neither crash the
+/// interpreter nor change the answer.
 fn check(cases: &[Case]) {
+    let extremes = [0, 1, 32, 64, 0x8000, INT_MIN - 1, INT_MIN, 1 << 63, u64::MAX];
+    let mut rows: Vec<_> =
+        (0..9 * 9 * 9).map(|n| [n % 9, n / 9 % 9, n / 81].map(|nth| extremes[nth])).collect();
+    rows.insert(0, [0; 3]);
     for &(instruction, widths, sources, expected) in cases {
-        let found = evaluate(instruction, widths, &[sources])[0];
+        rows[0] = sources;
+        let found = evaluate(instruction, widths, &rows)[0];
         assert_eq!(found, expected, "{instruction} of {sources:x?} gave {found:#x}");
     }
 }
@@ -34,6 +41,10 @@ fn integer_edges() {
         ("mul24.hi.u32 d, a, b", WORDS, [0xff80_0000, 4, 0], 0x200),
         ("max.relu.s32 d, a, b", WORDS, [MINUS_ONE, INT_MIN, 0], 0),
         ("dp2a.hi.s32.u32 d, a, b, c", WORDS, [0xffff_0002, 0x0380_0000, 1], 254),
+        ("add.u16x2 d, a, b", WORDS, [0x0001_ffff, 0x0002_0002, 0], 0x0003_0001),
+        ("min.s16x2 d, a, b", WORDS, [0x0001_ffff, 0x0002_0002, 0], 0x0001_ffff),
+        ("vabsdiff4.u32.u32.u32 d, a, b, c", WORDS, [0x01ff_0005, 0x0300_0002, 0], 0x02ff_0003),
+        ("vabsdiff4.u32.s32.s32.add d, a, b, c", WORDS, [0x01ff_0005, 0x0300_0002, 10], 16),
         ("add.cc.u32 a, a, b; addc.u32 d, c, 0", WORDS, [MINUS_ONE, 1, 7], 8),
         ("sub.cc.u32 a, a, b; subc.u32 d, c, 0", WORDS, [0, 1, 7], 6),
         ("sub.cc.u32 a, a, b; addc.u32 d, c, 0", WORDS, [5, 1, 7], 8),

@@ -1,0 +1,182 @@
+//! One GPU: its description, its memory, and making things in its context.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use cust::device::{Device, DeviceAttribute};
+use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdevice_attribute};
+
+use super::context::Context;
+use super::driver::{self, status};
+use super::event::CudaEvent;
+use super::module::CudaModule;
+use super::pages::Pages;
+use super::stream::CudaStream;
+use crate::backend::{DeviceBackend, EventBackend, Image, ModuleBackend, StreamBackend};
+use crate::{Code, DeviceAddress, DeviceDescription, Error, Priority, Result};
+
+pub(super) struct CudaDevice {
+    pub(super) context: Arc<Context>,
+    pub(super) pages: Pages,
+    description: DeviceDescription,
+}
+
+impl CudaDevice {
+    pub(super) fn open(ordinal: usize) -> Result<Self> {
+        let device = Device::get_device(ordinal as u32)
+            .map_err(|failure| status::from_cust("cuDeviceGet", failure))?;
+        let context = Arc::new(Context::retain(ordinal, device.as_raw())?);
+        let description = describe(device, &context)?;
+        let pages = Pages::new(context.clone(), description.page_size.unwrap_or(0));
+        Ok(Self { context, pages, description })
+    }
+
+    fn with_capacity(&self, error: Error) -> Error {
+        if error.code() != Code::ResourceExhausted {
+            return error;
+        }
+        let total = self.description.total_memory;
+        match self.free_memory() {
+            Ok(free) => {
+                error.context(format_args!("{free} of the device's {total} bytes are free"))
+            }
+            Err(_) => error,
+        }
+    }
+}
+
+fn describe(device: Device, context: &Context) -> Result<DeviceDescription> {
+    use CUdevice_attribute::{
+        CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN as SHARED_OPT_IN,
+        CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED as VIRTUAL_MEMORY,
+    };
+    use DeviceAttribute::*;
+
+    let get = |attribute| match device.get_attribute(attribute) {
+        Ok(value) => Ok(value.cast_unsigned()),
+        Err(failure) => Err(status::from_cust("cuDeviceGetAttribute", failure)),
+    };
+    let get_newer = |attribute| {
+        let mut value = 0;
+        // SAFETY: the driver writes one number.
+        unsafe { call!(context, cuDeviceGetAttribute(&mut value, attribute, context.device)) }
+            .map(|()| value.cast_unsigned())
+    };
+    let (domain, bus, slot) = (get(PciDomainId)?, get(PciBusId)?, get(PciDeviceId)?);
+    Ok(DeviceDescription {
+        name: name(context)?,
+        total_memory: device
+            .total_memory()
+            .map_err(|failure| status::from_cust("cuDeviceTotalMem", failure))?,
+        compute_capability: Some((get(ComputeCapabilityMajor)?, get(ComputeCapabilityMinor)?)),
+        pci_bus_id: Some(format!("{domain:04X}:{bus:02X}:{slot:02X}.0")),
+        multiprocessors: get(MultiprocessorCount)?,
+        warp_size: get(WarpSize)?,
+        max_block_threads: get(MaxThreadsPerBlock)?,
+        max_block: [get(MaxBlockDimX)?, get(MaxBlockDimY)?, get(MaxBlockDimZ)?],
+        max_grid: [get(MaxGridDimX)?, get(MaxGridDimY)?, get(MaxGridDimZ)?],
+        max_shared_bytes: get(MaxSharedMemoryPerBlock)?.max(get_newer(SHARED_OPT_IN)?),
+        page_size: (get_newer(VIRTUAL_MEMORY)? != 0).then(|| Pages::size(context)).transpose()?,
+        streams_fail_alone: false,
+    })
+}
+
+/// cust's own `name` panics if the driver fills its buffer.
+fn name(context: &Context) -> Result<String> {
+    let mut name = [0u8; 256];
+    let room = name.len() as c_int - 1;
+    // SAFETY: the driver writes at most `room` bytes.
+    unsafe { call!(context, cuDeviceGetName(name.as_mut_ptr().cast(), room, context.device)) }?;
+    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+}
+
+impl DeviceBackend for CudaDevice {
+    fn description(&self) -> DeviceDescription {
+        self.description.clone()
+    }
+
+    fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the driver writes two numbers.
+        unsafe { call!(self.context, cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: the call takes no arguments.
+        unsafe { call!(self.context, cuCtxSynchronize()) }
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<DeviceAddress> {
+        let mut address = 0;
+        // SAFETY: the driver writes one address.
+        unsafe { call!(self.context, cuMemAlloc_v2(&mut address, bytes)) }
+            .map_err(|error| self.with_capacity(error))?;
+        Ok(DeviceAddress::new(address))
+    }
+
+    unsafe fn free(&self, address: DeviceAddress, _: usize) {
+        // SAFETY: the caller gives up an allocation of ours.
+        self.context.dispose(|| unsafe { driver::cuMemFree_v2(address.get()) });
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let mut start = null_mut();
+        // SAFETY: the driver writes one pointer.
+        unsafe {
+            call!(self.context, cuMemHostAlloc(&mut start, bytes, CU_MEMHOSTALLOC_PORTABLE))
+        }?;
+        let start = NonNull::new(start.cast::<u8>())
+            .ok_or_else(|| Error::new(Code::Internal, "cuMemHostAlloc gave a null pointer"))?;
+        // SAFETY: the bytes were just allocated.
+        unsafe { start.write_bytes(0, bytes) };
+        Ok(start)
+    }
+
+    unsafe fn free_pinned(&self, pointer: NonNull<u8>, _: usize) {
+        // SAFETY: the caller gives up an allocation of ours.
+        self.context.dispose(|| unsafe { driver::cuMemFreeHost(pointer.as_ptr().cast()) });
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<DeviceAddress> {
+        self.pages.reserve(bytes)
+    }
+
+    unsafe fn release(&self, address: DeviceAddress, bytes: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { self.pages.release(address, bytes) }
+    }
+
+    unsafe fn commit(&self, address: DeviceAddress, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.pages.commit(address, bytes) }.map_err(|error| self.with_capacity(error))
+    }
+
+    unsafe fn decommit(&self, page: DeviceAddress) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.pages.decommit(page) }
+    }
+
+    fn create_stream(&self, priority: Priority) -> Result<Box<dyn StreamBackend>> {
+        Ok(Box::new(CudaStream::create(&self.context, priority)?))
+    }
+
+    unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>> {
+        // SAFETY: the caller vouches for the handle.
+        Ok(Box::new(unsafe { CudaStream::borrow(&self.context, handle.cast()) }?))
+    }
+
+    fn begin_capture(&self) -> Result<Box<dyn StreamBackend>> {
+        Ok(Box::new(CudaStream::capturing(&self.context)?))
+    }
+
+    fn create_event(&self, timed: bool) -> Result<Box<dyn EventBackend>> {
+        Ok(Box::new(CudaEvent::new(&self.context, timed)?))
+    }
+
+    unsafe fn load_module(&self, image: Image<'_>) -> Result<Box<dyn ModuleBackend>> {
+        let max_shared_bytes = self.description.max_shared_bytes;
+        // SAFETY: the caller vouches for the image.
+        Ok(Box::new(unsafe { CudaModule::load(&self.context, image, max_shared_bytes) }?))
+    }
+}

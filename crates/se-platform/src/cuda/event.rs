@@ -1,0 +1,95 @@
+//! Driver events.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cust::sys::{CUevent, CUevent_flags, CUstream};
+use parking_lot::Mutex;
+
+use super::context::{Context, Handle};
+use super::driver;
+use super::health::Mark;
+use crate::backend::{EventBackend, downcast};
+use crate::{Code, Error, Result};
+
+pub(super) struct CudaEvent {
+    pub(super) context: Arc<Context>,
+    pub(super) handle: Handle<CUevent>,
+    recorded: Mutex<Option<Recorded>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Recorded {
+    /// The last host function before the event, if any of them may fail.
+    pub(super) after: Option<Mark>,
+}
+
+impl CudaEvent {
+    pub(super) fn new(context: &Arc<Context>, timed: bool) -> Result<Self> {
+        let timing = if timed { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
+        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing;
+        let mut handle = null_mut();
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(context, cuEventCreate(&mut handle, flags)) }?;
+        Ok(Self { context: context.clone(), handle: Handle(handle), recorded: Mutex::new(None) })
+    }
+
+    /// # Safety
+    /// `stream` is a live stream of the event's context.
+    pub(super) unsafe fn record(&self, stream: CUstream, after: Option<Mark>) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { call!(self.context, cuEventRecord(self.handle.0, stream)) }?;
+        *self.recorded.lock() = Some(Recorded { after });
+        Ok(())
+    }
+
+    pub(super) fn recorded(&self) -> Option<Recorded> {
+        self.recorded.lock().clone()
+    }
+
+    fn outcome(recorded: Option<Recorded>) -> Result<()> {
+        recorded.and_then(|recorded| recorded.after).map_or(Ok(()), |mark| mark.outcome())
+    }
+}
+
+impl EventBackend for CudaEvent {
+    fn query(&self) -> Result<bool> {
+        let recorded = self.recorded();
+        // SAFETY: the handle is live.
+        let query = || unsafe { driver::cuEventQuery(self.handle.0) };
+        match self.context.poll("cuEventQuery", query)? {
+            true => Self::outcome(recorded).map(|()| true),
+            false => Ok(false),
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let recorded = self.recorded();
+        // SAFETY: the handle is live.
+        unsafe { call!(self.context, cuEventSynchronize(self.handle.0)) }?;
+        Self::outcome(recorded)
+    }
+
+    fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration> {
+        let start = downcast::<Self>(start)?;
+        let mut milliseconds = 0.0;
+        // SAFETY: the handles are live, and the driver writes one number.
+        let measure = || unsafe {
+            driver::cuEventElapsedTime(&mut milliseconds, start.handle.0, self.handle.0)
+        };
+        let recorded = start.recorded().is_some() && self.recorded().is_some();
+        if !(recorded && self.context.poll("cuEventElapsedTime", measure)?) {
+            let message = "the event is unrecorded or still pending";
+            return Err(Error::new(Code::FailedPrecondition, message));
+        }
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and queued waits keep what they saw.
+        self.context.dispose(|| unsafe { driver::cuEventDestroy_v2(self.handle.0) });
+    }
+}

@@ -1,46 +1,237 @@
-//! The caching allocator.
-use std::sync::Arc;
-use parking_lot::Mutex;
-use se_platform::{Code, DeviceAddress, Error, Result};
-use super::*;
-use crate::timeline::{Fences, Timeline};
+//! The caching allocator's public face.
 
-/// A caching allocator.
-pub struct BfcAllocator { source: Box<dyn SubAllocator>, options: AllocatorOptions, regions: Mutex<Vec<(Region, Option<Fences>)>> }
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Block(DeviceAddress);
-impl Block { pub(crate) fn address(&self) -> DeviceAddress { self.0 } }
-impl std::fmt::Debug for BfcAllocator { fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result { f.write_str("BfcAllocator") } }
-impl BfcAllocator {
-    /// Makes one.
-    pub fn new(source: impl SubAllocator + 'static, options: AllocatorOptions) -> Self { Self { source: Box::new(source), options, regions: Mutex::default() } }
-    /// Its figures.
-    pub fn stats(&self) -> AllocatorStats {
-        let mut stats = AllocatorStats { limit: self.limit(), ..Default::default() };
-        for (region, free) in self.regions.lock().iter() { stats.reserved_bytes += region.size(); if free.is_none() { stats.live_bytes += region.size(); stats.live_allocations += 1 } }
-        stats
-    }
-    /// Its limit.
-    pub fn limit(&self) -> usize { self.options.limit.unwrap_or_else(|| self.source.default_limit()) }
-    /// Releases idle memory.
-    pub fn trim(&self) -> usize {
-        self.regions.lock().extract_if(.., |(_, f)| f.as_ref().is_some_and(|f| f.iter().all(|f| f.is_settled()))).map(|(r, _)| r.size()).sum()
-    }
-    pub(crate) fn allocate_block(&self, bytes: usize, alignment: usize, stream: Option<&Arc<Timeline>>) -> Result<(Block, Fences)> {
-        if bytes > self.limit() { return Err(Error::new(Code::ResourceExhausted, "over the limit")) }
-        let mut regions = self.regions.lock();
-        let usable = |f: &Fences| f.iter().all(|f| f.is_settled() || stream.is_some_and(|s| f.is_on(s)));
-        if let Some((r, f)) = regions.iter_mut().find(|(r, f)| r.size() == bytes && r.address().get() % alignment as u64 == 0 && f.as_ref().is_some_and(usable)) {
-            return Ok((Block(r.address()), f.take().unwrap()));
-        }
-        let region = self.source.allocate(bytes, alignment)?;
-        let block = Block(region.address());
-        regions.push((region, None));
-        Ok((block, Fences::new()))
-    }
-    pub(crate) fn free_block(&self, block: Block, fences: Fences) {
-        self.regions.lock().iter_mut().find(|(r, _)| r.address() == block.0).unwrap().1 = Some(fences);
-    }
-    pub(crate) fn set_label(&self, _block: &Block, _label: &'static str) {}
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use se_platform::{DeviceAddress, Result};
+
+use super::heap::{Block, GRAIN, Heap, Request};
+use super::miss::Miss;
+use super::supply::Supply;
+use super::{
+    Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Snapshot, SubAllocator, Trace,
+    check_alignment,
+};
+use crate::timeline::{Fence, Fences, Timeline};
+
+/// A thread-safe, best-fit allocator that coalesces, caches a [`SubAllocator`]'s memory and knows
+/// which streams still use what was freed.
+///
+/// Blocks are multiples of 256 bytes, aligned to at least that. Allocating and freeing take constant
+/// time and reach no driver once the cache is warm. Memory goes back to the source when it is
+/// needed elsewhere, on [`Self::trim`], and when the allocator is dropped. That drop waits for the
+/// work that uses freed blocks, and leaks them if the device cannot say that it has stopped.
+pub struct BfcAllocator {
+    pub(super) heap: Mutex<Heap>,
+    /// Declared before the source, so that what came from it is dropped first.
+    pub(super) supply: Mutex<Supply>,
+    pub(super) source: Arc<dyn SubAllocator>,
+    pub(super) options: AllocatorOptions,
+    bounds: OnceLock<Bounds>,
 }
-impl Drop for BfcAllocator { fn drop(&mut self) { for (_, f) in self.regions.get_mut().iter() { for f in f.iter().flatten() { let _ = f.wait(); } } } }
+
+struct Bounds {
+    limit: usize,
+    /// The limit or the source's capacity, whichever is less, in whole grains.
+    ceiling: u64,
+}
+
+impl BfcAllocator {
+    /// Makes an allocator that holds nothing yet, and has not called its source.
+    pub fn new(source: impl SubAllocator + 'static, options: AllocatorOptions) -> Self {
+        Self {
+            heap: Mutex::new(Heap::new()),
+            supply: Mutex::default(),
+            source: Arc::new(source),
+            options,
+            bounds: OnceLock::new(),
+        }
+    }
+
+    /// Allocates `bytes` at a multiple of `alignment`, until the result is dropped.
+    ///
+    /// No queued work touches the memory, and its contents are arbitrary. Zero bytes gives a null
+    /// address and counts as nothing. Near the limit this may wait for streams that use freed blocks.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `alignment` is not a power of two. `ResourceExhausted`, with an
+    /// [`Exhaustion`](super::Exhaustion) as its detail, if neither waiting nor releasing the cache
+    /// makes room. The source's error, or a failed wait's. The allocator stays usable after each.
+    #[inline]
+    pub fn allocate(&self, bytes: usize, alignment: usize) -> Result<Allocation<'_>> {
+        Ok(Allocation::borrowing(self, self.allocate_idle(bytes, alignment)?))
+    }
+
+    /// As [`Self::allocate`], but the result keeps the allocator alive instead of borrowing it.
+    ///
+    /// # Errors
+    /// As [`Self::allocate`].
+    pub fn allocate_owned(
+        self: &Arc<Self>,
+        bytes: usize,
+        alignment: usize,
+    ) -> Result<Allocation<'static>> {
+        Ok(Allocation::sharing(self.clone(), self.allocate_idle(bytes, alignment)?))
+    }
+
+    #[inline]
+    fn allocate_idle(&self, bytes: usize, alignment: usize) -> Result<Option<Block>> {
+        if bytes == 0 {
+            return check_alignment(alignment).map(|()| None);
+        }
+        Ok(Some(self.allocate_block(bytes, alignment, None)?.0))
+    }
+
+    /// Grows now, if need be, until one idle block has `bytes`, so that later requests need not.
+    ///
+    /// It counts as no allocation.
+    ///
+    /// # Errors
+    /// As [`Self::allocate`].
+    pub fn warm_up(&self, bytes: usize) -> Result<()> {
+        if bytes > 0 {
+            let (mut heap, claim) = Miss::new(self, bytes, 1, None).resolve()?;
+            heap.abandon(claim);
+        }
+        Ok(())
+    }
+
+    /// Returns every wholly idle page and region to the source, and says how many bytes that was.
+    ///
+    /// It asks streams how far they are, and leaves alone what they still use. It does not wait for
+    /// them, though a driver may when it is given memory back.
+    pub fn trim(&self) -> usize {
+        let backlogs = self.heap.lock().backlogs();
+        for mut backlog in backlogs {
+            while backlog.advance() {}
+        }
+        let mut supply = self.supply.lock();
+        let surplus = self.heap.lock().take_surplus(0, u64::MAX, &(0..0));
+        let (bytes, outcome) = supply.give_back(surplus, &self.heap);
+        if let Err(error) = outcome {
+            tracing::warn!(%error, "could not release idle pages; they stay cached");
+        }
+        bytes as usize
+    }
+
+    /// The most bytes that it may hold from its source.
+    pub fn limit(&self) -> usize {
+        self.bounds().limit
+    }
+
+    /// Its figures now. This visits every free block, and asks no driver.
+    pub fn stats(&self) -> AllocatorStats {
+        let limit = self.limit();
+        self.heap.lock().stats(limit)
+    }
+
+    /// The live allocation that contains an address, a buffer's included. This visits every block.
+    pub fn allocation_at(&self, address: DeviceAddress) -> Option<AllocationInfo> {
+        self.heap.lock().allocation_at(address.get())
+    }
+
+    /// Every block, live or not, and the figures of the same moment.
+    pub fn snapshot(&self) -> Snapshot {
+        let limit = self.limit();
+        let heap = self.heap.lock();
+        Snapshot::new(heap.stats(limit), heap.segments())
+    }
+
+    /// Starts to note every allocation and free in memory, beginning with the allocations now live.
+    ///
+    /// A recording already under way is discarded.
+    pub fn start_recording(&self) {
+        self.heap.lock().start_recording();
+    }
+
+    /// Ends the recording, and gives it if there was one.
+    pub fn stop_recording(&self) -> Option<Trace> {
+        self.heap.lock().stop_recording().map(Trace::recorded)
+    }
+
+    fn bounds(&self) -> &Bounds {
+        self.bounds.get_or_init(|| {
+            let limit = self.options.limit.unwrap_or_else(|| self.source.default_limit());
+            let most = limit.min(self.source.capacity()).min(isize::MAX as usize);
+            Bounds { limit, ceiling: most as u64 / GRAIN * GRAIN }
+        })
+    }
+
+    pub(super) fn ceiling(&self) -> u64 {
+        self.bounds().ceiling
+    }
+
+    /// Allocates a block, and gives the fences that its first use must follow.
+    ///
+    /// Without a stream there are none. With one they are that stream's, or under pressure anyone's.
+    #[inline]
+    pub(crate) fn allocate_block(
+        &self,
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<(Block, Fences)> {
+        check_alignment(alignment)?;
+        let mut heap = self.heap.lock();
+        if let Some(claim) = heap.claim_quickly(Request::new(bytes, alignment), stream) {
+            return Ok(heap.grant(claim, bytes));
+        }
+        drop(heap);
+        self.allocate_after_miss(bytes, alignment, stream)
+    }
+
+    #[cold]
+    fn allocate_after_miss(
+        &self,
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<(Block, Fences)> {
+        let (mut heap, claim) = Miss::new(self, bytes, alignment, stream).resolve()?;
+        Ok(heap.grant(claim, bytes))
+    }
+
+    /// Frees a block that the work behind `fences` may still touch. It neither waits nor polls.
+    #[inline]
+    pub(crate) fn free_block(&self, block: Block, mut fences: Fences) {
+        if fences.len() > 1 {
+            fences.retain(|fence| !fence.is_settled());
+            if fences.len() > 1 {
+                return self.heap.lock().park(block, fences);
+            }
+        }
+        match fences.pop().filter(|fence: &Fence| !fence.is_settled()) {
+            Some(fence) => self.heap.lock().free_after(block, fence),
+            None => self.free_idle(block),
+        }
+    }
+
+    #[inline]
+    pub(super) fn free_idle(&self, block: Block) {
+        self.heap.lock().free(block);
+    }
+
+    /// Names a live block in snapshots and in accounts of exhaustion.
+    pub(crate) fn set_label(&self, block: &Block, label: &'static str) {
+        self.heap.lock().set_label(block, label);
+    }
+}
+
+impl Drop for BfcAllocator {
+    fn drop(&mut self) {
+        let backlogs = self.heap.get_mut().backlogs();
+        let waited =
+            backlogs.iter().try_for_each(|backlog| backlog.first.timeline.wait(backlog.last));
+        if let Err(error) = waited {
+            tracing::warn!(%error, "leaking an allocator's memory, which work may still touch");
+            std::mem::forget((std::mem::take(self.supply.get_mut()), self.source.clone()));
+        }
+    }
+}
+
+impl fmt::Debug for BfcAllocator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BfcAllocator").field("stats", &self.stats()).finish_non_exhaustive()
+    }
+}

@@ -1,23 +1,59 @@
-//! Allocators.
+//! A caching allocator for device and pinned memory, and the sources that it draws on.
+//!
+//! Buffers come from their device's allocators, so most programs only set [`AllocatorOptions`] and
+//! read [`AllocatorStats`]. A [`BfcAllocator`] also works alone, over any [`SubAllocator`]:
+//!
+//! ```
+//! use se_memory::allocator::{AllocatorOptions, BfcAllocator, DeviceSubAllocator, Exhaustion};
+//! use se_platform::Platform;
+//!
+//! let source = DeviceSubAllocator::new(Platform::host().executor(0)?);
+//! let allocator = BfcAllocator::new(source, AllocatorOptions::new().limit(64 << 20));
+//!
+//! let weights = allocator.allocate(48 << 20, 256)?;
+//! weights.set_label("weights");
+//!
+//! let error = allocator.allocate(32 << 20, 256).unwrap_err();
+//! let account = error.detail::<Exhaustion>().unwrap();
+//! assert!(!account.never_fits());
+//! assert_eq!(account.largest_allocations()[0].label, Some("weights"));
+//!
+//! drop(weights);
+//! assert_eq!(allocator.trim(), 48 << 20);
+//! # Ok::<(), se_platform::Error>(())
+//! ```
 
+mod allocation;
 mod bfc;
+mod exhaustion;
+mod heap;
+mod miss;
 mod options;
+mod snapshot;
 mod source;
 mod stats;
+mod supply;
+mod trace;
 
 use se_platform::{Code, Error, Result};
 
+pub use self::allocation::{Allocation, AllocationInfo};
 pub use self::bfc::BfcAllocator;
-pub(crate) use self::bfc::Block;
+pub use self::exhaustion::Exhaustion;
+pub(crate) use self::heap::Block;
 pub use self::options::{AllocatorOptions, Growth};
+pub use self::snapshot::{BlockSnapshot, BlockState, SegmentSnapshot, Snapshot};
 pub use self::source::{CudaHostAllocator, DeviceSubAllocator, PagedRange, Region, SubAllocator};
 pub use self::stats::AllocatorStats;
+pub use self::trace::{Trace, TraceEvent};
 
 #[inline]
 fn check_alignment(alignment: usize) -> Result<()> {
-    if alignment.is_power_of_two() {
-        return Ok(());
-    }
+    if alignment.is_power_of_two() { Ok(()) } else { Err(bad_alignment(alignment)) }
+}
+
+#[cold]
+fn bad_alignment(alignment: usize) -> Error {
     let message = format_args!("an alignment must be a power of two, and {alignment} is not");
-    Err(Error::new(Code::InvalidArgument, message))
+    Error::new(Code::InvalidArgument, message)
 }

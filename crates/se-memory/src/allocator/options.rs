@@ -7,8 +7,8 @@
 pub enum Growth {
     /// One range of addresses, backed page by page, so that all free memory can serve any request.
     ///
-    /// It becomes [`Self::Regions`] if the source has no pages or cannot reserve the addresses, or
-    /// if the limit is too small to lose the part of a page at its end.
+    /// It becomes [`Self::Regions`] if the source has no pages or cannot reserve the addresses, and
+    /// [`Self::Arena`] if the limit is under 32 pages and not a whole number of them.
     #[default]
     Paged,
     /// Separate regions, taken as needed. Free memory in two of them never joins.

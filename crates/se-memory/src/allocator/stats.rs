@@ -2,8 +2,8 @@
 
 /// An allocator's figures at one moment.
 ///
-/// Byte figures count whole blocks, which are multiples of 256. Unless another thread is in the
-/// middle of growing or trimming, `reserved_bytes` is the sum of the live, pending and cached bytes.
+/// Byte figures count whole blocks, which are multiples of 256. `reserved_bytes` is the sum of the
+/// live, pending and cached bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

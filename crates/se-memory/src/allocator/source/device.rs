@@ -29,7 +29,7 @@ unsafe impl SubAllocator for DeviceSubAllocator {
         })
     }
 
-    fn default_limit(&self) -> usize {
+    fn capacity(&self) -> usize {
         self.executor.description().total_memory
     }
 

@@ -32,10 +32,17 @@ pub unsafe trait SubAllocator: Send + Sync {
     /// `ResourceExhausted` if there is not that much, or whatever else went wrong.
     fn allocate(&self, bytes: usize, alignment: usize) -> Result<Region>;
 
-    /// The limit of an allocator that is given none. It is asked for once, when first needed.
-    fn default_limit(&self) -> usize;
+    /// The most that it could ever supply. A larger request fails at once, whatever the limit.
+    fn capacity(&self) -> usize {
+        usize::MAX
+    }
 
-    /// Regions are asked for in multiples of this many bytes, a power of two.
+    /// The limit of an allocator that is given none.
+    fn default_limit(&self) -> usize {
+        self.capacity()
+    }
+
+    /// Regions are asked for in multiples of this many bytes, a power of two, where the limit allows.
     fn granularity(&self) -> usize {
         1
     }

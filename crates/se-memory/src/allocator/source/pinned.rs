@@ -94,6 +94,10 @@ unsafe impl SubAllocator for CudaHostAllocator {
         Ok(Region::new(region.address(), bytes, Observed { region, on_free: self.on_free.clone() }))
     }
 
+    fn capacity(&self) -> usize {
+        ram::available_to_process()
+    }
+
     fn default_limit(&self) -> usize {
         ram::available_to_process() / RAM_DIVISOR
     }

@@ -1,0 +1,190 @@
+//! The pieces into which memory is cut, linked in order of address.
+
+use std::ops::{Index, IndexMut, Range};
+
+/// A chunk's place in [`Chunks`].
+pub(super) type ChunkId = u32;
+
+/// Ends every list. It is a real entry, so that links can be written without a test.
+pub(super) const NONE: ChunkId = 0;
+
+/// A stream's place in the heap's table of lanes.
+pub(in crate::allocator) type LaneId = u32;
+
+/// The lane of memory that no work touches, and of requests that have no stream.
+pub(super) const IDLE: LaneId = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Status {
+    Live {
+        id: u64,
+        requested: usize,
+    },
+    /// Free, in the bins of the idle lane.
+    Idle,
+    /// Free, in the bins of a stream whose work up to `number` may touch `from..to`.
+    ///
+    /// The rest of the chunk is idle memory that has joined it, and that others can take back.
+    Pending {
+        lane: LaneId,
+        number: u64,
+        from: u64,
+        to: u64,
+    },
+    /// Free, but in no bin: its fences are in the heap's queue of parked chunks.
+    Parked,
+    /// On its way from free to live, within one hold of the lock.
+    Claimed,
+    /// Whole pages with no memory behind them.
+    Vacant,
+    /// Not a chunk: [`NONE`], or an entry that waits to be used again.
+    Unused,
+}
+
+impl Status {
+    /// What this status of a free chunk means for a part of it.
+    #[inline]
+    pub(super) fn within(self, part: Range<u64>) -> Self {
+        let Self::Pending { lane, number, from, to } = self else { return self };
+        let (from, to) = (from.max(part.start), to.min(part.end));
+        if from < to { Self::Pending { lane, number, from, to } } else { Self::Idle }
+    }
+
+    /// The lane whose bins hold the chunk, if any do.
+    #[inline]
+    pub(super) fn lane(self) -> Option<LaneId> {
+        match self {
+            Self::Idle => Some(IDLE),
+            Self::Pending { lane, .. } => Some(lane),
+            _ => None,
+        }
+    }
+
+    /// Whether it is memory that nobody owns.
+    pub(super) fn is_free(self) -> bool {
+        matches!(self, Self::Idle | Self::Pending { .. } | Self::Parked)
+    }
+}
+
+/// One cache line.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(64))]
+pub(super) struct Chunk {
+    pub(super) address: u64,
+    pub(super) size: u64,
+    /// The neighbours within one region or range.
+    pub(super) below: ChunkId,
+    pub(super) above: ChunkId,
+    /// The neighbours within one bin. Unused entries are chained through `older`.
+    pub(super) newer: ChunkId,
+    pub(super) older: ChunkId,
+    pub(super) status: Status,
+}
+
+impl Chunk {
+    fn unlinked(span: Range<u64>, status: Status) -> Self {
+        let (address, size) = (span.start, span.end - span.start);
+        Self { address, size, below: NONE, above: NONE, newer: NONE, older: NONE, status }
+    }
+
+    #[inline]
+    pub(super) fn end(&self) -> u64 {
+        self.address + self.size
+    }
+
+    #[inline]
+    pub(super) fn span(&self) -> Range<u64> {
+        self.address..self.end()
+    }
+}
+
+pub(super) struct Chunks {
+    entries: Vec<Chunk>,
+    unused: ChunkId,
+}
+
+impl Chunks {
+    pub(super) fn new() -> Self {
+        Self { entries: vec![Chunk::unlinked(0..0, Status::Unused)], unused: NONE }
+    }
+
+    /// Adds a chunk with no neighbours.
+    pub(super) fn add(&mut self, span: Range<u64>, status: Status) -> ChunkId {
+        self.store(Chunk::unlinked(span, status))
+    }
+
+    #[inline]
+    fn store(&mut self, chunk: Chunk) -> ChunkId {
+        if self.unused == NONE {
+            self.extend();
+        }
+        let id = self.unused;
+        self.unused = self[id].older;
+        self[id] = chunk;
+        id
+    }
+
+    #[cold]
+    fn extend(&mut self) {
+        self.unused = ChunkId::try_from(self.entries.len()).expect("under 256 GiB of bookkeeping");
+        self.entries.push(Chunk::unlinked(0..0, Status::Unused));
+    }
+
+    /// Forgets a chunk that nothing links to.
+    #[inline]
+    pub(super) fn remove(&mut self, id: ChunkId) {
+        self[id].status = Status::Unused;
+        self[id].older = self.unused;
+        self.unused = id;
+    }
+
+    /// Cuts a chunk that is in no bin at an address inside it, and returns the upper part.
+    #[inline]
+    pub(super) fn cut(&mut self, id: ChunkId, at: u64, upper_status: Status) -> ChunkId {
+        let (end, above) = (self[id].end(), self[id].above);
+        let upper =
+            self.store(Chunk { below: id, above, ..Chunk::unlinked(at..end, upper_status) });
+        self[above].below = upper;
+        let lower = &mut self[id];
+        lower.above = upper;
+        lower.size = at - lower.address;
+        upper
+    }
+
+    /// Makes a chunk swallow the one above it. Neither is in a bin.
+    #[inline]
+    pub(super) fn join(&mut self, lower: ChunkId, upper: ChunkId) {
+        let (size, above) = (self[upper].size, self[upper].above);
+        self[above].below = lower;
+        self[lower].above = above;
+        self[lower].size += size;
+        self.remove(upper);
+    }
+
+    /// Every chunk, in no order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ChunkId, &Chunk)> {
+        (0..).zip(&self.entries).filter(|(_, chunk)| chunk.status != Status::Unused)
+    }
+
+    /// A chunk and those above it, to the end of its region or range.
+    pub(super) fn upward(&self, first: ChunkId) -> impl Iterator<Item = (ChunkId, &Chunk)> {
+        let ids = std::iter::successors(Some(first), |&id| Some(self[id].above));
+        ids.take_while(|&id| id != NONE).map(|id| (id, &self[id]))
+    }
+}
+
+impl Index<ChunkId> for Chunks {
+    type Output = Chunk;
+
+    #[inline]
+    fn index(&self, id: ChunkId) -> &Chunk {
+        &self.entries[id as usize]
+    }
+}
+
+impl IndexMut<ChunkId> for Chunks {
+    #[inline]
+    fn index_mut(&mut self, id: ChunkId) -> &mut Chunk {
+        &mut self.entries[id as usize]
+    }
+}

@@ -126,6 +126,8 @@ impl StreamExecutor {
 
     /// Makes a stream that records its work for a graph instead of running it.
     ///
+    /// On CUDA, [`Self::synchronize`] is refused until the capture ends, and spoils it.
+    ///
     /// # Errors
     /// The driver's.
     pub fn begin_capture(&self) -> Result<RawCapture> {

@@ -37,6 +37,20 @@
 //!
 //! Any thread may call anything: there is no context to bind. A request for zero bytes, or a launch
 //! of an empty grid, succeeds and reaches no driver.
+//!
+//! # CUDA
+//!
+//! The driver is loaded by [`Platform::cuda`], so one binary starts with or without it. Two
+//! environment variables matter at build time, and can go under `[env]` in `.cargo/config.toml`:
+//!
+//! | Variable | Use |
+//! |---|---|
+//! | `CUDA_LIBRARY_PATH=/` | On a machine with no CUDA toolkit, which `cust` otherwise demands |
+//! | `SE_PLATFORM_LINK_DRIVER=1` | Links `libcuda.so` in the ordinary way, for a program with other code that links it |
+//!
+//! Each call makes the device's primary context current and then restores the thread's own. A
+//! thread that had none keeps ours, which saves it two driver calls each time. Once the process has
+//! begun to run its exit handlers, calls fail with [`Code::Unavailable`] and drops do nothing.
 
 mod arguments;
 mod backend;

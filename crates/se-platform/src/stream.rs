@@ -113,6 +113,8 @@ impl RawStream {
 
     /// Queues a copy into this device's memory from that of `source`, which may be this device too.
     ///
+    /// The first copy from one GPU to another links the two, which may block.
+    ///
     /// # Safety
     /// See [`RawStream`]; `from` belongs to `source`, and the two ranges do not overlap.
     ///
@@ -254,6 +256,9 @@ impl RawStream {
     }
 
     /// Holds back later work until the event completes. If its work fails, so does this stream.
+    ///
+    /// A GPU does not tell which work faulted, so after waiting for another GPU's event the stream
+    /// fails on any fault of that GPU.
     ///
     /// # Errors
     /// `InvalidArgument` for another kind of platform's event, the stream's failure, or the driver's.

@@ -21,7 +21,7 @@ pub(super) struct CudaEvent {
 
 #[derive(Clone)]
 pub(super) struct Recorded {
-    /// The last host function before the event, if any of them may fail.
+    /// Where it is in its stream, if something before it may fail unknown to the driver.
     pub(super) after: Option<Mark>,
 }
 
@@ -49,7 +49,7 @@ impl CudaEvent {
     }
 
     fn outcome(recorded: Option<Recorded>) -> Result<()> {
-        recorded.and_then(|recorded| recorded.after).map_or(Ok(()), |mark| mark.outcome())
+        recorded.and_then(|recorded| recorded.after).map_or(Ok(()), |mark| mark.verdict())
     }
 }
 

@@ -1,17 +1,18 @@
-//! Host functions, and the failures that they give a stream.
+//! Host functions, and the failures of a stream that its own context knows nothing of.
 //!
-//! The driver knows nothing of a host function's error, so each stream keeps that itself. Its host
-//! functions are numbered from 1 in the order in which they run.
+//! There are two: a host function's error, and a fault on another device that the stream waited
+//! for. A stream's host functions are numbered from 1 in the order in which they run.
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cust::sys::{CUresult, CUstream};
 use parking_lot::Mutex;
 
 use super::context::{Context, Ledger};
-use super::driver::status::SUCCESS;
+use super::driver::{self, status::SUCCESS};
 use crate::backend::HostCallback;
 use crate::{Error, Result};
 
@@ -23,16 +24,58 @@ pub(super) struct Health {
     finished: AtomicU64,
     /// The first error, and the number of the function that gave it.
     failure: OnceLock<(u64, Error)>,
+    /// Only grows, so a count names the peers that some earlier point had.
+    peers: Mutex<Vec<Peer>>,
+    peer_count: AtomicUsize,
 }
 
-/// A place in a stream, just after one of its host functions.
+/// Another device whose work the stream has waited for. A wait is also let go when that work
+/// faults, and the driver does not say when the fault came, so any fault there counts.
+#[derive(Clone)]
+struct Peer {
+    /// Weak, because a callback may be the last to hold this.
+    context: Weak<Context>,
+    ledger: Arc<Ledger>,
+    /// The step of the stream's first wait for it.
+    step: u64,
+}
+
+impl Peer {
+    fn probe(&self) -> Result<()> {
+        let Some(context) = self.context.upgrade() else { return self.ledger.check() };
+        // SAFETY: every context has a default stream.
+        context.poll("cuStreamQuery", || unsafe { driver::cuStreamQuery(null_mut()) }).map(drop)
+    }
+}
+
+/// A place in a stream: after so many host functions, and waits for so many peers.
 #[derive(Clone)]
 pub(super) struct Mark {
     health: Arc<Health>,
     number: u64,
+    peers: usize,
 }
 
 impl Mark {
+    /// How the work before it ended, once the driver has said that it has. This calls the driver.
+    pub(super) fn verdict(&self) -> Result<()> {
+        self.outcome()?;
+        for peer in self.peers() {
+            match peer.probe() {
+                Err(fault) if fault.failed_step().is_some() => {
+                    let failure = || (self.number, fault.at_step(peer.step));
+                    return Err(self.health.failure.get_or_init(failure).1.clone());
+                }
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    fn peers(&self) -> Vec<Peer> {
+        self.health.peers.lock()[..self.peers].to_vec()
+    }
+
     /// How the functions before it have fared so far.
     pub(super) fn outcome(&self) -> Result<()> {
         match self.health.failure.get() {
@@ -56,7 +99,27 @@ impl Health {
     pub(super) fn mark(self: &Arc<Self>) -> Option<Mark> {
         let number = self.queued.load(Ordering::Acquire);
         let cleared = self.finished.load(Ordering::Acquire) >= number && self.check().is_ok();
-        (!cleared).then(|| Mark { health: self.clone(), number })
+        let peers = self.peer_count.load(Ordering::Acquire);
+        (!cleared || peers > 0).then(|| Mark { health: self.clone(), number, peers })
+    }
+
+    /// Notes that from `step` on the stream relies on the work of another device.
+    pub(super) fn rely_on(&self, other: &Arc<Context>, step: u64) {
+        self.add(Peer { context: Arc::downgrade(other), ledger: other.ledger.clone(), step });
+    }
+
+    /// Notes the same of the devices that the work before `mark` relied on by its step `through`.
+    pub(super) fn rely_on_peers_of(&self, mark: &Mark, through: u64, step: u64) {
+        let inherited = mark.peers().into_iter().filter(|peer| peer.step <= through);
+        inherited.for_each(|peer| self.add(Peer { step, ..peer }));
+    }
+
+    fn add(&self, peer: Peer) {
+        let mut peers = self.peers.lock();
+        if !peers.iter().any(|known| Arc::ptr_eq(&known.ledger, &peer.ledger)) {
+            peers.push(peer);
+            self.peer_count.store(peers.len(), Ordering::Release);
+        }
     }
 
     /// # Safety

@@ -93,10 +93,13 @@ impl CudaStream {
         Ok(stream)
     }
 
+    fn check(&self) -> Result<()> {
+        self.health.check().and_then(|()| self.context.ledger.check())
+    }
+
     /// For a call that names another context too, and so may report a fault that is not ours.
     fn call_across(&self, other: &Context, name: &str, call: impl FnOnce() -> u32) -> Result<()> {
-        self.health.check()?;
-        self.context.ledger.check()?;
+        self.check()?;
         other.ledger.check()?;
         let status = self.context.status_of(call);
         if driver::status::is_fatal(status) {
@@ -105,18 +108,17 @@ impl CudaStream {
         self.context.check(name, status)
     }
 
-    /// Fails this stream, in order, if `source` gives an error that is to be inherited.
-    fn inherit(
-        &self,
-        step: u64,
-        through: Option<u64>,
-        source: impl FnOnce() -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let inherit = move |_| match source() {
-            Err(error) if error.failed_step() <= through => Err(error),
+    /// Takes over the failures at or before step `through` of the stream that `mark` is in.
+    fn inherit(&self, step: u64, mark: Mark, through: u64) -> Result<()> {
+        self.health.rely_on_peers_of(&mark, through, step);
+        if mark.is_cleared() {
+            return Ok(());
+        }
+        let inherit = move |_| match mark.outcome() {
+            Err(error) if error.failed_step() <= Some(through) => Err(error),
             _ => Ok(()),
         };
-        // SAFETY: the sources only read our own records.
+        // SAFETY: the function only reads our own records.
         unsafe { self.call_host(step, Box::new(inherit)) }
     }
 }
@@ -227,15 +229,20 @@ impl StreamBackend for CudaStream {
     fn wait(&self, step: u64, event: &dyn EventBackend, through: Option<u64>) -> Result<()> {
         let event = downcast::<CudaEvent>(event)?;
         let Some(recorded) = event.recorded() else {
-            return self.health.check().and_then(|()| self.context.ledger.check());
+            return self.check();
         };
         // SAFETY: both handles are live.
         let wait = || unsafe { driver::cuStreamWaitEvent(self.handle.0, event.handle.0, 0) };
-        self.call_across(&event.context, "cuStreamWaitEvent", wait)?;
-        match recorded.after.filter(|mark| through.is_some() && !mark.is_cleared()) {
-            Some(mark) => self.inherit(step, through, move || mark.outcome()),
-            None => Ok(()),
+        match self.call_across(&event.context, "cuStreamWaitEvent", wait) {
+            // A ruined device has no work left to wait for.
+            Err(_) if event.context.ledger.check().is_err() => self.check()?,
+            outcome => outcome?,
         }
+        let Some(through) = through else { return Ok(()) };
+        if event.context.handle != self.context.handle {
+            self.health.rely_on(&event.context, step);
+        }
+        recorded.after.map_or(Ok(()), |mark| self.inherit(step, mark, through))
     }
 
     fn query(&self) -> Result<bool> {
@@ -243,7 +250,7 @@ impl StreamBackend for CudaStream {
         // SAFETY: the handle is live.
         let query = || unsafe { driver::cuStreamQuery(self.handle.0) };
         match self.context.poll("cuStreamQuery", query)? {
-            true => mark.as_ref().map_or(Ok(()), Mark::outcome).map(|()| true),
+            true => mark.as_ref().map_or(Ok(()), Mark::verdict).map(|()| true),
             false => Ok(false),
         }
     }
@@ -252,7 +259,7 @@ impl StreamBackend for CudaStream {
         let mark = self.health.mark();
         // SAFETY: the handle is live.
         unsafe { call!(self.context, cuStreamSynchronize(self.handle.0)) }?;
-        mark.as_ref().map_or(Ok(()), Mark::outcome)
+        mark.as_ref().map_or(Ok(()), Mark::verdict)
     }
 
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>> {

@@ -1,0 +1,5 @@
+// images: cubin fatbin
+
+extern "C" __global__ void store(unsigned* out, unsigned value) {
+    *out = value;
+}

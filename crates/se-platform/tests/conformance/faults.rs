@@ -1,0 +1,114 @@
+//! Kernels that fail.
+
+use se_platform::{Code, Error, HostKernel, Result};
+use test_support::{Rig, on_cuda, on_every_platform, on_host, on_simulator};
+
+use crate::host_functions::listen;
+use crate::support::*;
+
+on_every_platform!(
+    fn every_waiter_gets_the_first_fault_and_every_drop_is_quiet(rig: &Rig) -> Result<()> {
+        let (device, kernels) = (rig.executor(0), rig.kernels(0));
+        let (stream, dependent) = (new_stream(rig, 0)?, new_stream(rig, 0)?);
+        let (memory, mut pinned) = (upload(&stream, &[1u32])?, device.allocate_pinned(4)?);
+        let mut range = device.reserve_addresses(1)?;
+        range.commit(0..1)?;
+        let _graph = device.begin_capture()?.finish()?;
+
+        let gate = rig.stall(&stream);
+        launch(&stream, &kernels.fault, &[], &[])?;
+        unsafe { stream.copy_to_host(memory.address(), pinned.as_mut_ptr(), 4) }?;
+        let (told, event) = (listen(&stream)?, recorded(&stream)?);
+        dependent.wait_event(&event)?;
+        let waited = std::thread::scope(|scope| {
+            let waiters = [
+                scope.spawn(|| stream.synchronize()),
+                scope.spawn(|| event.synchronize()),
+                scope.spawn(|| dependent.synchronize()),
+            ];
+            gate.open();
+            waiters.map(|waiter| waiter.join().unwrap())
+        });
+
+        let first = refused(stream.synchronize(), Code::Internal, &[]);
+        let later = [told.recv().unwrap(), launch(&stream, &kernels.empty, &[], &[])];
+        for outcome in waited.into_iter().chain(later) {
+            let error = outcome.unwrap_err();
+            assert_eq!((error.to_string(), error.failed_step()), (first.to_string(), Some(0)));
+        }
+        assert_eq!(*pinned, [0; 4], "work behind the fault ran");
+        Ok(())
+    }
+
+    #[with(devices(2))]
+    fn a_fault_reaches_a_stream_that_waits_on_another_device(rig: &Rig) -> Result<()> {
+        let (source, waiter) = (new_stream(rig, 0)?, new_stream(rig, 1)?);
+        let gate = rig.stall(&source);
+        launch(&source, &rig.kernels(0).fault, &[], &[])?;
+        let second_hand = new_stream(rig, 1)?;
+        waiter.wait_event(&recorded(&source)?)?;
+        let after = recorded(&waiter)?;
+        second_hand.wait_event(&after)?;
+        gate.open();
+        for outcome in [second_hand.synchronize(), after.synchronize(), waiter.synchronize()] {
+            assert!(refused(outcome, Code::Internal, &[]).failed_step().is_some());
+        }
+        refused(launch(&waiter, &rig.kernels(1).empty, &[], &[]), Code::Internal, &[]);
+        Ok(())
+    }
+);
+
+on_simulator!(
+    /// On hardware a fault may well ruin every device of the process.
+    #[with(devices(2))]
+    fn a_ruined_device_fails_only_the_streams_that_rely_on_it(rig: &Rig) -> Result<()> {
+        let source = new_stream(rig, 0)?;
+        let gate = rig.stall(&source);
+        launch(&source, &rig.kernels(0).fault, &[], &[])?;
+        let event = recorded(&source)?;
+        gate.open();
+        // This runs the kernel without the runtime hearing of it.
+        rig.lease().assert_clean();
+        let (ordered, reliant) = (new_stream(rig, 1)?, new_stream(rig, 1)?);
+        ordered.wait_event_inheriting(&event, None)?;
+        reliant.wait_event(&event)?;
+        refused(reliant.synchronize(), Code::Internal, &[&rig.executor(0).to_string()]);
+        ordered.synchronize()
+    }
+);
+
+on_host!(
+    fn a_panicking_kernel_fails_only_its_stream(rig: &Rig) -> Result<()> {
+        let (stream, other) = (new_stream(rig, 0)?, new_stream(rig, 0)?);
+        unsafe { stream.set_step(3) };
+        launch(&stream, &rig.kernels(0).fault, &[], &[])?;
+        let error =
+            refused(stream.synchronize(), Code::Internal, &["`fault`", "asked for a fault"]);
+        assert_eq!(error.failed_step(), Some(3));
+        assert_eq!(download::<u8>(&other, &upload(&other, &[9u8])?)?, [9]);
+        rig.executor(0).synchronize()
+    }
+
+    fn a_kernels_error_keeps_its_code(rig: &Rig) -> Result<()> {
+        let stream = new_stream(rig, 0)?;
+        let picky = HostKernel::new("picky", || Err(Error::new(Code::OutOfRange, "index 9 of 4")));
+        launch(&stream, &picky, &[], &[])?;
+        refused(stream.synchronize(), Code::OutOfRange, &["`picky`", "index 9 of 4"]);
+        Ok(())
+    }
+);
+
+on_cuda!(
+    fn a_fault_fails_the_whole_device_with_one_error(rig: &Rig) -> Result<()> {
+        let (device, stream, other) = (rig.executor(0), new_stream(rig, 0)?, new_stream(rig, 0)?);
+        launch(&stream, &rig.kernels(0).fault, &[], &[])?;
+        let first = refused(stream.synchronize(), Code::Internal, &[&device.to_string()]);
+        let reopened = rig.platform().executor(device.ordinal())?;
+        for outcome in [other.synchronize(), device.synchronize(), reopened.allocate(1).map(drop)] {
+            let error = refused(outcome, Code::Internal, &[&first.to_string()]);
+            assert_eq!((error.driver_code(), error.failed_step()), (first.driver_code(), Some(0)));
+        }
+        assert!(first.driver_code().is_some());
+        Ok(())
+    }
+);

@@ -1,0 +1,115 @@
+//! Host functions in streams, and how their failures spread.
+
+use std::sync::mpsc::{self, Receiver};
+
+use se_platform::{Code, Error, RawStream, Result};
+use test_support::{Rig, on_every_platform};
+
+use crate::support::*;
+
+/// Queues a function that passes on what it is told of the stream.
+pub fn listen(stream: &RawStream) -> Result<Receiver<Result<()>>> {
+    let (tell, told) = mpsc::channel();
+    unsafe { stream.call_host(move |status| tell.send(status).map_err(Error::other)) }?;
+    Ok(told)
+}
+
+on_every_platform!(
+    fn a_host_function_runs_between_its_neighbours(rig: &Rig) -> Result<()> {
+        let stream = new_stream(rig, 0)?;
+        let (from, to) = (upload(&stream, &[21u8])?, rig.executor(0).allocate(1)?);
+        let mut staging = rig.executor(0).allocate_pinned(1)?;
+        let (byte, caller) = (staging.address(), std::thread::current().id());
+        unsafe {
+            stream.copy_to_host(from.address(), staging.as_mut_ptr(), 1)?;
+            stream.call_host(move |status| {
+                assert_ne!(std::thread::current().id(), caller);
+                *byte.as_ptr() *= 2;
+                status
+            })?;
+            stream.copy_to_device(byte.as_ptr(), to.address(), 1)?;
+        }
+        assert_eq!(download::<u8>(&stream, &to)?, [42]);
+        Ok(())
+    }
+
+    fn a_stream_keeps_its_first_error_for_everyone(rig: &Rig) -> Result<()> {
+        let stream = new_stream(rig, 0)?;
+        let gate = rig.stall(&stream);
+        let (told_before, before) = (listen(&stream)?, recorded(&stream)?);
+        unsafe { stream.set_step(7) };
+        fail_with(&stream, "first")?;
+        unsafe { stream.set_step(8) };
+        fail_with(&stream, "second")?;
+        let (told_after, after) = (listen(&stream)?, recorded(&stream)?);
+        gate.open();
+
+        let outcomes = [
+            stream.synchronize(),
+            stream.synchronize(),
+            stream.is_idle().map(drop),
+            after.synchronize(),
+            after.is_complete().map(drop),
+            recorded(&stream)?.synchronize(),
+            told_after.recv().unwrap(),
+            launch(&stream, &rig.kernels(0).empty, &[], &[]),
+            listen(&stream).map(drop),
+            stream.wait_event(&before),
+        ];
+        for outcome in outcomes {
+            assert_eq!(refused(outcome, Code::Aborted, &["first"]).failed_step(), Some(7));
+        }
+        told_before.recv().unwrap()?;
+        before.synchronize()?;
+        new_stream(rig, 0)?.synchronize()?;
+        rig.executor(0).synchronize()
+    }
+
+    fn a_failure_is_reported_only_once_the_stream_has_stopped(rig: &Rig) -> Result<()> {
+        let (stream, other) = (new_stream(rig, 0)?, new_stream(rig, 0)?);
+        let first_gate = rig.stall(&stream);
+        fail_with(&stream, "early")?;
+        let failed = recorded(&stream)?;
+        let second_gate = rig.stall(&other);
+        stream.wait_event(&recorded(&other)?)?;
+        first_gate.open();
+        refused(failed.synchronize(), Code::Aborted, &["early"]);
+        assert!(!stream.is_idle()?);
+        second_gate.open();
+        refused(stream.synchronize(), Code::Aborted, &["early"]);
+        Ok(())
+    }
+
+    fn a_panicking_host_function_fails_its_stream(rig: &Rig) -> Result<()> {
+        let stream = new_stream(rig, 0)?;
+        unsafe { stream.call_host(|_| panic!("out of {}", "ideas")) }?;
+        refused(stream.synchronize(), Code::Internal, &["panicked", "out of ideas"]);
+        Ok(())
+    }
+
+    fn a_waiting_stream_inherits_the_failures_that_it_asks_for(rig: &Rig) -> Result<()> {
+        for already_failed in [false, true] {
+            let source = new_stream(rig, 0)?;
+            let mut gate = Some(rig.stall(&source));
+            unsafe { source.set_step(5) };
+            fail_with(&source, "upstream")?;
+            let event = recorded(&source)?;
+            if gate.take_if(|_| already_failed).is_some() {
+                refused(source.synchronize(), Code::Aborted, &[]);
+            }
+            let waiters = [None, Some(4), Some(5), Some(u64::MAX)].map(|through| {
+                let waiter = new_stream(rig, 0).unwrap();
+                unsafe { waiter.set_step(90) };
+                waiter.wait_event_inheriting(&event, through).unwrap();
+                waiter
+            });
+            drop(gate);
+            waiters[..2].iter().try_for_each(RawStream::synchronize)?;
+            for waiter in &waiters[2..] {
+                let error = refused(waiter.synchronize(), Code::Aborted, &["upstream"]);
+                assert_eq!(error.failed_step(), Some(90));
+            }
+        }
+        Ok(())
+    }
+);

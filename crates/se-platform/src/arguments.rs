@@ -44,6 +44,17 @@ impl Slot {
         }
     }
 
+    /// Where [`Self::parameter`] starts, without the checks that making a slice takes.
+    #[cfg(feature = "cuda")]
+    #[inline]
+    pub(crate) fn start(&self, spilled: &[u64]) -> *const u64 {
+        if self.access.is_some() || self.bytes <= WORD {
+            &self.word
+        } else {
+            spilled.as_ptr().wrapping_add(self.word as usize)
+        }
+    }
+
     #[inline]
     pub(crate) fn parameter_size(&self) -> usize {
         if self.access.is_some() { WORD } else { self.bytes }

@@ -125,6 +125,12 @@ impl Context {
         }
     }
 
+    /// Asks the driver whether the context has faulted, without waiting.
+    pub(super) fn probe(&self) -> Result<()> {
+        // SAFETY: every context has a default stream.
+        self.poll("cuStreamQuery", || unsafe { driver::cuStreamQuery(null_mut()) }).map(drop)
+    }
+
     /// For giving things back, where there is nobody to report to.
     pub(super) fn dispose(&self, mut call: impl FnMut() -> u32) {
         let status = insist(|| self.status_of(&mut call));

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use cust::device::{Device, DeviceAttribute};
 use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdevice_attribute};
@@ -10,6 +11,7 @@ use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdevice_attribute};
 use super::context::Context;
 use super::driver::{self, status};
 use super::event::CudaEvent;
+use super::health::outwait_callbacks;
 use super::module::CudaModule;
 use super::pages::Pages;
 use super::stream::CudaStream;
@@ -104,7 +106,9 @@ impl DeviceBackend for CudaDevice {
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: the call takes no arguments.
-        unsafe { call!(self.context, cuCtxSynchronize()) }
+        let answer = unsafe { call!(self.context, cuCtxSynchronize()) };
+        let pending = &self.context.ledger.pending_callbacks;
+        outwait_callbacks(answer, || pending.load(Ordering::Acquire) == 0)
     }
 
     fn allocate(&self, bytes: usize) -> Result<DeviceAddress> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::context::{Context, Handle};
 use super::driver;
-use super::health::Mark;
+use super::health::{Mark, after_poll, after_wait};
 use crate::backend::{EventBackend, downcast};
 use crate::{Code, Error, Result};
 
@@ -48,27 +48,23 @@ impl CudaEvent {
         self.recorded.lock().clone()
     }
 
-    fn outcome(recorded: Option<Recorded>) -> Result<()> {
-        recorded.and_then(|recorded| recorded.after).map_or(Ok(()), |mark| mark.verdict())
+    fn mark(&self) -> Option<Mark> {
+        self.recorded()?.after
     }
 }
 
 impl EventBackend for CudaEvent {
     fn query(&self) -> Result<bool> {
-        let recorded = self.recorded();
+        let mark = self.mark();
         // SAFETY: the handle is live.
         let query = || unsafe { driver::cuEventQuery(self.handle.0) };
-        match self.context.poll("cuEventQuery", query)? {
-            true => Self::outcome(recorded).map(|()| true),
-            false => Ok(false),
-        }
+        after_poll(mark, self.context.poll("cuEventQuery", query))
     }
 
     fn synchronize(&self) -> Result<()> {
-        let recorded = self.recorded();
+        let mark = self.mark();
         // SAFETY: the handle is live.
-        unsafe { call!(self.context, cuEventSynchronize(self.handle.0)) }?;
-        Self::outcome(recorded)
+        after_wait(mark, unsafe { call!(self.context, cuEventSynchronize(self.handle.0)) })
     }
 
     fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration> {

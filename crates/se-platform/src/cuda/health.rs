@@ -4,15 +4,15 @@
 //! for. A stream's host functions are numbered from 1 in the order in which they run.
 
 use std::ffi::c_void;
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use cust::sys::{CUresult, CUstream};
 use parking_lot::Mutex;
 
 use super::context::{Context, Ledger};
-use super::driver::{self, status::SUCCESS};
+use super::driver::status::{CONTEXT_IS_DESTROYED, SUCCESS};
 use crate::backend::HostCallback;
 use crate::{Error, Result};
 
@@ -42,9 +42,7 @@ struct Peer {
 
 impl Peer {
     fn probe(&self) -> Result<()> {
-        let Some(context) = self.context.upgrade() else { return self.ledger.check() };
-        // SAFETY: every context has a default stream.
-        context.poll("cuStreamQuery", || unsafe { driver::cuStreamQuery(null_mut()) }).map(drop)
+        self.context.upgrade().map_or_else(|| self.ledger.check(), |context| context.probe())
     }
 }
 
@@ -56,9 +54,37 @@ pub(super) struct Mark {
     peers: usize,
 }
 
+/// Completes the driver's answer to a poll of the place `mark`.
+pub(super) fn after_poll(mark: Option<Mark>, answer: Result<bool>) -> Result<bool> {
+    match (answer, mark) {
+        (Ok(true), Some(mark)) => mark.verdict().map(|()| true),
+        (Err(error), Some(mark)) if spares_callbacks(&error) && !mark.is_reached() => Ok(false),
+        (answer, _) => answer,
+    }
+}
+
+/// Completes the driver's answer to a wait for the place `mark`.
+pub(super) fn after_wait(mark: Option<Mark>, answer: Result<()>) -> Result<()> {
+    let Some(mark) = mark else { return answer };
+    outwait_callbacks(answer, || mark.is_reached())?;
+    mark.verdict()
+}
+
+/// A fault ends the driver's wait at once, but host functions may still be touching memory.
+pub(super) fn outwait_callbacks(answer: Result<()>, are_done: impl Fn() -> bool) -> Result<()> {
+    while answer.as_ref().is_err_and(spares_callbacks) && !are_done() {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    answer
+}
+
+fn spares_callbacks(error: &Error) -> bool {
+    error.failed_step().is_some() && error.driver_code() != Some(CONTEXT_IS_DESTROYED)
+}
+
 impl Mark {
     /// How the work before it ended, once the driver has said that it has. This calls the driver.
-    pub(super) fn verdict(&self) -> Result<()> {
+    fn verdict(&self) -> Result<()> {
         self.outcome()?;
         for peer in self.peers() {
             match peer.probe() {
@@ -84,8 +110,12 @@ impl Mark {
         }
     }
 
+    fn is_reached(&self) -> bool {
+        self.health.finished.load(Ordering::Acquire) >= self.number
+    }
+
     pub(super) fn is_cleared(&self) -> bool {
-        self.health.finished.load(Ordering::Acquire) >= self.number && self.outcome().is_ok()
+        self.is_reached() && self.outcome().is_ok()
     }
 }
 
@@ -176,7 +206,7 @@ unsafe extern "C" fn run(_: CUstream, status: u32, job: *mut c_void) {
     if let (Err(error), false) = (callback(device.and(health.check())), faulted) {
         let _ = health.failure.set((number, error.at_step(step)));
     }
-    health.finished.store(number, Ordering::Release);
+    health.finished.fetch_add(1, Ordering::Release);
     let _ = ledger
         .pending_callbacks
         .try_update(Ordering::Release, Ordering::Relaxed, |pending| pending.checked_sub(1));

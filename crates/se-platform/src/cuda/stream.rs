@@ -1,18 +1,18 @@
 //! Driver streams.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cust::sys::{CUstream, CUstream_flags, CUstreamCaptureMode};
-use smallvec::SmallVec;
 
 use super::context::{Context, Handle};
 use super::device::CudaDevice;
 use super::driver;
 use super::event::CudaEvent;
 use super::graph::CudaGraph;
-use super::health::{Health, Mark};
+use super::health::{Health, Mark, after_poll, after_wait};
 use super::module::CudaFunction;
 use crate::backend::{
     DeviceBackend, EventBackend, GraphBackend, HostCallback, Pattern, StreamBackend, downcast,
@@ -22,6 +22,9 @@ use crate::{DeviceAddress, Error, Kernel, LaunchDims, Priority, RawArguments, Re
 
 /// The address that stands for `CU_STREAM_PER_THREAD`.
 const PER_THREAD: usize = 2;
+
+/// Longer argument lists need the heap.
+const INLINE_ARGUMENTS: usize = 32;
 
 enum Role {
     Owned,
@@ -103,7 +106,8 @@ impl CudaStream {
         other.ledger.check()?;
         let status = self.context.status_of(call);
         if driver::status::is_fatal(status) {
-            return Err(self.query().err().unwrap_or_else(|| other.ledger.error(name, status)));
+            self.context.probe()?;
+            return Err(other.ledger.error(name, status));
         }
         self.context.check(name, status)
     }
@@ -191,13 +195,17 @@ impl StreamBackend for CudaStream {
             Some(_) => error,
         };
         function.allow_shared(dims.shared_bytes).map_err(describe)?;
-        let mut pointers = SmallVec::<[*const u8; 32]>::new();
-        for slot in &arguments.slots {
-            pointers.push(slot.parameter(&arguments.spilled).as_ptr());
-        }
+        let starts = arguments.slots.iter().map(|slot| slot.start(&arguments.spilled));
+        let mut few = [const { MaybeUninit::uninit() }; INLINE_ARGUMENTS];
+        let mut many = None;
+        let pointers: *mut *const u64 = if starts.len() <= INLINE_ARGUMENTS {
+            few.iter_mut().zip(starts).for_each(|(pointer, start)| _ = pointer.write(start));
+            few.as_mut_ptr().cast()
+        } else {
+            many.insert(Vec::from_iter(starts)).as_mut_ptr()
+        };
         let LaunchDims { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = *dims;
-        let (entry, stream, values) =
-            (function.handle.0, self.handle.0, pointers.as_mut_ptr().cast());
+        let (entry, stream, values) = (function.handle.0, self.handle.0, pointers.cast());
         // SAFETY: the arguments were checked against the signature, the driver only reads them, and
         // the caller answers for what the kernel does.
         unsafe {
@@ -249,17 +257,13 @@ impl StreamBackend for CudaStream {
         let mark = self.health.mark();
         // SAFETY: the handle is live.
         let query = || unsafe { driver::cuStreamQuery(self.handle.0) };
-        match self.context.poll("cuStreamQuery", query)? {
-            true => mark.as_ref().map_or(Ok(()), Mark::verdict).map(|()| true),
-            false => Ok(false),
-        }
+        after_poll(mark, self.context.poll("cuStreamQuery", query))
     }
 
     fn synchronize(&self) -> Result<()> {
         let mark = self.health.mark();
         // SAFETY: the handle is live.
-        unsafe { call!(self.context, cuStreamSynchronize(self.handle.0)) }?;
-        mark.as_ref().map_or(Ok(()), Mark::verdict)
+        after_wait(mark, unsafe { call!(self.context, cuStreamSynchronize(self.handle.0)) })
     }
 
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>> {

@@ -1,5 +1,8 @@
 //! Kernels that fail.
 
+#[cfg(feature = "cuda")]
+use std::sync::mpsc;
+
 use se_platform::{Code, Error, HostKernel, Result};
 use test_support::{Rig, on_cuda, on_every_platform, on_host, on_simulator};
 
@@ -59,6 +62,24 @@ on_every_platform!(
 );
 
 on_simulator!(
+    fn a_fault_is_reported_only_once_host_functions_have_returned(rig: &Rig) -> Result<()> {
+        let stream = new_stream(rig, 0)?;
+        let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        let linger = move |_| {
+            enter.send(()).unwrap();
+            released.recv().map_err(Error::other)
+        };
+        unsafe { stream.call_host(linger) }?;
+        let (told, event) = (listen(&stream)?, recorded(&stream)?);
+        entered.recv().unwrap();
+        rig.lease().fault(700);
+        assert!(!stream.is_idle()? && !event.is_complete()?);
+        release.send(()).unwrap();
+        refused(stream.synchronize(), Code::Internal, &["ILLEGAL_ADDRESS"]);
+        refused(told.try_recv().unwrap(), Code::Internal, &["ILLEGAL_ADDRESS"]);
+        Ok(())
+    }
+
     /// On hardware a fault may well ruin every device of the process.
     #[with(devices(2))]
     fn a_ruined_device_fails_only_the_streams_that_rely_on_it(rig: &Rig) -> Result<()> {

@@ -12,6 +12,8 @@ const FATBIN: &[u8] = include_bytes!("data/image.fatbin");
 
 /// The simulator does not run machine code.
 fn stand_in_for_store(rig: &Rig) {
+    let simulated = rig.executor(0).description().name.contains("cuda-sim");
+    rig.require(!simulated || rig.simulator().is_some(), "a GPU or a lease to run a cubin");
     if let Some(lease) = rig.simulator() {
         lease.stand_in("store", |kernel| kernel.write(kernel.arg(0)?, &[kernel.arg::<u32>(1)?]));
     }

@@ -76,8 +76,8 @@ on_every_platform!(
 );
 
 test_support::on_host!(
-    /// More operations than the queue holds, so the submitter has to wait for room.
-    fn a_full_queue_loses_nothing(rig: &Rig) -> Result<()> {
+    /// Twice as many operations as the queue holds at once.
+    fn a_long_queue_loses_nothing(rig: &Rig) -> Result<()> {
         let stream = new_stream(rig, 0)?;
         let memory = upload(&stream, &[0u32])?;
         let mut gate = Some(rig.stall(&stream));

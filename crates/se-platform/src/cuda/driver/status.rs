@@ -40,6 +40,7 @@ fn known(status: u32) -> Option<CUresult> {
     is_variant.then(|| unsafe { std::mem::transmute::<u32, CUresult>(status) })
 }
 
+#[cfg_attr(link_driver, allow(dead_code))]
 pub(super) fn for_cust(status: u32) -> CUresult {
     if status != SUCCESS {
         LAST_FAILURE.set(Some(status));

@@ -4,8 +4,8 @@ use cuda_sim::Lease;
 use se_platform::{HostOptions, Platform, PlatformKind, RawStream, StreamExecutor};
 
 use crate::gate::Flags;
-use crate::run::not_run;
-use crate::{Gate, Kernels, Setup, eventually};
+use crate::run::{comes_true, not_run};
+use crate::{Gate, Kernels, Setup};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
@@ -76,7 +76,7 @@ impl Rig {
         let Some(lease) = &self.lease else { return };
         // Asking for findings also runs the queued work that clean-up threads wait for.
         let settled = || !lease.findings().is_empty() || lease.leaks().is_empty();
-        let released = self.setup.may_leak || eventually(settled);
+        let released = self.setup.may_leak || comes_true(self.setup.time_limit / 10, settled);
         lease.assert_clean();
         let leaks: Vec<_> = lease.leaks().iter().map(ToString::to_string).collect();
         assert!(released, "leaks under seed {}:\n{}", lease.seed(), leaks.join("\n"));
@@ -125,6 +125,18 @@ impl Rig {
     #[track_caller]
     pub fn lease(&self) -> &Lease {
         self.simulator().expect("only `on_simulator!` tests are sure of a lease")
+    }
+
+    /// Counts the test as not run if the machine's driver lacks something that it `needs`.
+    ///
+    /// # Panics
+    /// If the host or a lease lacks it, since those runs must not be skipped.
+    #[track_caller]
+    pub fn require(&self, present: bool, needs: &str) {
+        match self.target {
+            Target::System if !present => not_run(format_args!("it needs {needs}")),
+            _ => assert!(present, "the test needs {needs}"),
+        }
     }
 
     /// Holds back whatever is queued on `stream` from now on, until the gate is opened or dropped.

@@ -102,8 +102,12 @@ fn within<T: Send + 'static>(limit: Duration, body: impl FnOnce() -> T + Send + 
 
 /// Whether `condition` comes true within ten seconds: for what a background thread does unannounced.
 #[must_use]
-pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + Duration::from_secs(10);
+pub fn eventually(condition: impl FnMut() -> bool) -> bool {
+    comes_true(Duration::from_secs(10), condition)
+}
+
+pub(crate) fn comes_true(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + limit;
     while !condition() {
         if Instant::now() > deadline {
             return false;

@@ -57,7 +57,7 @@ impl Setup {
         Self { may_leak: true, ..self }
     }
 
-    /// How long one run may take before it counts as hung.
+    /// How long one run may take before it counts as hung. Clean-up threads get a tenth of it.
     pub fn seconds(self, limit: u64) -> Self {
         Self { time_limit: Duration::from_secs(limit), ..self }
     }

@@ -72,7 +72,7 @@ on_simulator!(
         assert!(panic_message(|| rig.with_fresh(race)).contains("race"));
     }
 
-    #[with(seeds(1))]
+    #[with(seeds(1), seconds(15))]
     fn a_leak_fails_the_test(rig: &Rig) {
         let leak = |rig: &Rig| std::mem::forget(rig.executor(0).allocate(4));
         assert!(panic_message(|| rig.with_fresh(leak)).contains("cuMemAlloc"));

@@ -1,0 +1,11 @@
+//! Values on devices, and the handles that name them.
+
+mod slot;
+mod tracker;
+mod value;
+
+pub(crate) use self::slot::{Issuer, Slot};
+pub use self::tracker::AllocationTracker;
+pub(crate) use self::tracker::Data;
+pub use self::value::DeviceValue;
+pub(crate) use self::value::{empty_tuple, leaf_of, typed_leaf_of};

@@ -1,0 +1,196 @@
+//! The table of data handles.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use se_memory::{Device, Platform};
+use smallvec::SmallVec;
+use xla_literal::Shape;
+
+use super::value::elements_of;
+use super::{DeviceValue, Slot};
+use crate::handle::Numbering;
+use crate::watched::wait_for;
+use crate::{Code, Error, GlobalDataHandle, Result};
+
+/// What one handle names.
+pub(crate) struct Data {
+    pub(crate) shape: Shape,
+    /// A value with no leaf has no device.
+    pub(crate) replicas: SmallVec<[(Option<Device>, Slot); 1]>,
+}
+
+impl Data {
+    pub(crate) fn replica(
+        &self,
+        handle: GlobalDataHandle,
+        replica: usize,
+    ) -> Result<&(Option<Device>, Slot)> {
+        self.replicas.get(replica).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "{handle} has no replica {replica}: it has {}",
+                self.replicas.len()
+            ))
+        })
+    }
+}
+
+/// Names device values by [`GlobalDataHandle`]s, with one value for each replica.
+///
+/// A handle that was never issued gives `NotFound`, and one that was freed gives `InvalidArgument`.
+/// Freeing a handle never takes memory from work or executions that use it.
+pub struct AllocationTracker {
+    platform: Platform,
+    numbering: Numbering,
+    table: DashMap<GlobalDataHandle, Arc<Data>>,
+}
+
+impl AllocationTracker {
+    /// An empty tracker for one platform's values.
+    pub fn new(platform: Platform) -> Self {
+        Self { platform, numbering: Numbering::default(), table: DashMap::new() }
+    }
+
+    /// Gives a handle to a value, or to one value for each replica.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is none, their shapes differ, or one is of another platform.
+    pub fn register(&self, replicas: &[DeviceValue]) -> Result<GlobalDataHandle> {
+        let shape = replicas
+            .first()
+            .ok_or_else(|| Error::invalid("a handle needs at least 1 replica"))?
+            .shape();
+        for (replica, value) in replicas.iter().enumerate() {
+            if value.shape() != shape {
+                return Err(Error::invalid(format_args!(
+                    "replica {replica} is {}, but replica 0 is {shape}",
+                    value.shape()
+                )));
+            }
+            if let Some(device) =
+                value.device().filter(|device| device.executor().platform() != &self.platform)
+            {
+                return Err(Error::invalid(format_args!(
+                    "replica {replica} is on {device}, which is of another platform"
+                )));
+            }
+        }
+        let replicas =
+            replicas.iter().map(|value| (value.device().cloned(), Slot::issued(value.clone())));
+        Ok(self.insert(Data { shape: shape.clone(), replicas: replicas.collect() }))
+    }
+
+    /// One replica's value. The result of an execution is waited for until its work is queued.
+    ///
+    /// # Errors
+    /// An unknown or freed handle, `InvalidArgument` if it has no such replica, or the failure of the
+    /// execution that was to give it.
+    pub fn resolve(&self, handle: GlobalDataHandle, replica: usize) -> Result<DeviceValue> {
+        wait_for(self.resolve_async(handle, replica))
+    }
+
+    /// [`Self::resolve`] for any async executor.
+    ///
+    /// # Errors
+    /// As [`Self::resolve`].
+    pub async fn resolve_async(
+        &self,
+        handle: GlobalDataHandle,
+        replica: usize,
+    ) -> Result<DeviceValue> {
+        self.get(handle)?.replica(handle, replica)?.1.get().await
+    }
+
+    /// The value's shape, which is known before the value is.
+    ///
+    /// # Errors
+    /// An unknown or freed handle.
+    pub fn shape(&self, handle: GlobalDataHandle) -> Result<Shape> {
+        Ok(self.get(handle)?.shape.clone())
+    }
+
+    /// Frees a handle. Each buffer goes with its last owner.
+    ///
+    /// # Errors
+    /// An unknown or freed handle.
+    pub fn unregister(&self, handle: GlobalDataHandle) -> Result<()> {
+        self.table.remove(&handle).map(drop).ok_or_else(|| self.missing(handle))
+    }
+
+    /// A new handle for each element of a tuple, on every replica, without copying or waiting.
+    ///
+    /// They and the tuple can be freed in any order.
+    ///
+    /// # Errors
+    /// An unknown or freed handle, or `InvalidArgument` if it is no tuple.
+    pub fn deconstruct_tuple(&self, handle: GlobalDataHandle) -> Result<Vec<GlobalDataHandle>> {
+        let tuple = self.get(handle)?;
+        let shapes = elements_of(&tuple.shape).map_err(|error| error.context(handle))?;
+        let mut elements: Vec<_> = shapes
+            .iter()
+            .map(|shape| Data { shape: shape.clone(), replicas: SmallVec::new() })
+            .collect();
+        for (device, slot) in &tuple.replicas {
+            for (element, slot) in elements.iter_mut().zip(slot.deconstruct(shapes.len())) {
+                element.replicas.push((device.clone(), slot));
+            }
+        }
+        Ok(elements.into_iter().map(|element| self.insert(element)).collect())
+    }
+
+    /// How many handles are live.
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// Whether none is.
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    pub(crate) fn insert(&self, data: Data) -> GlobalDataHandle {
+        let handle = GlobalDataHandle::new(self.numbering.issue());
+        self.table.insert(handle, Arc::new(data));
+        handle
+    }
+
+    pub(crate) fn get(&self, handle: GlobalDataHandle) -> Result<Arc<Data>> {
+        self.table.get(&handle).map(|data| Arc::clone(&data)).ok_or_else(|| self.missing(handle))
+    }
+
+    /// Points a live handle at other data, or frees it, and returns what it named.
+    pub(crate) fn replace(
+        &self,
+        handle: GlobalDataHandle,
+        data: Option<Data>,
+    ) -> Result<Arc<Data>> {
+        let previous = match data {
+            None => self.table.remove(&handle).map(|(_, data)| data),
+            Some(data) => self
+                .table
+                .get_mut(&handle)
+                .map(|mut entry| std::mem::replace(&mut *entry, Arc::new(data))),
+        };
+        previous.ok_or_else(|| self.missing(handle))
+    }
+
+    /// Undoes [`Self::replace`].
+    pub(crate) fn restore(&self, handle: GlobalDataHandle, data: Arc<Data>) {
+        self.table.insert(handle, data);
+    }
+
+    fn missing(&self, handle: GlobalDataHandle) -> Error {
+        if self.numbering.has_issued(handle.get()) {
+            Error::invalid(format_args!("{handle} has been freed"))
+        } else {
+            Error::new(Code::NotFound, format!("there is no {handle}"))
+        }
+    }
+}
+
+impl fmt::Debug for AllocationTracker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AllocationTracker({} handles)", self.len())
+    }
+}

@@ -1,0 +1,52 @@
+//! Values that a launch hands to an executable, found by their type.
+
+use std::any::Any;
+use std::fmt;
+
+use crate::Result;
+
+/// Something given to one replica of an execution, such as its queues.
+pub trait Extension: Any + Send {
+    /// Called once, with the replica's outcome, when it has queued all its work, has failed, or was
+    /// refused at launch. The extension is dropped next.
+    fn finish(&mut self, outcome: &Result<()>) {
+        let _ = outcome;
+    }
+}
+
+/// At most one [`Extension`] of each type.
+#[derive(Default)]
+pub struct Extensions(Vec<Box<dyn Extension>>);
+
+impl Extensions {
+    /// An empty set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an extension, in place of any other of its type.
+    pub fn insert<T: Extension>(&mut self, extension: T) {
+        self.0.retain(|known| !(&**known as &dyn Any).is::<T>());
+        self.0.push(Box::new(extension));
+    }
+
+    /// The extension of this type, if there is one.
+    pub fn get<T: Extension>(&self) -> Option<&T> {
+        self.0.iter().find_map(|known| (&**known as &dyn Any).downcast_ref())
+    }
+
+    pub(crate) fn finish(self, outcome: &Result<()>) {
+        for mut extension in self.0 {
+            // The panic has been printed, and the execution's waiters must still be released.
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(move || {
+                extension.finish(outcome)
+            }));
+        }
+    }
+}
+
+impl fmt::Debug for Extensions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Extensions({})", self.0.len())
+    }
+}

@@ -1,0 +1,205 @@
+//! Running an executable for one replica, and reporting that its work is queued.
+
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_lite::future::or;
+use se_memory::{Event, Stream};
+use smallvec::SmallVec;
+use xla_literal::Shape;
+
+use super::{Executable, Extensions, Passing, RunContext};
+use crate::data::{Issuer, Slot};
+use crate::watched::{Watched, wait_for};
+use crate::{CancellationToken, Code, DeviceValue, Error, Result};
+
+/// Events around a replica's work.
+#[derive(Clone)]
+pub(crate) struct Timing {
+    pub(super) before_start: Duration,
+    pub(super) start: Event,
+    pub(super) end: Event,
+}
+
+/// Says when a replica's host side is over: all its work is queued, or it has failed.
+#[derive(Clone)]
+pub(crate) struct Issue(Arc<Watched<Option<Result<Option<Timing>>>>>);
+
+impl Issue {
+    pub(crate) fn pending() -> Self {
+        Self(Arc::new(Watched::new(None)))
+    }
+
+    /// For work that the caller queued, which is not timed.
+    pub(super) fn done() -> Self {
+        Self(Arc::new(Watched::new(Some(Ok(None)))))
+    }
+
+    fn announce(&self, outcome: Result<Timing>) {
+        let mut state = self.0.lock();
+        *state = Some(outcome.map(Some));
+        state.wake(0);
+    }
+
+    pub(super) fn get(&self) -> Option<Result<Option<Timing>>> {
+        self.0.lock().clone()
+    }
+
+    pub(crate) async fn over(&self) {
+        self.0.until(0, |state| state.is_some().then_some(())).await;
+    }
+}
+
+pub(crate) struct Argument {
+    pub(crate) slot: Slot,
+    /// Receives the updated value of an argument that is passed in place.
+    pub(crate) updated: Option<Issuer>,
+}
+
+pub(crate) struct ReplicaRun {
+    pub(crate) executable: Arc<dyn Executable>,
+    pub(crate) stream: Stream,
+    pub(crate) replica: usize,
+    pub(crate) replica_count: usize,
+    pub(crate) arguments: SmallVec<[Argument; 4]>,
+    pub(crate) result: Issuer,
+    pub(crate) extensions: Extensions,
+    pub(crate) cancellation: CancellationToken,
+    pub(crate) run_ahead: usize,
+    pub(crate) launched: Instant,
+    pub(crate) issue: Issue,
+}
+
+type Values = SmallVec<[DeviceValue; 4]>;
+
+impl ReplicaRun {
+    pub(crate) fn has_unissued_argument(&self) -> bool {
+        self.arguments.iter().any(|argument| !argument.slot.is_issued())
+    }
+
+    /// `is_hosted` says that other replicas may be waiting on threads of their own.
+    pub(crate) fn run(mut self, is_hosted: bool) {
+        let (slots, updates): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
+            self.arguments.drain(..).map(|argument| (argument.slot, argument.updated)).unzip();
+        let attempt = catch_unwind(AssertUnwindSafe(|| self.queue_work(slots)));
+        let culprit = format_args!("executable `{}`", self.executable.name());
+        let attempt = attempt
+            .unwrap_or_else(|payload| Err(se_memory::Error::from_panic(culprit, &*payload).into()));
+        if attempt.is_ok() && is_hosted && self.replica_count > 1 {
+            self.cancel_others_on_device_failure();
+        }
+        self.conclude(updates, attempt);
+    }
+
+    /// For a replica that cannot be started.
+    pub(crate) fn fail(mut self, error: Error) {
+        let updates = self.arguments.drain(..).map(|argument| argument.updated).collect();
+        self.conclude(updates, Err(error));
+    }
+
+    fn queue_work(&self, slots: SmallVec<[Slot; 4]>) -> Result<(Values, DeviceValue, Timing)> {
+        let signature = self.executable.signature();
+        // Each slot is dropped as it is read, which leaves a donated value unshared.
+        let mut values =
+            slots.into_iter().map(|slot| self.await_argument(&slot)).collect::<Result<Values>>()?;
+        self.cancellation.check()?;
+        let (before_start, start) = (self.launched.elapsed(), self.stream.record_timed_event()?);
+        for (value, parameter) in values.iter_mut().zip(signature.parameters()) {
+            if parameter.passing != Passing::Shared {
+                value.make_unique(&self.stream)?;
+            }
+        }
+
+        let context = RunContext {
+            stream: &self.stream,
+            replica: self.replica,
+            replica_count: self.replica_count,
+            cancellation: &self.cancellation,
+            extensions: &self.extensions,
+            run_ahead: self.run_ahead,
+            iterations: RefCell::default(),
+        };
+        let result = self.executable.run(&context, &mut values)?;
+
+        self.check_given("its result", &result, signature.result())?;
+        for (value, parameter) in values.iter().zip(signature.parameters()) {
+            if parameter.passing == Passing::InPlace {
+                self.check_given("an updated argument", value, &parameter.shape)?;
+            }
+        }
+        let end = self.stream.record_timed_event()?;
+        Ok((values, result, Timing { before_start, start, end }))
+    }
+
+    fn await_argument(&self, slot: &Slot) -> Result<DeviceValue> {
+        wait_for(or(slot.get(), async { Err(self.cancellation.cancelled().await) }))
+    }
+
+    fn check_given(&self, what: &str, value: &DeviceValue, declared: &Shape) -> Result<()> {
+        let name = self.executable.name();
+        if value.shape() != declared {
+            let message = format!(
+                "executable `{name}` gave {what} the shape {}, but declares {declared}",
+                value.shape()
+            );
+            return Err(Error::new(Code::InvalidArgument, message));
+        }
+        value
+            .check_on(self.stream.device())
+            .map_err(|error| error.context(format_args!("executable `{name}` giving {what}")))
+    }
+
+    fn cancel_others_on_device_failure(&self) {
+        let cancellation = self.cancellation.clone();
+        let watching = self.stream.on_complete(move |status| {
+            if let Err(error) = status {
+                cancellation.cancel_with(error.into());
+            }
+            Ok(())
+        });
+        if let Err(error) = watching {
+            self.cancellation.cancel_with(error.into());
+        }
+    }
+
+    /// Lets go of everything before announcing, so that a waiter finds it all released.
+    fn conclude(
+        self,
+        updates: SmallVec<[Option<Issuer>; 4]>,
+        attempt: Result<(Values, DeviceValue, Timing)>,
+    ) {
+        let Self {
+            executable, stream, result: result_issuer, extensions, cancellation, issue, ..
+        } = self;
+        let outcome = match attempt {
+            Ok((values, result, timing)) => {
+                let updated: Values = values
+                    .into_iter()
+                    .zip(&updates)
+                    .filter_map(|(value, update)| update.is_some().then_some(value))
+                    .collect();
+                updates
+                    .into_iter()
+                    .flatten()
+                    .zip(updated)
+                    .for_each(|(update, value)| update.issue(Ok(value)));
+                result_issuer.issue(Ok(result));
+                Ok(timing)
+            }
+            Err(error) => {
+                cancellation.cancel_with(error.clone());
+                updates
+                    .into_iter()
+                    .flatten()
+                    .chain([result_issuer])
+                    .for_each(|issuer| issuer.issue(Err(error.clone())));
+                Err(error)
+            }
+        };
+        extensions.finish(&outcome.as_ref().map(drop).map_err(Error::clone));
+        let _ = catch_unwind(AssertUnwindSafe(move || drop((executable, stream))));
+        issue.announce(outcome);
+    }
+}

@@ -1,0 +1,129 @@
+//! The service's ways of moving data.
+
+use se_memory::Device;
+use xla_literal::Literal;
+
+use super::Service;
+use crate::{Code, DeviceValue, Download, Error, GlobalDataHandle, Result};
+
+impl Service {
+    /// Uploads a literal to one device, waits for it, and gives it a handle.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no such device, `ResourceExhausted`, or the driver's error.
+    pub fn transfer_to_device(&self, literal: &Literal, device: usize) -> Result<GlobalDataHandle> {
+        self.transfer_to_replicas([(literal, device)])
+    }
+
+    /// Uploads one literal for each replica, each to its device, under one handle.
+    ///
+    /// # Errors
+    /// As [`Self::transfer_to_device`], and `InvalidArgument` if there is none or their shapes differ.
+    pub fn transfer_to_replicas<'a>(
+        &self,
+        replicas: impl IntoIterator<Item = (&'a Literal, usize)>,
+    ) -> Result<GlobalDataHandle> {
+        let (mut streams, mut values) = (Vec::new(), Vec::<DeviceValue>::new());
+        for (literal, device) in replicas {
+            let stream = self.backend.borrow_stream(device)?;
+            let shape = values.first().map_or(literal.shape(), DeviceValue::shape);
+            values.push(
+                self.backend
+                    .transfer_manager()
+                    .transfer_literal_to_device(&stream, literal, shape)?,
+            );
+            streams.push(stream);
+        }
+        streams.iter().try_for_each(|stream| stream.block_host_until_done())?;
+        self.data.register(&values)
+    }
+
+    /// Waits for one replica of a value and downloads it, in the device's layout.
+    ///
+    /// # Errors
+    /// Those of [`AllocationTracker::resolve`](crate::AllocationTracker::resolve), the failure of the
+    /// work that wrote the value, or the driver's error.
+    pub fn transfer_from_device(
+        &self,
+        handle: GlobalDataHandle,
+        replica: usize,
+    ) -> Result<Literal> {
+        let value = self.data.resolve(handle, replica)?;
+        let stream = self.backend.borrow_stream_of(value.device())?;
+        self.backend.transfer_manager().transfer_literal_from_device(&stream, &value, value.shape())
+    }
+
+    /// Downloads one replica of a value to pinned memory, on any async executor.
+    ///
+    /// Dropping the future affects nothing.
+    ///
+    /// # Errors
+    /// As [`Self::transfer_from_device`], and `ResourceExhausted` if the download pool cannot hold it.
+    pub async fn download(&self, handle: GlobalDataHandle, replica: usize) -> Result<Download> {
+        let value = self.data.resolve_async(handle, replica).await?;
+        let stream = self.backend.borrow_stream_of(value.device())?;
+        let download = Download::start(&stream, &value)?;
+        download.ready().await?;
+        Ok(download)
+    }
+
+    /// Queues a copy of one replica of a value to a device, and gives the copy a handle.
+    ///
+    /// # Errors
+    /// As [`Self::transfer_to_device`] and [`Self::transfer_from_device`].
+    pub fn copy_to_device(
+        &self,
+        handle: GlobalDataHandle,
+        replica: usize,
+        device: usize,
+    ) -> Result<GlobalDataHandle> {
+        let stream = self.backend.borrow_stream(device)?;
+        self.data.register(&[self.data.resolve(handle, replica)?.copy_to(&stream)?])
+    }
+
+    /// A new handle for each element of a tuple, without copying or waiting.
+    ///
+    /// # Errors
+    /// An unknown or freed handle, or `InvalidArgument` if it is no tuple.
+    pub fn deconstruct_tuple(&self, handle: GlobalDataHandle) -> Result<Vec<GlobalDataHandle>> {
+        self.data.deconstruct_tuple(handle)
+    }
+
+    /// Frees a data handle. Executions that took it keep its memory until they are done with it.
+    ///
+    /// # Errors
+    /// `NotFound` if it was never issued, and `InvalidArgument` if it is already freed.
+    pub fn unregister(&self, handle: GlobalDataHandle) -> Result<()> {
+        self.data.unregister(handle)
+    }
+
+    /// Sends a literal to the default infeed of the replica that runs on device number `replica`.
+    ///
+    /// # Errors
+    /// `FailedPrecondition`, with the valid range, if there is no such replica, or those of
+    /// [`TransferManager::transfer_literal_to_infeed`](crate::TransferManager::transfer_literal_to_infeed).
+    pub fn transfer_to_infeed(&self, literal: &Literal, replica: usize) -> Result<()> {
+        self.backend
+            .transfer_manager()
+            .transfer_literal_to_infeed(self.device_of_replica(replica)?, literal)
+    }
+
+    /// Waits for the next value of that replica's default outfeed. `None` once it is closed and empty.
+    ///
+    /// # Errors
+    /// As [`Self::transfer_to_infeed`].
+    pub fn transfer_from_outfeed(&self, replica: usize) -> Result<Option<Literal>> {
+        self.backend
+            .transfer_manager()
+            .transfer_literal_from_outfeed(self.device_of_replica(replica)?)
+    }
+
+    fn device_of_replica(&self, replica: usize) -> Result<&Device> {
+        let devices = self.backend.devices();
+        devices.get(replica).ok_or_else(|| {
+            let message =
+                format!("there is no replica {replica}: the replicas are 0..{}", devices.len());
+            Error::new(Code::FailedPrecondition, message)
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! A value on its way to pinned memory.
+
+use std::fmt;
+
+use se_memory::{PinnedBuffer, Stream};
+use smallvec::SmallVec;
+use xla_literal::{Literal, NativeType, Shape};
+
+use super::{SMALL_LEAF_BYTES, check_compatible};
+use crate::data::{leaf_of, typed_leaf_of};
+use crate::{DeviceValue, Result};
+
+/// A device value copied to pooled pinned memory, where it can be read in place.
+///
+/// Reading waits for the copy and not for later work on its stream. It owns its memory, so it can be
+/// dropped or forgotten at any time.
+pub struct Download {
+    shape: Shape,
+    leaves: SmallVec<[PinnedBuffer<u8>; 1]>,
+}
+
+impl Download {
+    /// Queues the copy and returns at once.
+    ///
+    /// # Errors
+    /// Those of [`Stream::download_pinned`].
+    pub fn start(stream: &Stream, value: &DeviceValue) -> Result<Self> {
+        value.check_on(stream.device())?;
+        let leaves = value.leaves().iter().map(|leaf| stream.download_pinned(&**leaf));
+        Ok(Self { shape: value.shape().clone(), leaves: leaves.collect::<se_memory::Result<_>>()? })
+    }
+
+    /// The value's shape, with the layout that it had on the device.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Completes when the copy has, on any async executor. Reading then does not block.
+    ///
+    /// # Errors
+    /// The failure of the copy or of the work that wrote the value.
+    pub async fn ready(&self) -> Result<()> {
+        for leaf in &self.leaves {
+            leaf.ready().await?;
+        }
+        Ok(())
+    }
+
+    /// One leaf, in layout order. An array is its own leaf 0.
+    ///
+    /// # Errors
+    /// As [`Self::leaf_bytes`], and `InvalidArgument` if its elements are not `T`.
+    pub fn leaf<T: NativeType>(&self, index: usize) -> Result<&[T]> {
+        typed_leaf_of::<T>(&self.shape, index)?;
+        let bytes = self.leaf_bytes(index)?;
+        Ok(if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) })
+    }
+
+    /// One leaf, as bytes.
+    ///
+    /// # Errors
+    /// `OutOfRange` if there is no such leaf, or as [`Self::ready`].
+    pub fn leaf_bytes(&self, index: usize) -> Result<&[u8]> {
+        leaf_of(&self.shape, index)?;
+        Ok(self.leaves[index].as_slice()?)
+    }
+
+    /// Copies the value out, in the device's layout.
+    ///
+    /// # Errors
+    /// As [`Self::ready`], or `ResourceExhausted` if the host has no memory for it.
+    pub fn to_literal(&self) -> Result<Literal> {
+        self.to_literal_as(&self.shape)
+    }
+
+    /// Copies the value out, in the layout of `shape`.
+    ///
+    /// # Errors
+    /// As [`Self::to_literal`], and `InvalidArgument` unless the two shapes are compatible.
+    pub fn to_literal_as(&self, shape: &Shape) -> Result<Literal> {
+        check_compatible(&self.shape, shape)?;
+        let mut literal = Literal::zeros(shape)?;
+        for (((to, bytes), from), leaf) in
+            literal.leaves_mut().zip(self.shape.leaves()).zip(&self.leaves)
+        {
+            xla_literal::relayout(leaf.as_slice()?, from, bytes, to.layout())?;
+        }
+        Ok(literal)
+    }
+
+    /// Downloads a value of any size and waits for it: a large one is staged in chunks, not whole.
+    pub(super) fn literal_of(
+        stream: &Stream,
+        value: &DeviceValue,
+        shape: &Shape,
+    ) -> Result<Literal> {
+        check_compatible(value.shape(), shape)?;
+        value.check_on(stream.device())?;
+        // The pool rounds each leaf up, which counts when there are very many.
+        let staged: usize =
+            value.leaves().iter().map(|leaf| leaf.len().next_multiple_of(4096)).sum();
+        let reorders = shape != value.shape();
+        let is_small = value.leaves().iter().all(|leaf| leaf.len() <= SMALL_LEAF_BYTES);
+        if (is_small || reorders) && staged <= stream.device().download_allocator().limit() / 4 {
+            return Self::start(stream, value)?.to_literal_as(shape);
+        }
+        let mut literal = Literal::zeros(value.shape())?;
+        for ((_, bytes), leaf) in literal.leaves_mut().zip(value.leaves()) {
+            stream.read(&**leaf, bytes)?;
+        }
+        Ok(if reorders { literal.relayout(shape)? } else { literal })
+    }
+}
+
+impl fmt::Debug for Download {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Download({})", self.shape)
+    }
+}

@@ -1,0 +1,52 @@
+//! Queues that keep a device busy, and executables built from steps.
+//!
+//! ```
+//! use se_memory::{Device, HostKernel, LaunchDims, Platform};
+//! use xla_gpu::{InfeedManager, OutfeedManager, QueueOptions};
+//! use xla_literal::Literal;
+//!
+//! let device = Device::new(Platform::host().executor(0)?);
+//! let (producer, infeed) = InfeedManager::open(&device, QueueOptions::new());
+//! let (results, outfeed) = OutfeedManager::open(&device, QueueOptions::new());
+//! let square = HostKernel::new("square", |x: &mut [i32]| x.iter_mut().for_each(|x| *x *= *x));
+//!
+//! // The feed ends when its last producer is dropped.
+//! let feeding = std::thread::spawn(move || (1..=3).try_for_each(|n| producer.send(&Literal::scalar(n))));
+//!
+//! let stream = device.create_stream()?;
+//! while let Some(mut batch) = infeed.recv()? {
+//!     stream.launch_host(&square, LaunchDims::single(), batch.leaf_mut::<i32>(0)?)?;
+//!     results.send(&batch)?;
+//! }
+//! drop(results);
+//!
+//! let mut squares = Vec::new();
+//! while let Some(result) = outfeed.recv()? {
+//!     squares.extend_from_slice(result.leaf::<i32>(0)?);
+//! }
+//! assert_eq!(squares, [1, 4, 9]);
+//! # feeding.join().unwrap()?;
+//! # Ok::<(), xla_gpu::Error>(())
+//! ```
+//!
+//! Each queue copies on a stream of its own, through pooled pinned memory, so upload, compute and
+//! download overlap. No device stream ever waits for a producer or a reader. Every wait has a
+//! blocking, a `try_`, a `_timeout` and an `_async` form, and a wait that gives up loses no item.
+//!
+//! A queue can be read from a plain stream, as above, or given to an execution of `xla-service`, which
+//! reaches it through [`Queues`]. [`GpuTransferManager`] holds a default pair for each device. Nothing
+//! here knows which backend is underneath: it all runs on the host platform too.
+
+mod infeed;
+mod outfeed;
+mod queue;
+mod queues;
+mod transfer_manager;
+
+pub use xla_service::{Code, Error, Result};
+
+pub use self::infeed::{InfeedBuffer, InfeedManager, InfeedProducer, InfeedSlot, InfeedTurn};
+pub use self::outfeed::{OutfeedManager, OutfeedProducer};
+pub use self::queue::{Bottleneck, QueueOptions, QueueStats};
+pub use self::queues::Queues;
+pub use self::transfer_manager::GpuTransferManager;

@@ -1,0 +1,106 @@
+//! The queue from a device to the host.
+
+use std::time::Duration;
+
+use se_memory::Device;
+use xla_literal::Shape;
+use xla_service::{DeviceValue, Download, Extension};
+
+use crate::queue::{
+    Channel, Consumer, Direction, Item, Patience, Producer, consumer_methods, producer_methods,
+};
+use crate::{QueueOptions, Result};
+
+/// The reading side of a bounded, first-in first-out queue from one device to the host.
+///
+/// An item is taken once its download has finished, and is read in place, in pinned memory. If the
+/// work that wrote it failed, receiving gives that error. Clones share the queue. Once the last is
+/// dropped, producers get `Aborted`.
+#[derive(Clone)]
+pub struct OutfeedManager(Consumer<Download>);
+
+impl OutfeedManager {
+    /// Opens a queue. A device can have any number.
+    pub fn open(device: &Device, options: QueueOptions) -> (OutfeedProducer, Self) {
+        let (producer, consumer) = Channel::open(device, options);
+        (OutfeedProducer(producer), Self(consumer))
+    }
+
+    async fn receive(&self, patience: Patience) -> Result<Option<Download>> {
+        self.0.receive(patience).await
+    }
+}
+
+consumer_methods!(OutfeedManager, Download);
+
+impl Item for Download {
+    const DIRECTION: Direction = Direction::Outfeed;
+
+    fn shape(&self) -> &Shape {
+        self.shape()
+    }
+}
+
+/// The sending side of an [`OutfeedManager`].
+///
+/// The feed ends when the last clone is dropped, and fails if one is dropped by a panic. Given to an
+/// execution as an [`Extension`], it is that replica's outfeed, and fails if the replica does.
+#[derive(Clone)]
+pub struct OutfeedProducer(Producer<Download>);
+
+producer_methods!(OutfeedProducer);
+
+impl OutfeedProducer {
+    /// Waits for room, and queues the value's download after whatever work writes it.
+    ///
+    /// It waits neither for that work nor for the copy. The value may be dropped or overwritten at once.
+    ///
+    /// # Errors
+    /// `FailedPrecondition` if the queue is closed, its failure, `InvalidArgument` for another device's
+    /// value, or those of [`Download::start`]. Nothing has been queued then.
+    pub fn send(&self, value: &DeviceValue) -> Result<()> {
+        self.send_here(value, Patience::Forever)
+    }
+
+    /// [`Self::send`] without waiting.
+    ///
+    /// # Errors
+    /// `Unavailable` if the queue is full, or as [`Self::send`].
+    pub fn try_send(&self, value: &DeviceValue) -> Result<()> {
+        self.send_here(value, Patience::Never)
+    }
+
+    /// [`Self::send`], but no longer than `timeout`.
+    ///
+    /// # Errors
+    /// `DeadlineExceeded`, or as [`Self::send`].
+    pub fn send_timeout(&self, value: &DeviceValue, timeout: Duration) -> Result<()> {
+        self.send_here(value, Patience::For(timeout))
+    }
+
+    /// [`Self::send`] for any async executor. If the future is dropped early, nothing was sent.
+    ///
+    /// # Errors
+    /// As [`Self::send`].
+    pub async fn send_async(&self, value: &DeviceValue) -> Result<()> {
+        self.send_value(value, Patience::Async).await
+    }
+
+    fn send_here(&self, value: &DeviceValue, patience: Patience) -> Result<()> {
+        patience.block_on("room in the outfeed", self.send_value(value, patience))
+    }
+
+    async fn send_value(&self, value: &DeviceValue, patience: Patience) -> Result<()> {
+        let mut permit = self.0.reserve(value.shape().leaf_bytes(), None, patience).await?;
+        let download = Download::start(permit.channel().stream()?, value)?;
+        permit.commit(download)
+    }
+}
+
+impl Extension for OutfeedProducer {
+    fn finish(&mut self, outcome: &Result<()>) {
+        if let Err(error) = outcome {
+            self.fail(error.clone());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What the two sides of a queue share.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use se_memory::{Device, Stream};
+use xla_literal::Shape;
+use xla_service::__private::{Watched, WatchedGuard};
+
+use super::registry::{self, Resettable};
+use super::state::{End, State};
+use super::{Consumer, Producer, QueueOptions, QueueStats};
+use crate::{Code, Error, Result};
+
+pub(super) const PRODUCERS: usize = 0;
+pub(super) const CONSUMERS: usize = 1;
+
+const DEFAULT_MAX_BYTES: usize = 256 << 20;
+
+pub(super) type Locked<'a, T> = WatchedGuard<'a, State<T>, 2>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    /// An item can be taken while it is being copied, as its buffers' fences keep the order.
+    Infeed,
+    /// An item is taken once it has been copied.
+    Outfeed,
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Infeed { "infeed" } else { "outfeed" })
+    }
+}
+
+pub(crate) trait Item: Send + 'static {
+    const DIRECTION: Direction;
+
+    fn shape(&self) -> &Shape;
+
+    /// Whether a consumer that expects this shape may have it.
+    fn suits(&self, expected: &Shape) -> bool {
+        self.shape() == expected
+    }
+}
+
+pub(crate) struct Channel<T> {
+    pub(super) state: Watched<State<T>, 2>,
+    pub(crate) device: Device,
+    stream: OnceLock<Stream>,
+}
+
+impl<T: Item> Channel<T> {
+    pub(crate) fn open(device: &Device, options: QueueOptions) -> (Producer<T>, Consumer<T>) {
+        let max_bytes = options.max_bytes.unwrap_or_else(|| {
+            let room = match T::DIRECTION {
+                Direction::Infeed => {
+                    (device.pinned_allocator().limit() / 2).min(device.allocator().limit() / 4)
+                }
+                Direction::Outfeed => device.download_allocator().limit() / 2,
+            };
+            room.min(DEFAULT_MAX_BYTES)
+        });
+        let state = Watched::new(State::new(options.max_items, max_bytes));
+        let channel = Arc::new(Self { state, device: device.clone(), stream: OnceLock::new() });
+        registry::enrol(Arc::<Self>::downgrade(&channel));
+        (Producer(channel.clone()), Consumer::new(channel))
+    }
+
+    /// The stream for this queue's copies, made when first needed.
+    pub(crate) fn stream(&self) -> Result<&Stream> {
+        if let Some(stream) = self.stream.get() {
+            return Ok(stream);
+        }
+        let stream = self.device.create_stream()?;
+        Ok(self.stream.get_or_init(|| stream))
+    }
+
+    /// Changes the state in a way that either side may be waiting for.
+    pub(super) fn announce<R>(&self, change: impl FnOnce(&mut State<T>) -> R) -> R {
+        let mut state = self.state.lock();
+        state.wake(PRODUCERS);
+        state.wake(CONSUMERS);
+        change(&mut state)
+    }
+
+    pub(crate) fn close(&self) {
+        self.announce(|state| {
+            state.end.get_or_insert(End::Closed);
+        });
+    }
+
+    pub(crate) fn fail(&self, error: Error) {
+        self.announce(|state| state.fail(error));
+    }
+
+    pub(crate) fn clear(&self) -> usize {
+        self.announce(State::drain).len()
+    }
+
+    pub(crate) fn stats(&self) -> QueueStats {
+        self.state.lock().stats
+    }
+
+    pub(super) fn error(&self, code: Code, what: &str) -> Error {
+        Error::new(code, format!("the {} of {} {what}", T::DIRECTION, self.device))
+    }
+
+    pub(crate) fn describe(&self, f: &mut fmt::Formatter<'_>, name: &str) -> fmt::Result {
+        let state = self.state.lock();
+        let QueueStats { items, bytes, .. } = state.stats;
+        let status = match &state.end {
+            Some(End::Failed(error)) => format!("failed: {error}"),
+            None if state.producers > 0 => "open".into(),
+            _ => "closed".into(),
+        };
+        drop(state);
+        write!(f, "{name}({}, {items} items of {bytes} bytes, {status})", self.device)
+    }
+}
+
+impl<T: Item> Resettable for Channel<T> {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn reset(&self) {
+        self.fail(self.error(Code::Cancelled, "was closed by a device reset"));
+        self.clear();
+    }
+}
+
+/// Adds the time from the first [`Self::start`] to one side's total. A call that never waits reads
+/// no clock.
+pub(super) struct WaitClock<'a, T> {
+    channel: &'a Channel<T>,
+    total: fn(&mut QueueStats) -> &mut Duration,
+    since: Option<Instant>,
+}
+
+impl<'a, T> WaitClock<'a, T> {
+    pub(super) fn new(
+        channel: &'a Channel<T>,
+        total: fn(&mut QueueStats) -> &mut Duration,
+    ) -> Self {
+        Self { channel, total, since: None }
+    }
+
+    pub(super) fn start(&mut self) {
+        self.since.get_or_insert_with(Instant::now);
+    }
+}
+
+impl<T> Drop for WaitClock<'_, T> {
+    fn drop(&mut self) {
+        if let Some(waited) = self.since.map(|since| since.elapsed()) {
+            *(self.total)(&mut self.channel.state.lock().stats) += waited;
+        }
+    }
+}

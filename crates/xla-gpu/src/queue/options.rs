@@ -1,0 +1,36 @@
+//! A queue's limits.
+
+/// How much a queue may hold. Producers wait while it is at either limit.
+///
+/// An item counts from when its place is reserved until it has been both copied and taken.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct QueueOptions {
+    pub(super) max_items: usize,
+    pub(super) max_bytes: Option<usize>,
+}
+
+impl QueueOptions {
+    /// 8 items and 256 MiB, or fewer bytes if the device's pools are small.
+    pub fn new() -> Self {
+        Self { max_items: 8, max_bytes: None }
+    }
+
+    /// The most items. 0 counts as 1.
+    pub fn max_items(mut self, items: usize) -> Self {
+        self.max_items = items.max(1);
+        self
+    }
+
+    /// The most bytes. A larger item is admitted, alone.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = Some(bytes);
+        self
+    }
+}
+
+impl Default for QueueOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}

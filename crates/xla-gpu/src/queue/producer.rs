@@ -1,0 +1,227 @@
+//! The sending side: a producer reserves room, fills its item at leisure, and commits it.
+
+use std::sync::Arc;
+
+use se_memory::Event;
+
+use super::channel::{CONSUMERS, Locked, PRODUCERS, WaitClock};
+use super::state::End;
+use super::{Channel, Item, Patience};
+use crate::{Code, Result};
+
+/// The feed ends with the last of these.
+pub(crate) struct Producer<T: Item>(pub(crate) Arc<Channel<T>>);
+
+enum Admission {
+    /// With the place of an ordered item.
+    Granted(Option<u64>),
+    /// The room is held by an item that has been taken, until its copy is over.
+    AfterLanding(u64, Event),
+}
+
+impl<T: Item> Producer<T> {
+    /// Waits for room. If the future is dropped, nothing has changed.
+    pub(crate) async fn reserve(
+        &self,
+        bytes: usize,
+        turn: Option<u64>,
+        patience: Patience,
+    ) -> Result<Permit<T>> {
+        let channel = &*self.0;
+        let mut clock = WaitClock::new(channel, |stats| &mut stats.producer_wait);
+        loop {
+            let admission = channel.state.until(PRODUCERS, |state| {
+                let admission = self.admit(state, bytes, turn).transpose();
+                if admission.is_none() {
+                    clock.start();
+                }
+                admission
+            });
+            match admission.await? {
+                Admission::Granted(place) => {
+                    return Ok(Permit { channel: self.0.clone(), bytes, place, is_spent: false });
+                }
+                Admission::AfterLanding(serial, copied) => {
+                    let landed = patience.wait_for(copied).await;
+                    channel.state.lock().land(serial);
+                    landed?;
+                }
+            }
+        }
+    }
+
+    fn admit(
+        &self,
+        state: &mut Locked<'_, T>,
+        bytes: usize,
+        turn: Option<u64>,
+    ) -> Result<Option<Admission>> {
+        match &state.end {
+            Some(End::Failed(error)) => return Err(error.clone()),
+            Some(End::Closed) => return Err(self.0.error(Code::FailedPrecondition, "is closed")),
+            None if turn.is_some() && state.turns.front() != turn.as_ref() => return Ok(None),
+            None => {}
+        }
+        if !state.has_room(bytes) {
+            return Ok(state
+                .landing
+                .front()
+                .map(|first| Admission::AfterLanding(first.serial, first.copied.clone())));
+        }
+        state.occupy(bytes);
+        Ok(Some(Admission::Granted(turn.map(|_| {
+            state.turns.pop_front();
+            state.wake(PRODUCERS);
+            state.append(bytes, None)
+        }))))
+    }
+
+    pub(crate) fn take_turn(&self) -> Turn<T> {
+        let producer = self.clone();
+        let mut state = self.0.state.lock();
+        let index = state.turns_taken;
+        state.turns_taken += 1;
+        state.turns.push_back(index);
+        Turn { producer, index }
+    }
+}
+
+impl<T: Item> Clone for Producer<T> {
+    fn clone(&self) -> Self {
+        self.0.state.lock().producers += 1;
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Item> Drop for Producer<T> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.fail(self.0.error(Code::Aborted, "lost a producer to a panic"));
+        }
+        let mut state = self.0.state.lock();
+        state.producers -= 1;
+        if state.producers == 0 {
+            state.wake(CONSUMERS);
+        }
+    }
+}
+
+/// Room for one item. Dropping it gives the room back.
+pub(crate) struct Permit<T: Item> {
+    channel: Arc<Channel<T>>,
+    bytes: usize,
+    place: Option<u64>,
+    is_spent: bool,
+}
+
+impl<T: Item> Permit<T> {
+    pub(crate) fn channel(&self) -> &Channel<T> {
+        &self.channel
+    }
+
+    /// Publishes the item, whose copy has been queued.
+    pub(crate) fn commit(&mut self, item: T) -> Result<()> {
+        // Recorded now, the event is not held up by the copies that follow.
+        let copied = self.channel.stream()?.record_event()?;
+        let mut state = self.channel.state.lock();
+        if let Some(error) = state.failure() {
+            return Err(error.clone());
+        }
+        match self.place.and_then(|serial| state.position_of(serial)) {
+            Some(position) => state.entries[position].content = Some((item, copied)),
+            None => drop(state.append(self.bytes, Some((item, copied)))),
+        }
+        state.stats.sent += 1;
+        state.wake(CONSUMERS);
+        self.is_spent = true;
+        Ok(())
+    }
+
+    /// Fails the feed unless the item was committed.
+    pub(crate) fn abandon(&self) {
+        if !self.is_spent {
+            self.channel
+                .fail(self.channel.error(Code::Aborted, "had an item abandoned half filled"));
+        }
+    }
+}
+
+impl<T: Item> Drop for Permit<T> {
+    fn drop(&mut self) {
+        if !self.is_spent {
+            self.channel.announce(|state| {
+                state.vacate(self.bytes);
+                // In a failed queue the gap stays, so that nothing behind it is delivered out of order.
+                if let Some(position) = self.place.and_then(|serial| state.position_of(serial))
+                    && state.failure().is_none()
+                {
+                    state.entries.remove(position);
+                }
+            });
+        }
+    }
+}
+
+/// A place in the order that has no room yet.
+pub(crate) struct Turn<T: Item> {
+    pub(crate) producer: Producer<T>,
+    pub(crate) index: u64,
+}
+
+impl<T: Item> Turn<T> {
+    pub(crate) fn is_open(&self) -> bool {
+        self.producer.0.state.lock().turns.binary_search(&self.index).is_ok()
+    }
+
+    /// Lets later turns go ahead.
+    pub(crate) fn skip(&self) {
+        self.producer.0.announce(|state| state.turns.retain(|&index| index != self.index));
+    }
+}
+
+impl<T: Item> Drop for Turn<T> {
+    fn drop(&mut self) {
+        let channel = &self.producer.0;
+        // After a close it could not have been used, so nothing is missing that the closer wanted.
+        if self.is_open() && channel.state.lock().end.is_none() {
+            channel
+                .fail(channel.error(Code::Aborted, &format!("had turn {} abandoned", self.index)));
+        }
+    }
+}
+
+/// The methods that the producers of both kinds of queue have.
+macro_rules! producer_methods {
+    ($producer:ident) => {
+        impl $producer {
+            /// Ends the feed for every producer. What has been sent or reserved is still delivered.
+            pub fn close(&self) {
+                self.0.0.close();
+            }
+
+            /// Fails the feed. Consumers take what has been sent and then receive `error`, and
+            /// producers receive it at once. The first failure stays.
+            pub fn fail(&self, error: $crate::Error) {
+                self.0.0.fail(error);
+            }
+
+            /// The queue's device.
+            pub fn device(&self) -> &se_memory::Device {
+                &self.0.0.device
+            }
+
+            /// The queue's figures.
+            pub fn stats(&self) -> $crate::QueueStats {
+                self.0.0.stats()
+            }
+        }
+
+        impl std::fmt::Debug for $producer {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.0.describe(f, stringify!($producer))
+            }
+        }
+    };
+}
+
+pub(crate) use producer_methods;

@@ -1,0 +1,141 @@
+//! What a queue holds, and the rules for changing it. Nothing here waits or calls a device.
+
+use std::collections::VecDeque;
+
+use se_memory::Event;
+
+use super::QueueStats;
+use crate::Error;
+
+/// A place in the order of delivery.
+pub(super) struct Entry<T> {
+    pub(super) serial: u64,
+    pub(super) bytes: usize,
+    /// The item and the end of its copy. It is missing while an ordered producer fills it.
+    pub(super) content: Option<(T, Event)>,
+}
+
+/// An item that has been taken while its copy may still be under way.
+pub(super) struct Landing {
+    pub(super) serial: u64,
+    bytes: usize,
+    pub(super) copied: Event,
+}
+
+pub(super) enum End {
+    Closed,
+    Failed(Error),
+}
+
+pub(super) struct State<T> {
+    pub(super) entries: VecDeque<Entry<T>>,
+    pub(super) landing: VecDeque<Landing>,
+    landing_bytes: usize,
+    /// Turns that have no place yet. They get one in this order, so a later one can never take the
+    /// room that an earlier one needs.
+    pub(super) turns: VecDeque<u64>,
+    pub(super) turns_taken: u64,
+    serials: u64,
+    pub(super) producers: usize,
+    pub(super) consumers: usize,
+    pub(super) end: Option<End>,
+    /// `items` and `bytes` count the entries, and the unordered items that are being filled.
+    pub(super) stats: QueueStats,
+    max_items: usize,
+    max_bytes: usize,
+}
+
+impl<T> State<T> {
+    pub(super) fn new(max_items: usize, max_bytes: usize) -> Self {
+        Self {
+            entries: VecDeque::new(),
+            landing: VecDeque::new(),
+            landing_bytes: 0,
+            turns: VecDeque::new(),
+            turns_taken: 0,
+            serials: 0,
+            producers: 1,
+            consumers: 1,
+            end: None,
+            stats: QueueStats::default(),
+            max_items,
+            max_bytes,
+        }
+    }
+
+    pub(super) fn has_room(&self, bytes: usize) -> bool {
+        let (items, held) =
+            (self.stats.items + self.landing.len(), self.stats.bytes + self.landing_bytes);
+        items == 0 || (items < self.max_items && held.saturating_add(bytes) <= self.max_bytes)
+    }
+
+    pub(super) fn occupy(&mut self, bytes: usize) {
+        let stats = &mut self.stats;
+        (stats.items, stats.bytes) = (stats.items + 1, stats.bytes + bytes);
+        stats.peak_items = stats.peak_items.max(stats.items);
+        stats.peak_bytes = stats.peak_bytes.max(stats.bytes);
+    }
+
+    pub(super) fn vacate(&mut self, bytes: usize) {
+        (self.stats.items, self.stats.bytes) = (self.stats.items - 1, self.stats.bytes - bytes);
+    }
+
+    pub(super) fn append(&mut self, bytes: usize, content: Option<(T, Event)>) -> u64 {
+        self.serials += 1;
+        self.entries.push_back(Entry { serial: self.serials, bytes, content });
+        self.serials
+    }
+
+    pub(super) fn position_of(&self, serial: u64) -> Option<usize> {
+        self.entries.binary_search_by_key(&serial, |entry| entry.serial).ok()
+    }
+
+    /// Takes the first item. With `is_copied` unset, its room is held until [`Self::land`].
+    pub(super) fn take_first(&mut self, is_copied: bool) -> Option<T> {
+        let Entry { serial, bytes, content } =
+            self.entries.pop_front_if(|first| first.content.is_some())?;
+        let (item, copied) = content?;
+        self.vacate(bytes);
+        self.stats.received += 1;
+        if !is_copied {
+            self.landing_bytes += bytes;
+            self.landing.push_back(Landing { serial, bytes, copied });
+        }
+        Some(item)
+    }
+
+    pub(super) fn land(&mut self, serial: u64) {
+        if let Some(landed) = self.landing.pop_front_if(|first| first.serial == serial) {
+            self.landing_bytes -= landed.bytes;
+        }
+    }
+
+    /// Removes the items that are ready, for the caller to drop outside the lock.
+    pub(super) fn drain(&mut self) -> VecDeque<Entry<T>> {
+        let (ready, filling): (VecDeque<_>, _) =
+            self.entries.drain(..).partition(|entry| entry.content.is_some());
+        self.entries = filling;
+        ready.iter().for_each(|entry| self.vacate(entry.bytes));
+        ready
+    }
+
+    /// Whether nothing more can arrive. Items that had their place before a close still do.
+    pub(super) fn is_over(&self) -> bool {
+        let is_closed = matches!(self.end, Some(End::Closed)) || self.producers == 0;
+        is_closed && self.stats.items == 0
+    }
+
+    /// The first failure stays, and outranks a close.
+    pub(super) fn fail(&mut self, error: Error) {
+        if self.failure().is_none() {
+            self.end = Some(End::Failed(error));
+        }
+    }
+
+    pub(super) fn failure(&self) -> Option<&Error> {
+        match &self.end {
+            Some(End::Failed(error)) => Some(error),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The transfer manager that has queues.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use se_memory::{Device, Platform};
+use xla_literal::Literal;
+use xla_service::{Extensions, Signature, TransferManager};
+
+use crate::queue::reset_queues_of;
+use crate::{InfeedManager, InfeedProducer, OutfeedManager, OutfeedProducer, QueueOptions, Result};
+
+/// A [`TransferManager`] with a default infeed and outfeed for each device, of any platform.
+///
+/// A device's pair is opened when first used. The manager holds both sides of both queues, so a feed
+/// lasts across executions and ends only when it is closed or fails. [`Self::open`] then starts anew.
+#[derive(Default)]
+pub struct GpuTransferManager {
+    pairs: Mutex<Vec<Arc<Pair>>>,
+}
+
+struct Pair {
+    infeed: (InfeedProducer, InfeedManager),
+    outfeed: (OutfeedProducer, OutfeedManager),
+}
+
+impl Pair {
+    fn open(device: &Device, infeed: QueueOptions, outfeed: QueueOptions) -> Arc<Self> {
+        Arc::new(Self {
+            infeed: InfeedManager::open(device, infeed),
+            outfeed: OutfeedManager::open(device, outfeed),
+        })
+    }
+
+    fn is_of(&self, device: &Device) -> bool {
+        self.infeed.0.device() == device
+    }
+}
+
+impl GpuTransferManager {
+    /// A manager with queues of its own.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The one manager that all callers share for this platform, for as long as any of them holds it.
+    pub fn for_platform(platform: &Platform) -> Arc<Self> {
+        static MANAGERS: Mutex<Vec<(Platform, Weak<GpuTransferManager>)>> = Mutex::new(Vec::new());
+        let mut managers = MANAGERS.lock();
+        managers.retain(|(_, manager)| manager.strong_count() > 0);
+        let known = managers
+            .iter()
+            .filter(|(known, _)| known == platform)
+            .find_map(|(_, manager)| manager.upgrade());
+        known.unwrap_or_else(|| {
+            let manager = Arc::new(Self::new());
+            managers.push((platform.clone(), Arc::downgrade(&manager)));
+            manager
+        })
+    }
+
+    /// Gives a device a new, empty pair with these limits, and closes the one it had.
+    ///
+    /// Executions and handles that hold the old queues keep them, and can still take what is in them.
+    pub fn open(&self, device: &Device, infeed: QueueOptions, outfeed: QueueOptions) {
+        let mut pairs = self.pairs.lock();
+        let old =
+            pairs.iter().position(|pair| pair.is_of(device)).map(|place| pairs.swap_remove(place));
+        pairs.push(Pair::open(device, infeed, outfeed));
+        drop(pairs);
+        // An execution that still drains the old infeed keeps the old outfeed open until it ends.
+        old.inspect(|old| old.infeed.0.close());
+    }
+
+    /// A producer for the device's infeed. End the feed with [`InfeedProducer::close`].
+    pub fn infeed(&self, device: &Device) -> InfeedProducer {
+        self.pair(device).infeed.0.clone()
+    }
+
+    /// The consuming side of the device's infeed, for reading it from a plain stream.
+    pub fn infeed_manager(&self, device: &Device) -> InfeedManager {
+        self.pair(device).infeed.1.clone()
+    }
+
+    /// A reader of the device's outfeed.
+    pub fn outfeed(&self, device: &Device) -> OutfeedManager {
+        self.pair(device).outfeed.1.clone()
+    }
+
+    /// The sending side of the device's outfeed, for writing it from a plain stream or closing it.
+    pub fn outfeed_producer(&self, device: &Device) -> OutfeedProducer {
+        self.pair(device).outfeed.0.clone()
+    }
+
+    fn pair(&self, device: &Device) -> Arc<Pair> {
+        let mut pairs = self.pairs.lock();
+        pairs.iter().find(|pair| pair.is_of(device)).cloned().unwrap_or_else(|| {
+            let pair = Pair::open(device, QueueOptions::new(), QueueOptions::new());
+            pairs.push(pair.clone());
+            pair
+        })
+    }
+}
+
+impl TransferManager for GpuTransferManager {
+    fn transfer_literal_to_infeed(&self, device: &Device, literal: &Literal) -> Result<()> {
+        self.infeed(device).send(literal)
+    }
+
+    fn transfer_buffer_to_infeed(&self, device: &Device, bytes: &[u8]) -> Result<()> {
+        self.infeed(device).send_bytes(bytes)
+    }
+
+    fn transfer_literal_from_outfeed(&self, device: &Device) -> Result<Option<Literal>> {
+        self.outfeed(device).recv()?.map(|download| download.to_literal()).transpose()
+    }
+
+    /// Fails every queue of the device with `Cancelled`, the default pair and all others.
+    fn reset_device(&self, device: &Device) -> Result<()> {
+        // A pair that was never used must be closed afterwards too.
+        self.pair(device);
+        reset_queues_of(device);
+        Ok(())
+    }
+
+    fn prepare_execution(
+        &self,
+        device: &Device,
+        signature: &Signature,
+        extensions: &mut Extensions,
+    ) {
+        if signature.reads_infeed() && extensions.get::<InfeedManager>().is_none() {
+            extensions.insert(self.infeed_manager(device));
+        }
+        if signature.writes_outfeed() && extensions.get::<OutfeedProducer>().is_none() {
+            extensions.insert(self.outfeed_producer(device));
+        }
+    }
+}
+
+impl fmt::Debug for GpuTransferManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GpuTransferManager({} devices in use)", self.pairs.lock().len())
+    }
+}

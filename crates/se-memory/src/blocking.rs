@@ -8,6 +8,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::timeline::is_completion_thread;
+
+/// How often a wait inside a callback looks for itself, since it occupies the thread that wakes.
+const CALLBACK_POLL_INTERVAL: Duration = Duration::from_micros(200);
+
 /// Waking a sleeping thread takes tens of microseconds, so a wait first stays awake this long.
 const SPIN_LIMIT: Duration = Duration::from_micros(18);
 
@@ -67,6 +72,7 @@ pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Option<F::Ou
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return None;
         }
-        signal.wait(deadline);
+        let next_poll = is_completion_thread().then(|| Instant::now() + CALLBACK_POLL_INTERVAL);
+        signal.wait(deadline.into_iter().chain(next_poll).min());
     }
 }

@@ -68,7 +68,12 @@ impl Event {
         };
         start.wait()?;
         self.wait()?;
-        to.elapsed_since(from)
+        to.elapsed_since(from).or_else(|_| {
+            // Another thread's event, recorded just before ours, may have answered those waits.
+            from.synchronize()?;
+            to.synchronize()?;
+            to.elapsed_since(from)
+        })
     }
 }
 
@@ -104,7 +109,7 @@ impl Completion {
 
     fn stop_waiting(&mut self) {
         if let Some((ticket, _)) = self.waiting.take() {
-            self.event.fence.timeline.cancel_wake(ticket);
+            self.event.fence.timeline.cancel(ticket);
         }
     }
 }
@@ -114,16 +119,23 @@ impl Future for Completion {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let timeline = self.event.fence.timeline.clone();
-        if timeline.poll(self.event.fence.number)? && timeline.has_run_callbacks(self.callbacks) {
+        let number = self.event.fence.number;
+        if timeline.poll(number)? && timeline.has_run_callbacks(self.callbacks) {
             return Poll::Ready(self.event.fence.outcome());
+        }
+        if self.event.recorded.is_none() {
+            self.event.recorded = timeline.mark_covering(number).unwrap_or(None).map(|m| m.event);
         }
         let still_waiting = |(ticket, waker): &(Ticket, Waker)| {
             waker.will_wake(context.waker()) && timeline.will_wake(*ticket)
         };
         if !self.waiting.as_ref().is_some_and(still_waiting) {
             self.stop_waiting();
-            let ticket = timeline.wake_after(self.event.fence.number, context.waker().clone())?;
+            let ticket = timeline.wake_after(number, context.waker().clone())?;
             self.waiting = Some((ticket, context.waker().clone()));
+            if self.event.fence.is_settled() && timeline.has_run_callbacks(self.callbacks) {
+                return Poll::Ready(self.event.fence.outcome());
+            }
         }
         Poll::Pending
     }

@@ -119,29 +119,53 @@ impl Capture {
         Ok(Buffer::from_storage(Storage::within_scratch(&memory, bytes)))
     }
 
-    /// Records work instead of queueing it. `work` runs under no lock, as it may be the user's.
-    pub(crate) fn record<R>(
+    /// Records one raw operation instead of queueing it. One that is refused leaves no trace.
+    pub(crate) fn record(
+        &self,
+        activity: Activity<'_>,
+        uses: &mut [Use<'_>],
+        work: impl FnOnce(&RawStream) -> Result<()>,
+    ) -> Result<()> {
+        // While we hold this, the capture cannot finish.
+        let raw = self.admit(activity, uses)?;
+        work(raw.stream())?;
+        self.with_notes(|notes| {
+            if let Activity::Launch(kernel) = activity {
+                notes.modules.extend(kernel.module().cloned());
+            }
+            uses.iter().for_each(|usage| notes.note_role(usage));
+            uses.iter_mut().for_each(|usage| notes.note_contents(usage));
+            Ok(())
+        })
+    }
+
+    /// Records work that may break off with a part recorded. It runs under no lock, as it may be the
+    /// user's.
+    pub(crate) fn record_many<R>(
         &self,
         activity: Activity<'_>,
         uses: &mut [Use<'_>],
         work: impl FnOnce(&RawStream) -> Result<R>,
     ) -> Result<R> {
-        // What the work may touch is noted first, so that it holds even if the work breaks off.
-        let raw = self
-            .with_notes(|notes| {
-                uses.iter().try_for_each(|usage| self.check(notes, usage))?;
-                uses.iter().for_each(|usage| notes.note_role(usage));
-                if let Activity::Launch(kernel) = activity {
-                    notes.modules.extend(kernel.module().cloned());
-                }
-                Ok(notes.raw.clone())
-            })
-            .map_err(|error| error.context(activity))?;
+        let raw = self.admit(activity, uses)?;
+        self.with_notes(|notes| {
+            uses.iter().for_each(|usage| notes.note_role(usage));
+            Ok(())
+        })?;
         let output = work(raw.stream())?;
         self.with_notes(|notes| {
             uses.iter_mut().for_each(|usage| notes.note_contents(usage));
-            Ok(output)
-        })
+            Ok(())
+        })?;
+        Ok(output)
+    }
+
+    fn admit(&self, activity: Activity<'_>, uses: &[Use<'_>]) -> Result<Arc<RawCapture>> {
+        let admitted = self.with_notes(|notes| {
+            uses.iter().try_for_each(|usage| self.check(notes, usage))?;
+            Ok(notes.raw.clone())
+        });
+        admitted.map_err(|error| error.context(activity))
     }
 
     fn check(&self, notes: &mut Notes, usage: &Use<'_>) -> Result<()> {

@@ -127,7 +127,11 @@ impl History {
 
     /// Merges in the history of the part that starts `bytes` in.
     pub(super) fn append(&mut self, bytes: usize, mut next: Self) {
-        if self.written == bytes {
+        // A part that adds nothing readable must not add its writer's failure either.
+        if self.written == 0 {
+            self.discard_contents();
+        }
+        if self.written == bytes && next.written > 0 {
             self.written += next.written;
         } else {
             next.discard_contents();

@@ -8,7 +8,7 @@ use se_platform::{DeviceAddress, Result};
 use super::{ALIGNMENT, Pool};
 use crate::Device;
 use crate::allocator::Block;
-use crate::timeline::{Fence, Fences, add_fence};
+use crate::timeline::{Fence, Fences, add_fence, quietly};
 
 pub(super) enum Source {
     Pool(Pool, Block),
@@ -27,8 +27,7 @@ pub(super) struct Release(Mutex<Option<Box<dyn FnOnce() + Send>>>);
 impl Drop for Release {
     fn drop(&mut self) {
         if let Some(release) = self.0.get_mut().take() {
-            // The panic has been printed, and a destructor must not pass it on.
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(release));
+            quietly(release);
         }
     }
 }

@@ -1,11 +1,18 @@
 //! What a stream is already known to come after, and the code that its queued work needs.
 
 use std::collections::HashMap;
+use std::mem::take;
 use std::sync::{Arc, Weak};
 
 use se_platform::{Module, RawStream, Result};
+use smallvec::SmallVec;
 
 use crate::timeline::Timeline;
+
+/// How many modules a stream keeps loaded before it stops counting on the host to wait for it.
+const MODULE_LIMIT: usize = 128;
+
+type Modules = HashMap<Module, u64>;
 
 /// A wait that is already in the stream.
 struct Known {
@@ -22,7 +29,7 @@ pub(super) struct Order {
     /// The module of the latest launch, which is kept apart so that launching again costs nothing.
     current_module: Option<Module>,
     /// Other modules, each with a number by which its launches are over.
-    earlier_modules: HashMap<Module, u64>,
+    earlier_modules: Modules,
 }
 
 impl Order {
@@ -63,21 +70,25 @@ impl Order {
     }
 
     /// Keeps a module loaded for the launch that was just issued as `number`.
+    ///
+    /// Once there are too many, it returns the earlier ones for the caller to keep until then.
     #[inline]
-    pub(super) fn keep_loaded(&mut self, module: &Module, number: u64) {
-        if self.current_module.as_ref() != Some(module)
-            && let Some(previous) = self.current_module.replace(module.clone())
-        {
-            self.earlier_modules.insert(previous, number - 1);
+    #[must_use]
+    pub(super) fn keep_loaded(&mut self, module: &Module, number: u64) -> Option<Modules> {
+        if self.current_module.as_ref() == Some(module) {
+            return None;
         }
+        let previous = self.current_module.replace(module.clone())?;
+        self.earlier_modules.insert(previous, number - 1);
+        (self.earlier_modules.len() >= MODULE_LIMIT).then(|| take(&mut self.earlier_modules))
     }
 
-    /// The earlier modules that no queued work needs. The caller drops them outside the lock, since
-    /// unloading may block.
-    pub(super) fn take_idle_modules(&mut self, settled: u64) -> Vec<Module> {
-        self.earlier_modules
-            .extract_if(|_, number| *number <= settled)
-            .map(|(module, _)| module)
-            .collect()
+    /// The modules that no queued work needs. The caller drops them outside the lock, since unloading
+    /// may block.
+    pub(super) fn take_idle_modules(&mut self, timeline: &Timeline) -> SmallVec<[Module; 4]> {
+        let settled = timeline.settled();
+        let current = self.current_module.take_if(|_| settled >= timeline.issued());
+        let earlier = self.earlier_modules.extract_if(|_, number| *number <= settled);
+        earlier.map(|(module, _)| module).chain(current).collect()
     }
 }

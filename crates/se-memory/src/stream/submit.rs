@@ -28,12 +28,17 @@ impl Stream {
         self.check(uses).map_err(|error| error.context(activity))?;
         let mut order = self.0.order.lock();
         self.order_after(&mut order, raw, uses)?;
-        work(raw).map_err(|error| self.refused(error, activity))?;
+        if let Err(error) = work(raw) {
+            self.cover_waits(&mut order, raw);
+            return Err(self.refused(error, activity));
+        }
         let number = self.issue(&mut order, raw, uses);
         if let Activity::Launch(kernel) = activity
             && let Some(module) = kernel.module()
+            && let Some(surplus) = order.keep_loaded(module, number)
         {
-            order.keep_loaded(module, number);
+            drop(order);
+            self.0.timeline.keep_until(number, surplus);
         }
         Ok(number)
     }
@@ -49,7 +54,7 @@ impl Stream {
     ) -> Result<R> {
         let raw = match &self.0.mode {
             Mode::Live { raw, .. } => raw,
-            Mode::Capturing(capture) => return capture.record(activity, uses, work),
+            Mode::Capturing(capture) => return capture.record_many(activity, uses, work),
         };
         self.check(uses).map_err(|error| error.context(activity))?;
         self.order_after(&mut self.0.order.lock(), raw, uses)?;
@@ -77,11 +82,18 @@ impl Stream {
     #[inline]
     fn order_after(&self, order: &mut Order, raw: &RawStream, uses: &mut [Use<'_>]) -> Result<()> {
         self.health()?;
-        uses.iter_mut().try_for_each(|usage| {
+        let ordered = uses.iter_mut().try_for_each(|usage| {
             usage.try_each_dependency(|other, number, inherit| {
                 self.order_after_one(order, raw, other, number, inherit)
             })
-        })
+        });
+        ordered.inspect_err(|_| self.cover_waits(order, raw))
+    }
+
+    /// A refused request may leave waits in the stream, which must not pass for idle meanwhile.
+    #[cold]
+    fn cover_waits(&self, order: &mut Order, raw: &RawStream) {
+        self.issue(order, raw, &mut []);
     }
 
     #[inline]
@@ -101,7 +113,14 @@ impl Stream {
         if inherit {
             other.outcome(number)?;
         }
-        if settled { Ok(()) } else { order.wait_for(raw, other, number, inherit) }
+        if settled {
+            return Ok(());
+        }
+        order.wait_for(raw, other, number, inherit).or_else(|error| {
+            // A dead device takes no event, but its work has stopped, and only readers share its fate.
+            let stopped = error.failed_step().is_some() && other.poll(number).unwrap_or(false);
+            if stopped && !inherit { Ok(()) } else { Err(error) }
+        })
     }
 
     /// Taking `order` proves that the stream's lock is held.

@@ -1,7 +1,5 @@
 //! Copies and fills.
 
-use std::collections::VecDeque;
-
 use bytemuck::Pod;
 use se_platform::{Code, Error, Result};
 
@@ -11,6 +9,8 @@ use crate::{Buffer, DeviceBuffer, PinnedBuffer, Route, Space, View, ViewMut};
 
 /// Pageable memory is staged in pieces this large, so that staging one overlaps sending another.
 const CHUNK_BYTES: usize = 4 << 20;
+
+const UPLOAD_FROM_SLICE: &str = "an upload from a slice, unlike one from a pinned buffer,";
 
 fn check_lengths(from: usize, to: usize) -> Result<()> {
     if from == to {
@@ -97,6 +97,7 @@ impl Stream {
     /// # Errors
     /// Those of [`Self::allocate`] and [`Self::write`].
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer<T>> {
+        self.raw_unless_capturing(UPLOAD_FROM_SLICE)?;
         let mut buffer = self.allocate(values.len())?;
         self.write(values, &mut buffer)?;
         Ok(buffer)
@@ -111,7 +112,7 @@ impl Stream {
     /// Those of [`Self::copy`] and [`Device::allocate_pinned`](crate::Device::allocate_pinned), and
     /// `FailedPrecondition` during a capture. A large write that fails may have been made in part.
     pub fn write<'a, T: Pod>(&self, values: &[T], to: impl Into<ViewMut<'a, T>>) -> Result<()> {
-        self.raw_unless_capturing("an upload from a slice, unlike one from a pinned buffer,")?;
+        self.raw_unless_capturing(UPLOAD_FROM_SLICE)?;
         let to = to.into();
         check_lengths(values.len(), to.len())?;
         self.health()?;
@@ -201,17 +202,23 @@ impl Stream {
             deliver(pinned.as_slice()?);
             return Ok(());
         }
-        let mut in_flight = VecDeque::new();
+        let mut in_flight: Option<PinnedBuffer<T>> = None;
+        let mut land = |piece: Option<PinnedBuffer<T>>| {
+            piece.map_or(Ok(()), |piece| piece.as_slice().map(&mut deliver))
+        };
         for start in (0..from.len()).step_by(chunk_len) {
             let chunk = from.clone().slice(start..from.len().min(start + chunk_len))?;
-            in_flight.push_back(self.download_pinned(chunk)?);
-            if in_flight.len() > 1
-                && let Some(oldest) = in_flight.pop_front()
-            {
-                deliver(oldest.as_slice()?);
-            }
+            let next = match self.download_pinned(chunk.clone()) {
+                // Others hold most of the pool, so go one piece at a time.
+                Err(error) if error.code() == Code::ResourceExhausted && in_flight.is_some() => {
+                    land(in_flight.take())?;
+                    self.download_pinned(chunk)?
+                }
+                next => next?,
+            };
+            land(in_flight.replace(next))?;
         }
-        in_flight.iter().try_for_each(|last| last.as_slice().map(&mut deliver))
+        land(in_flight)
     }
 
     /// Small enough for several pieces to fit in a pool with a tight limit.

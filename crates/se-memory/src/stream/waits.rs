@@ -15,8 +15,11 @@ impl Stream {
     /// `FailedPrecondition` during a capture, or the driver's error.
     pub fn record_event(&self) -> Result<Event> {
         let fence = self.fence_now("recording an event")?;
-        let mark = self.timeline().mark_covering(fence.number)?;
-        Ok(Event::new(fence, mark))
+        match self.timeline().mark_covering(fence.number) {
+            Ok(mark) => Ok(Event::new(fence, mark)),
+            Err(error) if error.failed_step().is_some() => Ok(Event::unrecorded(fence)),
+            Err(error) => Err(error),
+        }
     }
 
     /// Like [`Self::record_event`], and notes the time for [`Event::elapsed_since`].
@@ -116,8 +119,9 @@ impl Stream {
         if let Some(records) = self.0.temporaries.get() {
             records.reclaim_through(timeline.settled());
         }
-        let idle_modules = self.0.order.lock().take_idle_modules(timeline.settled());
-        drop(idle_modules);
+        // Whoever holds the lock may be blocked on a full queue, and the next wait will do as well.
+        let idle = self.0.order.try_lock().map(|mut order| order.take_idle_modules(timeline));
+        drop(idle);
         self.health()
     }
 
@@ -131,13 +135,15 @@ impl Stream {
         if idle { self.health().map(|()| true) } else { Ok(false) }
     }
 
-    /// Covers everything queued so far, also by the owner of a borrowed stream.
+    /// Covers everything queued so far, also by the owner of a borrowed stream, and a failure that
+    /// came after the last operation.
     fn fence_now(&self, what: &str) -> Result<Fence> {
         let raw = self.raw_unless_capturing(what)?;
-        Ok(match self.0.mode {
-            Mode::Live { borrowed: true, .. } => self.issue_marker(raw),
-            _ => Fence { timeline: Arc::clone(self.timeline()), number: self.timeline().issued() },
-        })
+        let fence =
+            Fence { timeline: Arc::clone(self.timeline()), number: self.timeline().issued() };
+        let misses_failure = self.health().is_err() && fence.outcome().is_ok();
+        let borrowed = matches!(self.0.mode, Mode::Live { borrowed: true, .. });
+        Ok(if borrowed || misses_failure { self.issue_marker(raw) } else { fence })
     }
 
     fn issue_marker(&self, raw: &RawStream) -> Fence {

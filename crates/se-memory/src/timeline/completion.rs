@@ -1,5 +1,6 @@
 //! The thread that sleeps on a stream's events, wakes futures and runs callbacks.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -9,11 +10,32 @@ use std::thread::{self, ThreadId};
 use parking_lot::{Condvar, Mutex};
 use se_platform::{Code, Error, Result};
 
-use super::Timeline;
+use super::{Mark, Timeline};
+
+thread_local! {
+    static SERVING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is the one that would have to wake its own futures.
+pub(crate) fn is_completion_thread() -> bool {
+    SERVING.get()
+}
+
+/// Runs the user's code where a panic, which has been printed, must go no further.
+pub(crate) fn quietly(code: impl FnOnce()) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(code))
+        && let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload)))
+    {
+        std::mem::forget(second);
+    }
+}
+
+type Callback = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
 
 enum Job {
     Wake(Waker),
-    Call(Box<dyn FnOnce(Result<()>) -> Result<()> + Send>),
+    /// Holding the mark keeps its event from being reused.
+    Call(Callback, Option<Mark>),
     /// Dropped only on proof that the work has stopped.
     Release(Box<dyn Send>),
 }
@@ -38,8 +60,16 @@ struct State {
     serial: u64,
     callbacks_added: u64,
     callbacks_run: u64,
+    callback_failed: bool,
     thread: Option<ThreadId>,
     closed: bool,
+}
+
+impl State {
+    /// A callback that waits for its own stream cannot wait for itself or for those behind it.
+    fn has_run_callbacks(&self, count: u64) -> bool {
+        self.callbacks_run >= count || self.thread == Some(thread::current().id())
+    }
 }
 
 impl Completions {
@@ -51,6 +81,8 @@ impl Completions {
 
 impl Timeline {
     /// Wakes a task once `number` has settled, or once the driver has failed to say.
+    ///
+    /// The caller then looks again: if it settled just before, the thread may be asleep on later work.
     pub(crate) fn wake_after(self: &Arc<Self>, number: u64, waker: Waker) -> Result<Ticket> {
         self.add_job(|| number, Job::Wake(waker)).map_err(|(_, error)| error)
     }
@@ -59,27 +91,27 @@ impl Timeline {
         self.completions.state.lock().jobs.contains_key(&ticket)
     }
 
-    pub(crate) fn cancel_wake(&self, ticket: Ticket) {
+    pub(crate) fn cancel(&self, ticket: Ticket) {
         let job = self.completions.state.lock().jobs.remove(&ticket);
         drop(job);
     }
 
     /// Runs a callback after the work issued so far, and after earlier callbacks.
-    pub(crate) fn call_after(
-        self: &Arc<Self>,
-        callback: Box<dyn FnOnce(Result<()>) -> Result<()> + Send>,
-    ) -> Result<()> {
-        self.mark_covering(self.issued())?;
-        self.add_job(|| self.issued(), Job::Call(callback)).map(drop).map_err(|(_, error)| error)
+    pub(crate) fn call_after(self: &Arc<Self>, callback: Callback) -> Result<()> {
+        let job = Job::Call(callback, self.mark_covering(self.issued())?);
+        self.add_job(|| self.issued(), job).map(drop).map_err(|(_, error)| error)
     }
 
     /// Drops `kept` once `number` has settled, at once if it has. It calls no driver itself.
     pub(crate) fn keep_until(self: &Arc<Self>, number: u64, kept: impl Send + 'static) {
-        if self.settled() < number
-            && let Err((job, _)) = self.add_job(|| number, Job::Release(Box::new(kept)))
-        {
+        if self.settled() >= number {
+            return;
+        }
+        match self.add_job(|| number, Job::Release(Box::new(kept))) {
+            Ok(ticket) if self.settled() >= number => self.cancel(ticket),
+            Ok(_) => {}
             // No thread could be started, so the wait is ours.
-            self.run(job, number, self.wait(number));
+            Err((job, _)) => self.run(job, number, self.wait(number)),
         }
     }
 
@@ -89,7 +121,7 @@ impl Timeline {
     }
 
     pub(crate) fn has_run_callbacks(&self, count: u64) -> bool {
-        count == 0 || self.completions.state.lock().callbacks_run >= count
+        count == 0 || self.completions.state.lock().has_run_callbacks(count)
     }
 
     /// Counts the callbacks added so far, for [`Self::wait_for_callbacks`].
@@ -100,7 +132,7 @@ impl Timeline {
     /// Waits for the first `count` callbacks, unless called from one.
     pub(crate) fn wait_for_callbacks(&self, count: u64) {
         let mut state = self.completions.state.lock();
-        while state.callbacks_run < count && state.thread != Some(thread::current().id()) {
+        while !state.has_run_callbacks(count) {
             self.completions.callback_ran.wait(&mut state);
         }
     }
@@ -126,7 +158,7 @@ impl Timeline {
             }
         }
         state.serial += 1;
-        state.callbacks_added += u64::from(matches!(job, Job::Call(_)));
+        state.callbacks_added += u64::from(matches!(job, Job::Call(..)));
         let ticket = Ticket { number: number(), serial: state.serial };
         state.jobs.insert(ticket, job);
         drop(state);
@@ -135,8 +167,10 @@ impl Timeline {
     }
 
     fn serve(&self) {
-        while let Some(ticket) = self.next_ticket() {
-            let proof = self.wait_for_next_mark(ticket.number);
+        SERVING.set(true);
+        while let Some((ticket, settled)) = self.next_ticket() {
+            // One event at a time: sleeping on a later one would delay a job added for an earlier.
+            let proof = if settled >= ticket.number { Ok(()) } else { self.wait(settled + 1) };
             if proof.is_ok() && self.settled() < ticket.number {
                 continue;
             }
@@ -149,11 +183,12 @@ impl Timeline {
         }
     }
 
-    fn next_ticket(&self) -> Option<Ticket> {
+    /// The first job, and how far the stream had settled before any other could be added.
+    fn next_ticket(&self) -> Option<(Ticket, u64)> {
         let mut state = self.completions.state.lock();
         loop {
             if let Some((&ticket, _)) = state.jobs.first_key_value() {
-                return Some(ticket);
+                return Some((ticket, self.settled()));
             }
             if state.closed {
                 state.thread = None;
@@ -163,30 +198,34 @@ impl Timeline {
         }
     }
 
-    /// Goes one event at a time: sleeping on a later one would delay a job added for an earlier one.
-    fn wait_for_next_mark(&self, towards: u64) -> Result<()> {
-        let settled = self.settled();
-        if settled >= towards { Ok(()) } else { self.wait(settled + 1) }
-    }
-
     fn run(&self, job: Job, number: u64, proof: Result<()>) {
         match job {
-            Job::Wake(waker) => drop(catch_unwind(AssertUnwindSafe(|| waker.wake()))),
+            Job::Wake(waker) => quietly(|| waker.wake()),
             Job::Release(kept) if proof.is_err() => std::mem::forget(kept),
-            Job::Release(kept) => drop(catch_unwind(AssertUnwindSafe(|| drop(kept)))),
-            Job::Call(callback) => {
-                let status = proof.and_then(|()| self.outcome(number));
-                let outcome =
-                    catch_unwind(AssertUnwindSafe(|| callback(status))).unwrap_or_else(|payload| {
-                        Err(Error::from_panic("a stream callback", &*payload))
-                    });
-                if let Err(error) = outcome {
-                    // The work queued meanwhile was not held back, and its results are good.
-                    self.fail_from(self.issued() + 1, error);
-                }
+            Job::Release(kept) => quietly(|| drop(kept)),
+            Job::Call(callback, mark) => {
+                drop(mark);
+                // The destructor of a payload, or of an error that comes second, may panic too.
+                quietly(|| self.call(callback, number, proof));
                 self.completions.state.lock().callbacks_run += 1;
                 self.completions.callback_ran.notify_all();
             }
+        }
+    }
+
+    fn call(&self, callback: Callback, number: u64, proof: Result<()>) {
+        let follows_failure = self.completions.state.lock().callback_failed;
+        let status = if follows_failure { self.health() } else { self.outcome(number) };
+        let fail = |error| {
+            // The work queued meanwhile was not held back, and its results are good.
+            self.fail_from(self.issued() + 1, error);
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| callback(proof.and(status))));
+        self.completions.state.lock().callback_failed |= !matches!(outcome, Ok(Ok(())));
+        match outcome {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => fail(error),
+            Err(payload) => fail(Error::from_panic("a stream callback", &*payload)),
         }
     }
 }

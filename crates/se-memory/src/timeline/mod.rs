@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use se_platform::{Error, RawStream, Result};
 
 use self::completion::Completions;
-pub(crate) use self::completion::Ticket;
+pub(crate) use self::completion::{Ticket, is_completion_thread, quietly};
 pub(crate) use self::event_pool::{EventPool, SharedEvent};
 pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::marks::Mark;
@@ -103,8 +103,9 @@ impl Timeline {
         }
         let mut recorder = self.recorder.lock();
         match recorder.marks.covering(number) {
+            // Its own mark may have just been forgotten, and a later one may be far off.
+            _ if self.settled() >= number => Ok(None),
             Some(mark) => Ok(Some(mark.clone())),
-            None if self.settled() >= number => Ok(None),
             None => self.record(&mut recorder, false).map(Some),
         }
     }

@@ -1,6 +1,58 @@
 //! A simulated CUDA driver that runs GPU programs on the CPU and finds their stream bugs.
 //!
-//! Start with [`Lease`].
+//! Take a [`Lease`] before a test's first CUDA call and use the device it names. Any code that loads
+//! `libcuda.so.1` at run time, here cudarc, then talks to the simulator:
+//!
+//! ```
+//! use cudarc::driver::CudaContext;
+//!
+//! let lease = cuda_sim::Lease::new()?;
+//! let context = CudaContext::new(lease.ordinal())?;
+//!
+//! let stream = context.new_stream()?;
+//! let buffer = stream.clone_htod(&[1.0_f32, 2.0])?;
+//! assert_eq!(stream.clone_dtoh(&buffer)?, [1.0, 2.0]);
+//!
+//! lease.assert_clean();
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! This crate owns the driver API: devices, contexts, memory, streams, events, modules and graphs.
+//! Functions beyond it answer `CUDA_ERROR_NOT_SUPPORTED` and say so. Kernels run on the interpreter
+//! in [`ptx_vm`], or as Rust [stand-ins](Lease::stand_in). It needs Linux, on x86-64 or AArch64.
+//!
+//! # The schedule
+//!
+//! Work runs on another thread, in an order and at a time that the [seed](Builder::seed) picks.
+//! Copies to and from the host run as late as they can: when something waits for them or polls
+//! them, or else after 50 ms. Fresh memory holds `0xff` in every byte.
+//!
+//! # The checker
+//!
+//! It follows the order that streams, events and host waits establish, and the bytes that each copy
+//! and kernel touched. So a race is a [`Finding`] under every seed, whatever order the two
+//! operations happened to run in. Findings go to stderr, and as JSON lines to the file named by
+//! `CUDA_SIM_REPORT`.
+//!
+//! A driver cannot see how host threads synchronize, so the host is one clock: whatever any thread
+//! has seen complete, by a wait, a successful query or a host function, precedes everything that
+//! is submitted afterwards. Nor can it see the host read memory, or which threads of one launch
+//! race with each other.
+//!
+//! # As a library for any program
+//!
+//! A `cdylib` that calls [`export_driver!`] replaces the driver through `LD_LIBRARY_PATH`. It takes
+//! its settings from the environment:
+//!
+//! | Variable | Meaning | Default |
+//! |---|---|---|
+//! | `CUDA_SIM_SEED` | The [seed](Builder::seed) | 0 |
+//! | `CUDA_SIM_DEVICES` | The number of devices | 1 |
+//! | `CUDA_SIM_MEMORY` | Bytes per device | 4 GiB |
+//! | `CUDA_SIM_MODES` | [`Mode`]s, as in `blocking-free,shared-queue` | none |
+//! | `CUDA_SIM_QUEUE_DEPTH` | The [queue depth](Builder::queue_depth) | none |
+//! | `CUDA_SIM_STRICT` | 1 ends the process with status 70 at the first finding | 0 |
+//! | `CUDA_SIM_LEAKS` | 1 reports each leak at exit, as a `contract` finding | 0 |
 
 mod api;
 mod calls;

@@ -205,10 +205,11 @@ impl Locked<'_> {
         self.functions.retain(|_, function| function.context != handle);
         self.captures.retain(|_, capture| capture.context != handle);
 
-        let state = &mut **self;
-        for stream in state.streams.values_mut().filter(|stream| stream.context == handle) {
+        for stream in self.streams.values_mut().filter(|stream| stream.context == handle) {
             (stream.destroyed, stream.abandoned, stream.capture) = (true, true, None);
-            state.checker.observe(&stream.tail());
+        }
+        for tail in self.tails(|stream| stream.context == handle) {
+            self.observe(&tail);
         }
         for region in self.memory.owned_by(handle).cloned().collect::<Vec<_>>() {
             if region.class == Class::Pinned {

@@ -84,6 +84,7 @@ include!(concat!(env!("OUT_DIR"), "/jumps.rs"));
 /// Exports every driver function from a `cdylib`, which can then be installed as `libcuda.so.1`.
 ///
 /// Such a library takes its devices from the environment, as the [crate page](crate) describes.
+/// Link it with `-Wl,-z,nodelete`, because its threads outlive a `dlclose`.
 /// Tests that take a [`Lease`](crate::Lease) do not need this.
 #[macro_export]
 macro_rules! export_driver {

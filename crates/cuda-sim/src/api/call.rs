@@ -209,11 +209,12 @@ impl Call<'_> {
             let is_live = self.streams.get(&handle).is_some_and(|stream| !stream.destroyed);
             return if is_live { Ok(handle) } else { Err(self.stale("stream", handle)) };
         }
-        let (context, thread) = (CURRENT.get(), thread::current().id());
+        let context = CURRENT.get();
         let device = self.device_of(context)?;
         if handle != Handle::PER_THREAD_STREAM {
             return Ok(self.contexts[&context].legacy_stream);
         }
+        let thread = thread::current().id();
         if let Some(&stream) = self.contexts[&context].thread_streams.get(&thread) {
             return Ok(stream);
         }

@@ -32,25 +32,17 @@ impl Clock {
         self.find(point.stream).map_or(0, |at| self.0[at].number) >= point.number
     }
 
-    pub fn covers_all(&self, other: &Self) -> bool {
-        other.0.iter().all(|&point| self.covers(point))
+    pub fn points(&self) -> impl Iterator<Item = Point> {
+        self.0.iter().copied()
     }
 
-    pub fn add(&mut self, point: Point) {
-        match self.find(point.stream) {
-            Ok(at) => self.0[at].number = self.0[at].number.max(point.number),
-            Err(at) if point.number > 0 => self.0.insert(at, point),
-            Err(_) => {}
+    pub fn add(&mut self, points: impl IntoIterator<Item = Point>) {
+        for point in points {
+            match self.find(point.stream) {
+                Ok(at) => self.0[at].number = self.0[at].number.max(point.number),
+                Err(at) => self.0.insert(at, point),
+            }
         }
-    }
-
-    pub fn join(&mut self, other: &Self) {
-        other.0.iter().for_each(|&point| self.add(point));
-    }
-
-    pub fn join_mark(&mut self, mark: &Mark) {
-        self.join(&mark.known);
-        self.add(mark.point);
     }
 
     /// Drops the streams that no longer matter.
@@ -65,6 +57,11 @@ impl Clock {
 }
 
 impl Mark {
+    /// This operation and, for each stream, the last one that it follows.
+    pub fn points(&self) -> impl Iterator<Item = Point> {
+        self.known.points().chain([self.point])
+    }
+
     /// Whether `point` is this operation or is ordered before it.
     pub fn follows(&self, point: Point) -> bool {
         if point.stream == self.point.stream {

@@ -49,9 +49,9 @@ impl State {
         });
         for (_, stream) in gone {
             if let Some(context) = self.contexts.get_mut(&stream.context) {
-                context.departed.join(&stream.known);
+                context.departed.add(stream.known.points());
                 if stream.blocking {
-                    context.departed_blocking.join(&stream.known);
+                    context.departed_blocking.add(stream.known.points());
                 }
             }
         }

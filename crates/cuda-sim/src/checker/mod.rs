@@ -6,6 +6,8 @@
 
 mod clock;
 mod collect;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::log::{Log, by_host, describe};
 use crate::memory::{Class, Piece};
+use crate::world::State;
 use crate::{Kind, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,12 +109,23 @@ pub struct Checker {
     credit: usize,
 }
 
-impl Checker {
+impl State {
     /// The host has seen this operation complete.
     pub fn observe(&mut self, mark: &Mark) {
-        self.host.join_mark(mark);
+        let news = self.news(&self.checker.host, mark.points());
+        self.checker.host.add(news);
     }
 
+    /// What `points` add to a clock. Old marks still name forgotten streams, which would otherwise
+    /// pass from clock to clock for ever.
+    pub fn news(&self, clock: &Clock, points: impl Iterator<Item = Point>) -> SmallVec<[Point; 4]> {
+        points
+            .filter(|&point| !clock.covers(point) && self.streams.contains_key(&point.stream))
+            .collect()
+    }
+}
+
+impl Checker {
     /// Checks and records what an operation touched. `tick` is the present one.
     pub fn check(
         &mut self,

@@ -175,19 +175,17 @@ impl Locked<'_> {
             after.extend(self.devices[self.streams[&handle].device].newest);
         }
         after.retain(|point| point.stream != handle && !self.is_finished(*point));
+        let earlier = self.checker.host.points().chain(predecessors.iter().flat_map(Mark::points));
+        let news =
+            self.news(&self.streams[&handle].known, earlier.filter(|point| point.stream != handle));
 
         let state = &mut **self;
         state.scheduler.tick += 1;
         state.scheduler.pending += 1;
         state.scheduler.active.insert(handle);
         let stream = state.streams.get_mut(&handle).expect("the caller checked the handle");
-        if !stream.known.covers_all(&state.checker.host) {
-            Arc::make_mut(&mut stream.known).join(&state.checker.host);
-        }
-        for mark in predecessors {
-            if !stream.known.covers(mark.point) || !stream.known.covers_all(&mark.known) {
-                Arc::make_mut(&mut stream.known).join_mark(&mark);
-            }
+        if !news.is_empty() {
+            Arc::make_mut(&mut stream.known).add(news);
         }
         let mut mark = stream.tail();
         mark.point.number += 1;

@@ -113,10 +113,11 @@ impl View {
     /// Hands what the finished operation did to the checker.
     pub(super) fn conclude(mut self, state: &mut State, op: &Op) {
         let operation = || op.actor.operation();
-        let mut reported = None;
+        let mut reported = false;
         self.touches.retain(|(piece, access)| {
             let Some(freed) = piece.region.freed.get() else { return true };
-            if (freed.needed_wait || freed.tick < op.tick) && reported.replace(()).is_none() {
+            if (freed.needed_wait || freed.tick < op.tick) && !reported {
+                reported = true;
                 let (verb, bytes) = (access.verb(), describe(&piece.range));
                 let message =
                     format!("{} {verb} {bytes}, which {} had freed", operation(), freed.by);

@@ -51,7 +51,7 @@ impl Locked<'_> {
         marks.iter().for_each(|mark| self.demand(mark.point));
         for mark in marks {
             self.block_on(mark.point);
-            self.checker.observe(mark);
+            self.observe(mark);
         }
         self.trim_pools(|_, pool| (pool.device == device).then_some(pool.release_threshold));
         self.health(device)
@@ -62,7 +62,7 @@ impl Locked<'_> {
         marks.iter().for_each(|mark| self.demand(mark.point));
         let finished = marks.iter().all(|mark| self.is_finished(mark.point));
         if finished {
-            marks.iter().for_each(|mark| self.checker.observe(mark));
+            marks.iter().for_each(|mark| self.observe(mark));
         }
         finished
     }

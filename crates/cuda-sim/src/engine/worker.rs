@@ -128,7 +128,7 @@ fn run_host_calls(world: &World, calls: &Receiver<(Handle, HostCall)>) {
         let stream = &state.streams[&handle];
         let (mark, failure) = (stream.queue[0].mark.clone(), state.failure(stream));
         // The function runs on the host and may tell any thread that the work before it is done.
-        state.checker.observe(&mark);
+        state.observe(&mark);
         if !state.scheduler.exiting {
             // SAFETY: the program asked for this function to be called with this pointer.
             MutexGuard::unlocked(&mut state.state, || unsafe {

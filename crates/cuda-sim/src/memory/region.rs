@@ -159,7 +159,7 @@ impl Piece {
 pub struct Span(pub SmallVec<[Piece; 1]>);
 
 impl Span {
-    /// Memory of the driver's own for the pageable side of a copy. It must be written first.
+    /// Memory of the driver's own for the pageable side of a copy.
     pub fn staging(len: u64) -> Result<Self> {
         let region = Region::new(0, Arc::new(Storage::staging(len)?), Class::Staging, "");
         Ok(Self(smallvec![Arc::new(region).whole()]))

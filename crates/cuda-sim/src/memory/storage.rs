@@ -65,7 +65,7 @@ impl Storage {
         Ok(storage)
     }
 
-    /// Memory that the caller fills before anything reads it.
+    /// Memory that a copy is about to fill, so it is not poisoned.
     pub fn staging(len: u64) -> Result<Self> {
         Self::on_heap(len, 1)
     }
@@ -87,7 +87,7 @@ impl Storage {
         let layout = Layout::from_size_align((len as usize).max(1), align);
         let layout = layout.map_err(|_| Code::OUT_OF_MEMORY)?;
         // SAFETY: the size is not zero.
-        let base = unsafe { alloc::alloc(layout) };
+        let base = unsafe { alloc::alloc_zeroed(layout) };
         if base.is_null() {
             return Err(Code::OUT_OF_MEMORY);
         }
@@ -149,7 +149,7 @@ impl Drop for Storage {
     fn drop(&mut self) {
         match self.source {
             _ if *self.kept.get_mut() => {}
-            // SAFETY: `base` came from `alloc` with this layout.
+            // SAFETY: `base` came from `alloc_zeroed` with this layout.
             Source::Heap(layout) => unsafe { alloc::dealloc(self.base, layout) },
             // SAFETY: the range is our own mapping.
             Source::Mapping => unsafe {

@@ -1,3 +1,14 @@
 //! The simulator as a program meets it: through the driver's C API, loaded by name.
 
+#[macro_use]
+mod driver;
+
+mod checker;
+mod contexts;
 mod cudarc_client;
+mod graphs;
+mod kernels;
+mod leases;
+mod memory;
+mod modes;
+mod streams;

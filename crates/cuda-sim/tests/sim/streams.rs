@@ -1,0 +1,207 @@
+//! Streams, events and host functions.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use cuda_sim::{Kind, Lease};
+
+use crate::driver::*;
+
+#[test]
+fn a_gate_holds_its_own_stream_and_those_that_wait_for_it() {
+    every_seed(|gpu| {
+        let (host, source, [held, follower, free]) =
+            (pinned(1), holding(&[3]), [stream(), stream(), stream()]);
+        let gate = gpu.gate(held);
+        order(held, follower);
+        ok!(cuMemcpyDtoHAsync_v2(host, source, 4, follower));
+        assert_eq!(download(source, 1, free), [3]);
+        assert_eq!(gpu.kinds(), []);
+        assert_eq!((cu!(cuStreamQuery(follower)), peek(host)), (600, POISON));
+        gate.open();
+        ok!(cuStreamSynchronize(follower));
+        assert_eq!((cu!(cuStreamQuery(held)), peek(host)), (0, 3));
+    });
+}
+
+#[test]
+fn stalling_everything_reaches_streams_made_later() {
+    once(|gpu| {
+        let gate = gpu.stall_all();
+        let event = recorded(stream());
+        assert_eq!((gpu.kinds(), cu!(cuEventQuery(event))), (vec![], 600));
+        gate.open();
+        ok!(cuEventSynchronize(event));
+    });
+}
+
+#[test]
+fn work_finishes_when_nobody_waits_and_after_its_stream_is_destroyed() {
+    every_seed(|_| {
+        let (host, source, queue) = (pinned(1), holding(&[3]), stream());
+        ok!(cuMemcpyDtoHAsync_v2(host, source, 4, queue));
+        ok!(cuStreamDestroy_v2(queue));
+        while peek(host) != 3 {
+            std::thread::yield_now();
+        }
+    });
+}
+
+#[test]
+fn seeds_choose_different_orders() {
+    let (sender, winners) = mpsc::channel();
+    for seed in 0..16 {
+        let sender = sender.clone();
+        on(Lease::builder().seed(seed), move |gpu| {
+            let (buffer, gate) = (fresh(1), gpu.stall_all());
+            fill(buffer, 1, 1, stream());
+            fill(buffer, 2, 1, stream());
+            assert_eq!(gpu.kinds(), []);
+            gate.open();
+            ok!(cuCtxSynchronize());
+            sender.send(download(buffer, 1, 0)[0]).unwrap();
+            assert_eq!(gpu.kinds(), [Kind::Race]);
+        });
+    }
+    assert_eq!(winners.try_iter().collect::<BTreeSet<_>>(), [1, 2].into());
+}
+
+#[test]
+fn the_legacy_stream_is_ordered_with_blocking_streams_only() {
+    every_seed(|gpu| {
+        let (buffer, blocking) = (fresh(1), get!(cuStreamCreate(0)));
+        const PER_THREAD: u64 = 2;
+        for (value, queue) in (0..).zip([blocking, 0, PER_THREAD, 0, blocking]) {
+            fill(buffer, value, 1, queue);
+        }
+        assert_eq!(download(buffer, 1, 0), [4]);
+        assert_eq!(gpu.kinds(), []);
+
+        // Neither of these waits for the device, whatever their names suggest.
+        ok!(cuMemsetD32_v2(buffer, 1, 1));
+        fill(buffer, 2, 1, stream());
+        let other = fresh(1);
+        ok!(cuMemcpyHtoD_v2(other, [1_u32].as_ptr(), 4));
+        fill(other, 2, 1, stream());
+        assert_eq!(gpu.kinds(), [Kind::Race; 2]);
+    });
+}
+
+#[test]
+fn a_wait_keeps_the_record_that_it_found() {
+    once(|gpu| {
+        let (a, b) = (stream(), stream());
+        let event = recorded(a);
+        ok!(cuStreamWaitEvent(b, event, 0));
+        let _gate = gpu.gate(a);
+        ok!(cuEventRecord(event, a));
+        ok!(cuStreamSynchronize(b));
+        assert_eq!(cu!(cuEventQuery(event)), 600);
+    });
+}
+
+#[test]
+fn an_event_that_was_never_recorded_is_complete_and_earns_a_warning() {
+    once(|gpu| {
+        let event = get!(cuEventCreate(0));
+        ok!(cuEventQuery(event));
+        ok!(cuStreamWaitEvent(stream(), event, 0));
+        assert!(gpu.warnings()[0].contains("never recorded"));
+    });
+}
+
+#[test]
+fn timing_needs_two_finished_timed_events() {
+    once(|gpu| {
+        let (queue, untimed, mut time) = (stream(), get!(cuEventCreate(2)), 0_f32);
+        let start = recorded(queue);
+        ok!(cuEventRecord(untimed, queue));
+        let gate = gpu.gate(queue);
+        let end = recorded(queue);
+        for (other, code) in [(untimed, 400), (get!(cuEventCreate(0)), 400), (end, 600)] {
+            assert_eq!(cu!(cuEventElapsedTime(&raw mut time, start, other)), code);
+        }
+        gate.open();
+        ok!(cuEventSynchronize(end));
+        ok!(cuEventElapsedTime_v2(&raw mut time, start, end));
+        assert!(time > 0.0);
+    });
+}
+
+#[test]
+fn a_delay_occupies_its_own_stream_only() {
+    let options = Lease::builder()
+        .download_delay(Duration::from_secs(3600))
+        .upload_delay(Duration::from_millis(2));
+    on(options, |gpu| {
+        let (source, slow, quick, mut time) = (holding(&[1]), stream(), stream(), 0_f32);
+        ok!(cuMemcpyDtoHAsync_v2(pinned(1), source, 4, slow));
+        let (gate, start) = (gpu.gate(quick), recorded(quick));
+        ok!(cuMemcpyHtoDAsync_v2(fresh(1), pinned(1), 4, quick));
+        let end = recorded(quick);
+        gate.open();
+        ok!(cuEventSynchronize(end));
+        ok!(cuEventElapsedTime(&raw mut time, start, end));
+        assert!(time >= 2.0, "{time}");
+        assert_eq!(cu!(cuStreamQuery(slow)), 600);
+        gpu.fault(700);
+    });
+}
+
+#[test]
+fn priorities_are_clamped() {
+    once(|_| {
+        let (queue, mut priority) = (get!(cuStreamCreateWithPriority(NON_BLOCKING, -100)), 0_i32);
+        let (mut least, mut greatest) = (1_i32, 1_i32);
+        ok!(cuCtxGetStreamPriorityRange(&raw mut least, &raw mut greatest));
+        ok!(cuStreamGetPriority(queue, &raw mut priority));
+        assert!(priority == greatest && greatest < least);
+    });
+}
+
+#[test]
+fn a_host_function_holds_its_stream_and_may_not_call_the_driver() {
+    every_seed(|gpu| {
+        let (queue, (answer, answers), (release, released)) =
+            (stream(), mpsc::channel(), mpsc::channel());
+        host_function(queue, move || {
+            answer.send(cu!(cuStreamQuery(queue))).unwrap();
+            released.recv().unwrap()
+        });
+        assert_eq!(answers.recv(), Ok(800));
+        ok!(cuEventSynchronize(recorded(stream())));
+        assert_eq!(cu!(cuStreamQuery(queue)), 600);
+        release.send(()).unwrap();
+        assert_eq!(gpu.kinds(), [Kind::Contract]);
+    });
+}
+
+#[test]
+fn a_fault_skips_host_functions_but_tells_callbacks() {
+    extern "C" fn callback(_stream: u64, status: u32, host: u64) {
+        poke(host, status);
+    }
+    every_seed(|gpu| {
+        let (queue, host) = (stream(), pinned(2));
+        let _gate = gpu.gate(queue);
+        host_function(queue, move || poke(host, 1));
+        ok!(cuStreamAddCallback(queue, callback as *const (), host + 4, 0));
+        gpu.fault(719);
+        assert_eq!(cu!(cuStreamSynchronize(queue)), 719);
+        assert_eq!([peek(host), peek(host + 4)], [POISON, 719]);
+    });
+}
+
+#[test]
+fn stale_handles_are_refused_and_reported() {
+    once(|gpu| {
+        let (queue, event) = (stream(), recorded(0));
+        ok!(cuStreamDestroy_v2(queue));
+        ok!(cuEventDestroy_v2(event));
+        assert_ne!(stream(), queue);
+        assert!(gpu.stall(raw(queue)).is_err());
+        assert_eq!([cu!(cuStreamQuery(queue)), cu!(cuEventDestroy_v2(event))], [400, 400]);
+        assert_eq!(gpu.kinds(), [Kind::Contract; 2]);
+    });
+}

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use se_memory::Device;
 use xla_literal::{Literal, NativeType, Shape};
 use xla_service::Staging;
 
@@ -30,11 +31,12 @@ impl InfeedSlot {
         turn: Option<u64>,
         patience: Patience,
     ) -> Result<Self> {
-        let permit = producer.reserve(shape.leaf_bytes(), turn, patience).await?;
+        let permit = producer.reserve(shape.leaf_bytes(), Device::pinned_allocator, turn, patience).await?;
         let channel = permit.channel();
         match Staging::new(&channel.device, shape) {
             Ok(staging) => Ok(Self { staging, permit, is_cancelled: false }),
             Err(error) => {
+                channel.note(&error);
                 // The turn is spent, and the order would have a gap.
                 turn.inspect(|_| channel.fail(error.clone()));
                 Err(error)
@@ -77,11 +79,18 @@ impl InfeedSlot {
     /// The feed's failure, `ResourceExhausted` if the device has no memory for the item, or the
     /// driver's error. Since the item is then lost, the feed fails with that error.
     pub fn commit(mut self) -> Result<()> {
-        let uploaded =
-            self.permit.channel().stream().and_then(|stream| self.staging.upload(stream));
-        uploaded
-            .and_then(|value| self.permit.commit(InfeedBuffer { value, is_raw: false }))
+        self.permit
+            .commit(|stream| Ok(InfeedBuffer { value: self.staging.upload(stream)?, is_raw: false }))
             .inspect_err(|error| self.permit.channel().fail(error.clone()))
+    }
+
+    /// Fills the slot with `fill` and commits it. If `fill` fails, so does the feed, with that error.
+    ///
+    /// # Errors
+    /// Those of `fill` and [`Self::commit`].
+    pub fn commit_with<R>(mut self, fill: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let filled = fill(&mut self).inspect_err(|error| self.permit.channel().fail(error.clone()))?;
+        self.commit().map(|()| filled)
     }
 
     /// Gives the room back and sends nothing. The feed goes on.
@@ -129,6 +138,14 @@ impl InfeedTurn {
     /// this turn has been used.
     pub fn reserve(&mut self, shape: &Shape) -> Result<InfeedSlot> {
         Patience::Forever.block_on(ROOM, self.reserve_with(shape, Patience::Forever))
+    }
+
+    /// [`Self::reserve`] without waiting. After `Unavailable` the turn can be tried again.
+    ///
+    /// # Errors
+    /// `Unavailable` if the queue is full or an earlier turn is unused, or as [`Self::reserve`].
+    pub fn try_reserve(&mut self, shape: &Shape) -> Result<InfeedSlot> {
+        Patience::Never.block_on(ROOM, self.reserve_with(shape, Patience::Never))
     }
 
     /// [`Self::reserve`], but no longer than `timeout`, after which the turn can be tried again.

@@ -1,0 +1,87 @@
+//! The job itself: a thread that feeds, an execution that computes, and this thread, which reads.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use se_memory::Device;
+use xla_gpu::{Error, GpuTransferManager, InfeedProducer, QueueOptions, QueueStats, Result};
+use xla_literal::{Shape, npy};
+use xla_service::{Backend, ExecuteOptions, ExecutionProfile, Service};
+
+use super::model::{Classifier, Model};
+
+pub struct Job<'a> {
+    pub devices: &'a [Device],
+    pub model: &'a Model,
+    pub scale: f32,
+    pub input: npy::Reader,
+    pub rows: Range<usize>,
+    pub batch_rows: usize,
+}
+
+pub struct Figures {
+    pub profile: ExecutionProfile,
+    /// Each device's infeed and outfeed.
+    pub queues: Vec<(QueueStats, QueueStats)>,
+}
+
+impl Job<'_> {
+    /// Gives `on_logits` each batch's logits as they come, in the order of the rows.
+    pub fn run(mut self, mut on_logits: impl FnMut(&[f32]) -> Result<()>) -> Result<Figures> {
+        let (devices, replicas) = (self.devices, 0..self.devices.len());
+        let queues = Arc::new(GpuTransferManager::new());
+        for device in devices {
+            // Enough to keep the device busy, and few enough to stay in the CPU's cache.
+            queues.open(device, QueueOptions::new().max_items(3), QueueOptions::new().max_items(3));
+        }
+        let infeeds: Vec<_> = devices.iter().map(|device| queues.infeed(device)).collect();
+        let outfeeds: Vec<_> = devices.iter().map(|device| queues.outfeed(device)).collect();
+
+        let service = Service::new(Backend::new(devices.to_vec())?.with_transfer_manager(queues));
+        let weights = service
+            .transfer_to_replicas(replicas.clone().map(|device| (&self.model.weights, device)))?;
+        let classifier = Arc::new(Classifier::new(self.model, self.scale, devices)?);
+        let execution = service.execute_async(
+            classifier,
+            &[weights],
+            ExecuteOptions::new().devices(replicas),
+        )?;
+
+        // An error in any stage travels down the queues, so the reader always hears of it.
+        let stop = |error: &Error| infeeds.iter().for_each(|infeed| infeed.fail(error.clone()));
+        std::thread::scope(|scope| {
+            scope.spawn(|| match self.feed(&infeeds) {
+                Ok(()) => infeeds.iter().for_each(InfeedProducer::close),
+                Err(error) => stop(&error),
+            });
+            let mut read = || {
+                for outfeed in outfeeds.iter().cycle() {
+                    let Some(logits) = outfeed.recv()? else { break };
+                    on_logits(logits.leaf(0)?)?;
+                }
+                Ok(())
+            };
+            read().inspect_err(stop)
+        })?;
+
+        let profile = service.wait(execution)?.profile;
+        let queues = infeeds
+            .iter()
+            .zip(&outfeeds)
+            .map(|(infeed, outfeed)| (infeed.stats(), outfeed.stats()));
+        Ok(Figures { profile, queues: queues.collect() })
+    }
+
+    /// Deals the batches out to the devices in turn, reading each straight into pinned memory.
+    fn feed(&mut self, infeeds: &[InfeedProducer]) -> Result<()> {
+        self.input.seek(self.rows.start)?;
+        for (first, infeed) in
+            self.rows.clone().step_by(self.batch_rows).zip(infeeds.iter().cycle())
+        {
+            let rows = self.batch_rows.min(self.rows.end - first);
+            let slot = infeed.reserve(&Shape::array::<f32>(&[rows, self.model.inputs])?)?;
+            slot.commit_with(|slot| Ok(self.input.read_rows_as_f32(slot.leaf_mut(0)?)?))?;
+        }
+        Ok(())
+    }
+}

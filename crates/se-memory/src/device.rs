@@ -2,14 +2,19 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use parking_lot::Mutex;
 use se_platform::{DeviceAddress, Priority, Result, StreamExecutor};
 
-use crate::allocator::{AllocatorOptions, BfcAllocator, CudaHostAllocator, DeviceSubAllocator};
+use crate::allocator::{
+    AllocatorOptions, BfcAllocator, Block, CudaHostAllocator, DeviceSubAllocator,
+};
+use crate::recording::Switch;
 use crate::storage::{Pool, Storage};
-use crate::timeline::EventPool;
+use crate::timeline::{EventPool, Fences, add_fence};
 use crate::{Buffer, DeviceBuffer, PinnedBuffer, Stream};
 
 /// Settings for [`Device::with_options`].
@@ -55,10 +60,29 @@ pub struct Device(Arc<Caches>);
 
 struct Caches {
     executor: StreamExecutor,
+    /// Taken only by `drop`.
+    pools: ManuallyDrop<Pools>,
+    events: Arc<EventPool>,
+    recording: Switch,
+    /// What other devices' streams may still do with freed memory. Our own keep us alive instead.
+    guests: Mutex<Fences>,
+}
+
+struct Pools {
     memory: BfcAllocator,
     pinned: BfcAllocator,
     downloads: BfcAllocator,
-    events: Arc<EventPool>,
+}
+
+impl Drop for Caches {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let pools = Arc::new(unsafe { ManuallyDrop::take(&mut self.pools) });
+        // Dropped here and now, the pools would wait for that work.
+        for guest in self.guests.get_mut() {
+            guest.timeline.keep_until(guest.number, pools.clone());
+        }
+    }
 }
 
 impl Device {
@@ -70,11 +94,16 @@ impl Device {
     /// Takes charge of a device.
     pub fn with_options(executor: StreamExecutor, options: DeviceOptions) -> Self {
         let pinned = |options| BfcAllocator::new(CudaHostAllocator::new(executor.clone()), options);
-        Self(Arc::new(Caches {
+        let pools = Pools {
             memory: BfcAllocator::new(DeviceSubAllocator::new(executor.clone()), options.memory),
             pinned: pinned(options.pinned),
             downloads: pinned(options.downloads),
+        };
+        Self(Arc::new(Caches {
+            pools: ManuallyDrop::new(pools),
+            guests: Mutex::default(),
             events: EventPool::new(executor.clone()),
+            recording: Switch::default(),
             executor,
         }))
     }
@@ -87,26 +116,47 @@ impl Device {
 
     /// The allocator of device memory, for its statistics and snapshots.
     pub fn allocator(&self) -> &BfcAllocator {
-        &self.0.memory
+        &self.0.pools.memory
     }
 
     /// The pinned pool behind uploads and [`Self::allocate_pinned`].
     pub fn pinned_allocator(&self) -> &BfcAllocator {
-        &self.0.pinned
+        &self.0.pools.pinned
     }
 
     /// The pinned pool behind downloads.
     pub fn download_allocator(&self) -> &BfcAllocator {
-        &self.0.downloads
+        &self.0.pools.downloads
     }
 
     #[inline]
     pub(crate) fn pool(&self, pool: Pool) -> &BfcAllocator {
         match pool {
-            Pool::Device => &self.0.memory,
-            Pool::Pinned => &self.0.pinned,
-            Pool::Downloads => &self.0.downloads,
+            Pool::Device => &self.0.pools.memory,
+            Pool::Pinned => &self.0.pools.pinned,
+            Pool::Downloads => &self.0.pools.downloads,
         }
+    }
+
+    #[inline]
+    pub(crate) fn recording(&self) -> &Switch {
+        &self.0.recording
+    }
+
+    /// Frees a block that the work behind `fences` may still touch.
+    #[inline]
+    pub(crate) fn free(&self, pool: Pool, block: Block, fences: Fences) {
+        if fences.iter().any(|fence| !fence.timeline.draws_on(&self.0.events)) {
+            self.note_guests(&fences);
+        }
+        self.pool(pool).free_block(block, fences);
+    }
+
+    #[cold]
+    fn note_guests(&self, fences: &Fences) {
+        let mut guests = self.0.guests.lock();
+        fences.iter().for_each(|fence| add_fence(&mut guests, fence.clone()));
+        guests.retain(|guest| !guest.is_settled());
     }
 
     pub(crate) fn events(&self) -> &Arc<EventPool> {
@@ -115,7 +165,7 @@ impl Device {
 
     /// Gives the idle memory of all three allocators back to the driver, and says how many bytes.
     pub fn trim(&self) -> usize {
-        self.0.memory.trim() + self.0.pinned.trim() + self.0.downloads.trim()
+        self.0.pools.memory.trim() + self.0.pools.pinned.trim() + self.0.pools.downloads.trim()
     }
 
     /// Makes a stream of normal priority.

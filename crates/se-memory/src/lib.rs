@@ -36,6 +36,9 @@ mod buffer;
 mod device;
 mod event;
 mod graph;
+pub mod recording;
+#[cfg(doctest)]
+mod misuse;
 mod rejected;
 mod storage;
 mod stream;
@@ -66,4 +69,5 @@ pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryMa
 #[doc(hidden)]
 pub mod __private {
     pub use crate::blocking::block_on;
+    pub use crate::recording::{Gauge, Scope};
 }

@@ -36,6 +36,14 @@ pub struct AllocatorStats {
     pub unmaps: u64,
 }
 
+impl super::BfcAllocator {
+    /// The bytes that are live and those reserved, without the cost of [`Self::stats`].
+    pub(crate) fn usage(&self) -> [u64; 2] {
+        let heap = self.heap.lock();
+        [heap.live_bytes(), heap.reserved_bytes()]
+    }
+}
+
 impl AllocatorStats {
     /// The share of free bytes that lie outside the largest free block, from 0 to 1.
     pub fn fragmentation(&self) -> f64 {

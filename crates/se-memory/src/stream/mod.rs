@@ -165,6 +165,7 @@ impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let timeline = &self.0.timeline;
         write!(f, "Stream({}, ", self.device())?;
+        timeline.track.name().map_or(Ok(()), |name| write!(f, "{name:?}, "))?;
         match (&self.0.mode, timeline.health()) {
             (Mode::Capturing(_), _) => write!(f, "capturing)"),
             (_, Err(error)) => write!(f, "failed: {error})"),

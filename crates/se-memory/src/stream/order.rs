@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use se_platform::{Module, RawStream, Result};
 use smallvec::SmallVec;
 
+use super::Stream;
 use crate::timeline::Timeline;
 
 /// How many modules a stream keeps loaded before it stops counting on the host to wait for it.
@@ -36,6 +37,7 @@ impl Order {
     /// Makes `raw` come after operation `number` of another stream, unless it already does.
     pub(super) fn wait_for(
         &mut self,
+        stream: &Stream,
         raw: &RawStream,
         other: &Arc<Timeline>,
         number: u64,
@@ -50,7 +52,9 @@ impl Order {
         let Some(mark) = other.mark_covering(number)? else {
             return if inherit { other.outcome(number) } else { Ok(()) };
         };
-        raw.wait_event_inheriting(&mark.event, inherit.then_some(number))?;
+        stream.recorded_wait(raw, &other.track, |raw| {
+            raw.wait_event_inheriting(&mark.event, inherit.then_some(number))
+        })?;
 
         let inherits = match (raw.executor().description().streams_fail_alone, inherit) {
             (false, _) => mark.number,

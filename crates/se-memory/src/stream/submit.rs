@@ -28,7 +28,7 @@ impl Stream {
         self.check(uses).map_err(|error| error.context(activity))?;
         let mut order = self.0.order.lock();
         self.order_after(&mut order, raw, uses)?;
-        if let Err(error) = work(raw) {
+        if let Err(error) = self.recorded(raw, activity, work) {
             self.cover_waits(&mut order, raw);
             return Err(self.refused(error, activity));
         }
@@ -58,7 +58,7 @@ impl Stream {
         };
         self.check(uses).map_err(|error| error.context(activity))?;
         self.order_after(&mut self.0.order.lock(), raw, uses)?;
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(raw)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.recorded(raw, activity, work)));
         if !matches!(outcome, Ok(Ok(_))) {
             uses.iter_mut().for_each(Use::break_off);
         }
@@ -116,7 +116,7 @@ impl Stream {
         if settled {
             return Ok(());
         }
-        order.wait_for(raw, other, number, inherit).or_else(|error| {
+        order.wait_for(self, raw, other, number, inherit).or_else(|error| {
             // A dead device takes no event, but its work has stopped, and only readers share its fate.
             let stopped = error.failed_step().is_some() && other.poll(number).unwrap_or(false);
             if stopped && !inherit { Ok(()) } else { Err(error) }

@@ -23,6 +23,7 @@ pub(crate) use self::event_pool::{EventPool, SharedEvent};
 pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::marks::Mark;
 use self::marks::Marks;
+use crate::recording::Track;
 
 pub(crate) struct Timeline {
     issued: AtomicU64,
@@ -33,6 +34,7 @@ pub(crate) struct Timeline {
     recorder: Mutex<Recorder>,
     events: Arc<EventPool>,
     completions: Completions,
+    pub(crate) track: Arc<Track>,
 }
 
 struct Recorder {
@@ -51,12 +53,19 @@ impl Timeline {
             recorder: Mutex::new(Recorder { raw, marks: Marks::default() }),
             events,
             completions: Completions::default(),
+            track: Track::new(),
         })
     }
 
     #[inline]
     pub(crate) fn issued(&self) -> u64 {
         self.issued.load(Ordering::Acquire)
+    }
+
+    /// Each `Device` has one event pool, so this tells whether the stream is that device's.
+    #[inline]
+    pub(crate) fn draws_on(&self, events: &Arc<EventPool>) -> bool {
+        Arc::ptr_eq(&self.events, events)
     }
 
     /// Publishes the number of the work just queued. Callers hold the stream's lock.

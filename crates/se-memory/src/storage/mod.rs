@@ -216,7 +216,7 @@ impl Drop for Storage {
         match &self.owner {
             Owner::Nobody => {}
             Owner::Alone(block) => {
-                self.device.pool(self.pool).free_block(*block, self.history.take_fences())
+                self.device.free(self.pool, *block, self.history.take_fences())
             }
             Owner::Shared(memory) => memory.outlive(self.history.take_fences()),
         }

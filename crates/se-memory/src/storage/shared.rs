@@ -98,7 +98,7 @@ impl Drop for SharedMemory {
     fn drop(&mut self) {
         let fences = std::mem::take(self.unfinished.get_mut());
         match &self.source {
-            Source::Pool(pool, block) => self.device.pool(*pool).free_block(*block, fences),
+            Source::Pool(pool, block) => self.device.free(*pool, *block, fences),
             Source::Foreign(release) => {
                 fences
                     .iter()

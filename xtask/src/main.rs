@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod ptx;
+mod random_programs;
 mod shell;
 mod sim_driver;
 mod test_gpu;
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Task {
     /// Rebuild the committed PTX from its CUDA source and check it with ptxas.
     Ptx(ptx::Options),
+    /// Compare random programs over streams and buffers with a sequential model.
+    RandomPrograms(random_programs::Options),
     /// Build the simulated driver as target/sim/libcuda.so.1.
     SimDriver(sim_driver::Options),
     /// Run the CUDA tests of every layer on a GPU, or simulated where there is none.
@@ -23,6 +26,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Ptx(options) => ptx::run(options),
+        Task::RandomPrograms(options) => random_programs::run(options),
         Task::SimDriver(options) => sim_driver::run(options),
         Task::TestGpu(options) => test_gpu::run(options),
     }

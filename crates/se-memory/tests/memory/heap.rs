@@ -1,0 +1,60 @@
+//! The hot paths leave the heap alone.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use se_memory::Result;
+use test_support::{Rig, on_host};
+
+use crate::support::*;
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work, and counting allocates nothing.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static HEAP: Counting = Counting;
+
+// The simulated driver allocates on its caller's thread, so only the host can tell.
+on_host!(
+    fn allocating_launching_and_dropping_need_no_heap(rig: &Rig) -> Result<()> {
+        let [loader, stream] = streams(&device(rig));
+        let weights = loader.upload(&[1u32; 4])?;
+        let mut counts = Vec::new();
+        for _ in 0..10 {
+            let (gate, before) = (stall(rig, &stream), ALLOCATIONS.get());
+            for _ in 0..100 {
+                let x = new_iota(rig, &stream, 0, 4)?;
+                add(rig, &stream, &x, &weights, &mut stream.temporaries().allocate_array(4)?)?;
+            }
+            counts.push(ALLOCATIONS.get() - before);
+            gate.open();
+            stream.block_host_until_done()?;
+        }
+        // A host stream takes turns between two queues, and each grows when it is first used.
+        assert!(counts[0] > 0 && counts[1..].contains(&0), "{counts:?}");
+        Ok(())
+    }
+);

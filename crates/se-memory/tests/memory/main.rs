@@ -1,0 +1,22 @@
+//! Streams, buffers, temporaries, graphs and allocators, on every platform.
+
+mod allocator;
+mod buffers;
+mod callbacks;
+#[cfg(feature = "cuda")]
+mod driver_calls;
+#[cfg(feature = "cuda")]
+mod driver_failures;
+mod exit;
+mod failures;
+mod foreign;
+mod futures;
+mod graphs;
+mod heap;
+mod ordering;
+mod random;
+mod stream_pool;
+mod streams;
+mod support;
+mod temporaries;
+mod transfers;

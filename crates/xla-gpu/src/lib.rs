@@ -33,12 +33,16 @@
 //! download overlap. No device stream ever waits for a producer or a reader. Every wait has a
 //! blocking, a `try_`, a `_timeout` and an `_async` form, and a wait that gives up loses no item.
 //!
+//! A [`ProgramBuilder`] makes an executable from kernels, library calls, copies, host callbacks, queue
+//! steps and loops, and refuses mistakes before anything runs: see [`program`].
+//!
 //! A queue can be read from a plain stream, as above, or given to an execution of `xla-service`, which
 //! reaches it through [`Queues`]. [`GpuTransferManager`] holds a default pair for each device. Nothing
 //! here knows which backend is underneath: it all runs on the host platform too.
 
 mod infeed;
 mod outfeed;
+pub mod program;
 mod queue;
 mod queues;
 mod transfer_manager;
@@ -47,6 +51,7 @@ pub use xla_service::{Code, Error, Result};
 
 pub use self::infeed::{InfeedBuffer, InfeedManager, InfeedProducer, InfeedSlot, InfeedTurn};
 pub use self::outfeed::{OutfeedManager, OutfeedProducer};
+pub use self::program::{Program, ProgramBuilder};
 pub use self::queue::{Bottleneck, QueueOptions, QueueStats};
 pub use self::queues::Queues;
 pub use self::transfer_manager::GpuTransferManager;

@@ -1,0 +1,229 @@
+//! Declaring a program's buffers, and building it.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use xla_literal::{Literal, Shape};
+use xla_service::{Passing, Signature};
+
+use super::check::Checker;
+use super::steps::Draft;
+use super::thunk::{Action, Role, Slot, flatten};
+use super::var::{VarId, check_element};
+use super::{Element, Program, ShapeOf, Var, invalid, liveness};
+use crate::{Error, Result};
+
+/// Declares a [`Program`]'s buffers and appends its steps.
+///
+/// No call fails: [`Self::build`] reports the first mistake. Parameters and results are numbered in
+/// the order of their declarations. With one result the program returns that, and otherwise a tuple.
+pub struct ProgramBuilder {
+    name: String,
+    vars: Vars,
+    slots: Vec<Slot>,
+    parameters: Vec<(Declared, Passing)>,
+    constants: Vec<(Literal, Vec<usize>)>,
+    results: Vec<Declared>,
+    temporaries: usize,
+    /// The steps of the innermost loop that is open.
+    pub(super) drafts: Vec<Draft>,
+    bad_declaration: Option<Error>,
+}
+
+/// What a [`Var`] stands for.
+#[derive(Clone)]
+pub(super) struct Declared {
+    pub(super) shape: Shape,
+    pub(super) slots: Vec<usize>,
+}
+
+pub(super) struct Vars {
+    builder: u64,
+    declared: Vec<Declared>,
+}
+
+impl Vars {
+    pub(super) fn get(&self, id: VarId) -> Result<&Declared> {
+        let declared = self.declared.get(id.index).filter(|_| id.builder == self.builder);
+        declared.ok_or_else(|| invalid("the handle is from another builder"))
+    }
+
+    fn add<T>(&mut self, declared: Declared) -> Var<T> {
+        self.declared.push(declared);
+        Var::new(VarId { builder: self.builder, index: self.declared.len() - 1 })
+    }
+}
+
+impl ProgramBuilder {
+    /// Starts a program, with a name for messages.
+    pub fn new(name: impl Into<String>) -> Self {
+        static BUILDERS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            name: name.into(),
+            vars: Vars { builder: BUILDERS.fetch_add(1, Ordering::Relaxed), declared: Vec::new() },
+            slots: Vec::new(),
+            parameters: Vec::new(),
+            constants: Vec::new(),
+            results: Vec::new(),
+            temporaries: 0,
+            drafts: Vec::new(),
+            bad_declaration: None,
+        }
+    }
+
+    /// Declares the next parameter, which is only read.
+    pub fn parameter<T>(&mut self, shape: impl ShapeOf<T>) -> Var<T> {
+        let declared = self.declare_parameter(shape.into_shape(), Passing::Shared);
+        self.vars.add(declared)
+    }
+
+    /// Declares the next parameter, which steps may write. The argument's handle names the new value.
+    pub fn in_place<T>(&mut self, shape: impl ShapeOf<T>) -> Var<T> {
+        let declared = self.declare_parameter(shape.into_shape(), Passing::InPlace);
+        self.vars.add(declared)
+    }
+
+    /// Declares the next parameter, which steps may write and which becomes the next result without a
+    /// copy. The launch frees the argument's handle.
+    pub fn donated<T>(&mut self, shape: impl ShapeOf<T>) -> Var<T> {
+        let declared = self.declare_parameter(shape.into_shape(), Passing::Donated);
+        self.results.push(declared.clone());
+        self.vars.add(declared)
+    }
+
+    /// Declares a value that is uploaded once to each device and shared by every run.
+    pub fn constant<T: Element>(&mut self, value: Literal) -> Var<T> {
+        let shape = check_element::<T>(value.shape()).map(|()| value.shape().clone());
+        let name = format!("constant {}", self.constants.len());
+        let declared = self.declare(&name, shape, Role::ReadOnly);
+        self.constants.push((value, declared.slots.clone()));
+        self.vars.add(declared)
+    }
+
+    /// Declares the next result, which a step must write.
+    pub fn result<T>(&mut self, shape: impl ShapeOf<T>) -> Var<T> {
+        let name = format!("result {}", self.results.len());
+        let declared = self.declare(&name, shape.into_shape(), Role::Result);
+        self.results.push(declared.clone());
+        self.vars.add(declared)
+    }
+
+    /// Declares scratch memory, which a run holds from each write to the last read of what was written.
+    pub fn temporary<T>(&mut self, shape: impl ShapeOf<T>) -> Var<T> {
+        let name = format!("temporary {}", self.temporaries);
+        self.temporaries += 1;
+        let declared = self.declare(&name, shape.into_shape(), Role::Temporary);
+        self.vars.add(declared)
+    }
+
+    /// Names several buffers as one tuple. Nothing is copied.
+    pub fn tuple(&mut self, elements: impl IntoIterator<Item = Var>) -> Var {
+        let elements: Result<Vec<_>> =
+            elements.into_iter().map(|element| self.vars.get(element.id).cloned()).collect();
+        let tuple = elements.and_then(|elements| Declared::tuple(&elements));
+        let declared = self.accept("a tuple", tuple);
+        self.vars.add(declared)
+    }
+
+    /// Names one array of a buffer, counting depth first. An array is its own leaf 0.
+    pub fn leaf<T: Element>(&mut self, of: Var, index: usize) -> Var<T> {
+        let leaf = self.vars.get(of.id).and_then(|Declared { shape, slots }| {
+            let missing = || invalid(format_args!("{shape} has {} leaves", slots.len()));
+            let leaf = Shape::from(shape.leaves().nth(index).ok_or_else(missing)?.clone());
+            check_element::<T>(&leaf).map(|()| Declared { shape: leaf, slots: vec![slots[index]] })
+        });
+        let declared = self.accept(&format!("leaf {index}"), leaf);
+        self.vars.add(declared)
+    }
+
+    /// Checks the steps and makes the program. It touches no device.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for the first mistake, naming the declaration or the step. Steps are numbered
+    /// from 1, and step 3.2 is the second in the loop that is step 3.
+    pub fn build(self) -> Result<Program> {
+        let label = format!("building program `{}`", self.name);
+        self.assemble().map_err(|error| error.context(label))
+    }
+
+    fn assemble(mut self) -> Result<Program> {
+        if let Some(error) = self.bad_declaration {
+            return Err(error);
+        }
+        let mut thunks = Checker::check(&self.vars, &self.slots, self.drafts)?;
+        liveness::plan_releases(&mut thunks, &self.slots);
+
+        let result = match &self.results[..] {
+            [only] => only.clone(),
+            all => Declared::tuple(all)?,
+        };
+        let mut signature = Signature::new().returning(result.shape);
+        for (parameter, passing) in &self.parameters {
+            signature = signature.parameter_passed(parameter.shape.clone(), *passing);
+        }
+        for thunk in flatten(&thunks) {
+            if thunk.action.reads_infeed() {
+                signature = signature.with_infeed();
+            } else if let Action::Outfeed = thunk.action {
+                signature = signature.with_outfeed();
+                thunk.touches.iter().for_each(|touch| self.slots[touch.slot].is_sent = true);
+            }
+        }
+        Ok(Program {
+            name: self.name,
+            signature,
+            waits_on_host: thunks.iter().any(|thunk| thunk.action.waits_on_host()),
+            slots: self.slots,
+            parameters: self.parameters.into_iter().map(|(parameter, _)| parameter.slots).collect(),
+            constants: self.constants,
+            results: result.slots,
+            thunks,
+            residences: Default::default(),
+        })
+    }
+
+    fn declare_parameter(&mut self, shape: Result<Shape>, passing: Passing) -> Declared {
+        let role = if passing == Passing::Shared { Role::ReadOnly } else { Role::Writable };
+        let declared = self.declare(&format!("parameter {}", self.parameters.len()), shape, role);
+        self.parameters.push((declared.clone(), passing));
+        declared
+    }
+
+    fn declare(&mut self, name: &str, shape: Result<Shape>, role: Role) -> Declared {
+        let declared = shape.map(|shape| {
+            let first = self.slots.len();
+            for (index, leaf) in shape.leaves().enumerate() {
+                let label = match shape.as_array() {
+                    Some(_) => format!("{name} ({leaf})"),
+                    None => format!("leaf {index} of {name} ({leaf})"),
+                };
+                self.slots.push(Slot { bytes: leaf.byte_size(), role, is_sent: false, label });
+            }
+            Declared { shape, slots: (first..self.slots.len()).collect() }
+        });
+        self.accept(name, declared)
+    }
+
+    /// A bad declaration stands for a token, which is never looked at since building fails first.
+    fn accept(&mut self, name: &str, declared: Result<Declared>) -> Declared {
+        declared.unwrap_or_else(|error| {
+            self.bad_declaration.get_or_insert(error.context(format_args!("declaring {name}")));
+            Declared { shape: Shape::Token, slots: Vec::new() }
+        })
+    }
+}
+
+impl Declared {
+    fn tuple(elements: &[Self]) -> Result<Self> {
+        Ok(Self {
+            shape: Shape::tuple(elements.iter().map(|element| element.shape.clone()))?,
+            slots: elements.iter().flat_map(|element| &element.slots).copied().collect(),
+        })
+    }
+}
+
+impl fmt::Debug for ProgramBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProgramBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

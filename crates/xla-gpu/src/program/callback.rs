@@ -1,0 +1,65 @@
+//! Handing buffers to a host callback as slices.
+
+use std::slice::IterMut;
+
+use xla_literal::{Literal, NativeType};
+
+use super::{Operands, Var, Written};
+use crate::Result;
+
+/// The buffers of a [host callback](super::ProgramBuilder::host_callback): a `Var<T>`, which it
+/// receives as `&[T]`, a `Written<T>`, which it receives as `&mut [T]`, or a tuple of up to 12.
+pub trait HostOperands: Operands + sealed::Sealed {
+    /// What the callback receives.
+    type Slices<'a>;
+
+    /// Takes one literal for each buffer, in order.
+    #[doc(hidden)]
+    fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<Self::Slices<'a>>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl<T: NativeType> sealed::Sealed for Var<T> {}
+
+impl<T: NativeType> HostOperands for Var<T> {
+    type Slices<'a> = &'a [T];
+
+    fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<&'a [T]> {
+        Written::<T>::borrow(literals).map(|slice| &*slice)
+    }
+}
+
+impl<T: NativeType> sealed::Sealed for Written<T> {}
+
+impl<T: NativeType> HostOperands for Written<T> {
+    type Slices<'a> = &'a mut [T];
+
+    fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<&'a mut [T]> {
+        Ok(literals.next().expect("each operand has a literal").as_slice_mut()?)
+    }
+}
+
+macro_rules! tuples {
+    (@one $($part:ident)*) => {
+        impl<$($part: HostOperands),*> sealed::Sealed for ($($part,)*) {}
+
+        impl<$($part: HostOperands),*> HostOperands for ($($part,)*) {
+            type Slices<'a> = ($($part::Slices<'a>,)*);
+
+            #[allow(unused_variables)]
+            fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<Self::Slices<'a>> {
+                Ok(($($part::borrow(literals)?,)*))
+            }
+        }
+    };
+    () => { tuples!(@one); };
+    ($first:ident $($rest:ident)*) => {
+        tuples!(@one $first $($rest)*);
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H I J K L);

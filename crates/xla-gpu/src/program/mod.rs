@@ -1,0 +1,159 @@
+//! Executables built from steps.
+//!
+//! ```
+//! use se_memory::{Device, HostKernel, Platform};
+//! use std::sync::Arc;
+//! use xla_gpu::{InfeedManager, ProgramBuilder, QueueOptions};
+//! use xla_literal::Literal;
+//! use xla_service::{Backend, ExecuteOptions, Service};
+//!
+//! let add = HostKernel::new("add", |x: &[f32], sum: &mut [f32]| sum[0] += x.iter().sum::<f32>());
+//!
+//! let mut builder = ProgramBuilder::new("total");
+//! let batch = builder.temporary::<f32>([2]);
+//! let sum = builder.result::<f32>([]);
+//! builder.fill(sum, 0.0);
+//! builder.for_each_infeed(batch, |body| {
+//!     body.host_kernel(&add, (batch, sum.updated()));
+//! });
+//! let total = Arc::new(builder.build()?);
+//!
+//! let device = Device::new(Platform::host().executor(0)?);
+//! let (producer, infeed) = InfeedManager::open(&device, QueueOptions::new());
+//! producer.send(&Literal::from(vec![1.0f32, 2.0]))?;
+//! producer.send(&Literal::from(vec![3.0f32, 4.0]))?;
+//! drop(producer);
+//!
+//! let service = Service::new(Backend::new([device])?);
+//! let finished = service.execute(total, &[], ExecuteOptions::new().extension(0, infeed))?;
+//! assert_eq!(service.transfer_from_device(finished.result, 0)?.to_scalar::<f32>()?, 10.0);
+//! # Ok::<(), xla_gpu::Error>(())
+//! ```
+//!
+//! A [`ProgramBuilder`] declares buffers, which it names by [`Var`]s, and appends steps. Each step says
+//! what it does to each buffer, so [`build`](ProgramBuilder::build) can refuse a mistake before anything
+//! runs, and a run holds each temporary only while its contents are needed.
+
+mod builder;
+mod callback;
+mod check;
+mod frame;
+mod liveness;
+mod operands;
+mod residence;
+mod run;
+mod steps;
+mod thunk;
+mod var;
+
+use std::fmt;
+
+use se_memory::Device;
+use xla_literal::Literal;
+use xla_service::{DeviceValue, Executable, RunContext, Signature};
+
+pub use self::builder::ProgramBuilder;
+pub use self::callback::HostOperands;
+use self::frame::Frame;
+pub use self::operands::{OperandList, Operands, Table, Written};
+use self::residence::Residences;
+pub use self::steps::Step;
+use self::thunk::{Slot, Thunk};
+pub use self::var::{Element, ShapeOf, Untyped, Var};
+use crate::{Code, Error, Result};
+
+/// An [`Executable`] made by a [`ProgramBuilder`]. Any number of runs and replicas can share it.
+///
+/// One with no loop, queue or host callback is queued on the launching thread.
+pub struct Program {
+    name: String,
+    signature: Signature,
+    waits_on_host: bool,
+    slots: Vec<Slot>,
+    /// The slots of each parameter's leaves.
+    parameters: Vec<Vec<usize>>,
+    /// Each with the slots of its leaves.
+    constants: Vec<(Literal, Vec<usize>)>,
+    /// The slots of the result's leaves.
+    results: Vec<usize>,
+    thunks: Vec<Thunk>,
+    residences: Residences,
+}
+
+impl Program {
+    /// Checks that every kernel step can run on a device, uploads the constants to it and waits for
+    /// them. The first run on each device does this unless it has been done.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if a step has no kernel for the device, `ResourceExhausted`, or the driver's
+    /// error. It can then be tried again.
+    pub fn load(&self, device: &Device) -> Result<()> {
+        self.constants_on(device).map(drop)
+    }
+
+    fn constants_on(&self, device: &Device) -> Result<&[DeviceValue]> {
+        let load = || {
+            thunk::check_kernels(&self.thunks, device)?;
+            residence::upload(self.constants.iter().map(|(literal, _)| literal), device)
+        };
+        self.residences.get_or_load(device, load).map_err(|error| error.context(self.label()))
+    }
+
+    /// The service has checked them, but another executable may call `run` with anything.
+    fn check_arguments(&self, arguments: &[DeviceValue]) -> Result<()> {
+        let wanted = self.signature.parameters().iter().map(|parameter| &parameter.shape);
+        let given = arguments.iter().map(DeviceValue::shape);
+        if wanted.clone().eq(given.clone()) {
+            return Ok(());
+        }
+        let wanted: Vec<_> = wanted.map(ToString::to_string).collect();
+        let given: Vec<_> = given.map(ToString::to_string).collect();
+        let (label, wanted, given) = (self.label(), wanted.join(", "), given.join(", "));
+        Err(invalid(format_args!("{label} takes ({wanted}), not ({given})")))
+    }
+
+    fn label(&self) -> String {
+        format!("program `{}`", self.name)
+    }
+}
+
+impl Executable for Program {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue> {
+        self.check_arguments(arguments)?;
+        let constants = self.constants_on(context.stream().device())?;
+        let mut frame = Frame::new(self, context.stream());
+        frame.take_inputs(arguments, constants)?;
+        let outcome = run::run_all(&self.thunks, context, &mut frame);
+        frame.give_back(arguments)?;
+        outcome.map_err(|error| run::blame(error, context, self.label()))?;
+        frame.take_result()
+    }
+
+    fn waits_on_host(&self) -> bool {
+        self.waits_on_host
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// Lists the steps, numbered as in errors.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut list = f.debug_tuple("Program");
+        list.field(&self.name);
+        for thunk in thunk::flatten(&self.thunks) {
+            list.field(&format_args!("{}", thunk.label));
+        }
+        list.finish()
+    }
+}
+
+fn invalid(message: impl fmt::Display) -> Error {
+    Error::new(Code::InvalidArgument, message)
+}

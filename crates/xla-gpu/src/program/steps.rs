@@ -1,0 +1,158 @@
+//! Appending steps.
+
+use std::{fmt, mem};
+
+use se_memory::{DeviceAddress, HostKernel, Kernel, LaunchDims, RawStream};
+use xla_literal::{NativeType, Pred};
+use xla_service::RunContext;
+
+use super::operands::Operand;
+use super::thunk::{Action, Loop};
+use super::{HostOperands, OperandList, Operands, ProgramBuilder, Var};
+use crate::Result;
+
+/// A step as it was appended, not yet checked.
+pub(super) struct Draft {
+    pub(super) name: Option<String>,
+    pub(super) action: Action,
+    pub(super) operands: Vec<Operand>,
+    pub(super) body: Vec<Draft>,
+}
+
+/// The step that was just appended.
+pub struct Step<'a>(&'a mut Draft);
+
+impl Step<'_> {
+    /// Gives it a name, which messages show beside its number and kind.
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.0.name = Some(name.into());
+        self
+    }
+}
+
+impl fmt::Debug for Step<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Step({})", self.0.action.describe())
+    }
+}
+
+impl ProgramBuilder {
+    /// Launches a kernel of any platform. Give one for each device that the program will run on; a
+    /// host kernel serves every host device.
+    ///
+    /// # Safety
+    /// With these dimensions and values, and whatever the buffers hold when the step runs, each kernel
+    /// touches only the buffers among its [`Operands`], within their bounds and as each is marked, and
+    /// writes every output whole. A buffer's address may change from one step to the next.
+    pub unsafe fn kernel<'k>(
+        &mut self,
+        kernels: impl IntoIterator<Item = &'k Kernel>,
+        dims: LaunchDims,
+        operands: impl Operands,
+    ) -> Step<'_> {
+        let kernels = kernels.into_iter().cloned().collect();
+        self.append(Action::Kernel { kernels, dims, is_vouched_for: true }, operands)
+    }
+
+    /// Launches a host kernel, which is safe because it sees its memory as slices.
+    pub fn host_kernel(&mut self, kernel: &HostKernel, operands: impl Operands) -> Step<'_> {
+        let (kernels, dims) = (vec![kernel.clone().into()], LaunchDims::single());
+        self.append(Action::Kernel { kernels, dims, is_vouched_for: false }, operands)
+    }
+
+    /// Lends the raw stream and some buffers to foreign work, such as a cuBLAS call.
+    ///
+    /// `work` receives the address of each array among `buffers`, in order. It is called on the thread
+    /// that queues the run, so it should queue its work and not wait for it.
+    ///
+    /// # Safety
+    /// Each call of `work` touches these buffers only through work queued on the given stream before it
+    /// returns, within their bounds and as each is marked, and writes every output whole.
+    pub unsafe fn library_call(
+        &mut self,
+        buffers: impl Operands,
+        work: impl Fn(&RawStream, &[DeviceAddress]) -> se_memory::Result<()> + Send + Sync + 'static,
+    ) -> Step<'_> {
+        self.append(Action::LibraryCall(Box::new(work)), buffers)
+    }
+
+    /// Copies a buffer to another of the same shape, layout included.
+    pub fn copy<T>(&mut self, from: Var<T>, to: Var<T>) -> Step<'_> {
+        self.append(Action::Copy, (from, to.output()))
+    }
+
+    /// Sets every element.
+    pub fn fill<T: NativeType>(&mut self, to: Var<T>, value: T) -> Step<'_> {
+        let fill = Action::Fill(Box::new(move |stream, to| stream.fill(to.cast()?, value)));
+        self.append(fill, to.output())
+    }
+
+    /// Calls a function on the execution's own thread, once every earlier step has finished and before
+    /// any later one starts.
+    ///
+    /// It receives the contents of `buffers` as [slices](HostOperands), and what it leaves in the
+    /// written ones is uploaded. An error or a panic fails the execution. It should wait only through
+    /// [`RunContext::block_on`], which can be cancelled.
+    pub fn host_callback<B: HostOperands>(
+        &mut self,
+        buffers: B,
+        callback: impl Fn(&RunContext<'_>, B::Slices<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Step<'_> {
+        let call = Action::HostCallback(Box::new(move |context, literals| {
+            callback(context, B::borrow(&mut literals.iter_mut())?)
+        }));
+        self.append(call, buffers)
+    }
+
+    /// Waits for the infeed's next item, whose device memory becomes `into` without a copy.
+    ///
+    /// The run fails with `OutOfRange` if the feed has ended, and with `InvalidArgument` if the item
+    /// has another shape, in which case it stays in the queue.
+    pub fn infeed<T>(&mut self, into: Var<T>) -> Step<'_> {
+        self.append(Action::Infeed, into.output())
+    }
+
+    /// Waits for room in the outfeed, and queues the download of what `value` now holds.
+    pub fn outfeed<T>(&mut self, value: Var<T>) -> Step<'_> {
+        self.append(Action::Outfeed, value)
+    }
+
+    /// Runs the steps that `body` appends `count` times.
+    pub fn repeat(&mut self, count: u64, body: impl FnOnce(&mut Self)) -> Step<'_> {
+        self.append_loop(Loop::Repeat(count), (), body)
+    }
+
+    /// Runs the steps that `body` appends for as long as a predicate of one element is true. The host
+    /// reads it from the device before each iteration.
+    pub fn while_true(&mut self, predicate: Var<Pred>, body: impl FnOnce(&mut Self)) -> Step<'_> {
+        self.append_loop(Loop::WhileTrue, predicate, body)
+    }
+
+    /// Until the infeed ends, takes each item as [`Self::infeed`] does and runs the steps that `body`
+    /// appends.
+    pub fn for_each_infeed<T>(&mut self, into: Var<T>, body: impl FnOnce(&mut Self)) -> Step<'_> {
+        self.append_loop(Loop::ForEachInfeed, into.output(), body)
+    }
+
+    fn append_loop(
+        &mut self,
+        kind: Loop,
+        operands: impl Operands,
+        body: impl FnOnce(&mut Self),
+    ) -> Step<'_> {
+        let outer = mem::take(&mut self.drafts);
+        body(self);
+        let inner = mem::replace(&mut self.drafts, outer);
+        let step = self.append(Action::Loop(kind), operands);
+        step.0.body = inner;
+        step
+    }
+
+    fn append(&mut self, action: Action, operands: impl Operands) -> Step<'_> {
+        let mut list = OperandList::new();
+        list.push(operands);
+        let index = self.drafts.len();
+        self.drafts.push(Draft { name: None, action, operands: list.0, body: Vec::new() });
+        Step(&mut self.drafts[index])
+    }
+}

@@ -1,0 +1,159 @@
+//! A checked step, with everything that a run needs worked out.
+
+use se_memory::{
+    Device, DeviceAddress, Kernel, LaunchDims, PlatformKind, RawStream, Stream, ViewMut,
+};
+use se_platform::Access;
+use xla_literal::{Literal, Shape};
+use xla_service::RunContext;
+
+use super::invalid;
+use crate::Result;
+
+/// One array of a program. A run has a cell for each.
+#[derive(Debug)]
+pub(super) struct Slot {
+    pub(super) bytes: usize,
+    pub(super) role: Role,
+    /// The outfeed takes only shareable buffers, which stream temporaries are not.
+    pub(super) is_sent: bool,
+    /// What to call it in messages.
+    pub(super) label: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// A constant or a shared parameter.
+    ReadOnly,
+    /// A parameter that is updated in place or donated.
+    Writable,
+    Result,
+    Temporary,
+}
+
+type LibraryCall = dyn Fn(&RawStream, &[DeviceAddress]) -> se_memory::Result<()> + Send + Sync;
+type Fill = dyn Fn(&Stream, ViewMut<'_, u8>) -> se_memory::Result<()> + Send + Sync;
+pub(super) type Callback = dyn Fn(&RunContext<'_>, &mut [Literal]) -> Result<()> + Send + Sync;
+
+pub(super) enum Action {
+    /// `is_vouched_for` says that it was added by an unsafe call.
+    Kernel {
+        kernels: Vec<Kernel>,
+        dims: LaunchDims,
+        is_vouched_for: bool,
+    },
+    LibraryCall(Box<LibraryCall>),
+    Copy,
+    Fill(Box<Fill>),
+    HostCallback(Box<Callback>),
+    Infeed,
+    Outfeed,
+    Loop(Loop),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Loop {
+    Repeat(u64),
+    WhileTrue,
+    ForEachInfeed,
+}
+
+impl Action {
+    pub(super) fn describe(&self) -> String {
+        match self {
+            Self::Kernel { kernels, .. } => match kernels.first() {
+                Some(kernel) => format!("kernel `{}`", kernel.name()),
+                None => "kernel".into(),
+            },
+            Self::LibraryCall(_) => "library call".into(),
+            Self::Copy => "copy".into(),
+            Self::Fill(_) => "fill".into(),
+            Self::HostCallback(_) => "host callback".into(),
+            Self::Infeed => "infeed".into(),
+            Self::Outfeed => "outfeed".into(),
+            Self::Loop(Loop::Repeat(count)) => format!("repeat {count} times"),
+            Self::Loop(Loop::WhileTrue) => "while true".into(),
+            Self::Loop(Loop::ForEachInfeed) => "for each infeed".into(),
+        }
+    }
+
+    pub(super) fn waits_on_host(&self) -> bool {
+        matches!(self, Self::HostCallback(_) | Self::Infeed | Self::Outfeed | Self::Loop(_))
+    }
+
+    pub(super) fn reads_infeed(&self) -> bool {
+        matches!(self, Self::Infeed | Self::Loop(Loop::ForEachInfeed))
+    }
+}
+
+pub(super) struct Thunk {
+    pub(super) label: String,
+    pub(super) action: Action,
+    pub(super) arguments: Vec<Argument>,
+    /// Each slot among the arguments once, in rising order, so that one pass borrows them all.
+    pub(super) touches: Vec<Touch>,
+    pub(super) body: Vec<Thunk>,
+    /// The temporaries whose contents nothing needs after this step.
+    pub(super) releases: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Touch {
+    pub(super) slot: usize,
+    pub(super) access: Access,
+}
+
+pub(super) enum Argument {
+    Value(Box<[u8]>),
+    Buffer(Binding),
+}
+
+pub(super) struct Binding {
+    pub(super) shape: Shape,
+    /// Each leaf's place in [`Thunk::touches`].
+    pub(super) leaves: Vec<usize>,
+    pub(super) access: Access,
+    pub(super) as_table: bool,
+}
+
+impl Thunk {
+    pub(super) fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.arguments.iter().filter_map(|argument| match argument {
+            Argument::Buffer(binding) => Some(binding),
+            Argument::Value(_) => None,
+        })
+    }
+
+    /// For the steps whose operands the builder fixes.
+    pub(super) fn binding(&self, index: usize) -> &Binding {
+        self.bindings().nth(index).expect("the builder gave the step this operand")
+    }
+
+    pub(super) fn slots_of(&self, binding: &Binding) -> impl Iterator<Item = usize> {
+        binding.leaves.iter().map(|&leaf| self.touches[leaf].slot)
+    }
+}
+
+/// Every step, each before those of its body.
+pub(super) fn flatten(thunks: &[Thunk]) -> Vec<&Thunk> {
+    thunks.iter().flat_map(|thunk| [thunk].into_iter().chain(flatten(&thunk.body))).collect()
+}
+
+pub(super) fn kernel_for<'a>(kernels: &'a [Kernel], device: &Device) -> Result<&'a Kernel> {
+    let executor = device.executor();
+    let suits = |kernel: &&Kernel| match kernel.module() {
+        Some(module) => module.executor() == executor,
+        None => executor.platform().kind() == PlatformKind::Host,
+    };
+    let missing = || invalid(format_args!("it has no kernel for {device} among {kernels:?}"));
+    kernels.iter().find(suits).ok_or_else(missing)
+}
+
+pub(super) fn check_kernels(thunks: &[Thunk], device: &Device) -> Result<()> {
+    for thunk in flatten(thunks) {
+        if let Action::Kernel { kernels, .. } = &thunk.action {
+            kernel_for(kernels, device).map_err(|error| error.context(&thunk.label))?;
+        }
+    }
+    Ok(())
+}

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use se_platform::{DeviceAddress, Result};
 
 use super::heap::{Block, GRAIN, Heap, Request};
@@ -102,7 +102,7 @@ impl BfcAllocator {
     /// It asks streams how far they are, and leaves alone what they still use. It does not wait for
     /// them, though a driver may when it is given memory back.
     pub fn trim(&self) -> usize {
-        let backlogs = self.heap.lock().backlogs();
+        let backlogs = self.books().backlogs();
         for mut backlog in backlogs {
             while backlog.advance() {}
         }
@@ -123,18 +123,18 @@ impl BfcAllocator {
     /// Its figures now. This visits every free block, and asks no driver.
     pub fn stats(&self) -> AllocatorStats {
         let limit = self.limit();
-        self.heap.lock().stats(limit)
+        self.books().stats(limit)
     }
 
     /// The live allocation that contains an address, a buffer's included. This visits every block.
     pub fn allocation_at(&self, address: DeviceAddress) -> Option<AllocationInfo> {
-        self.heap.lock().allocation_at(address.get())
+        self.books().allocation_at(address.get())
     }
 
     /// Every block, live or not, and the figures of the same moment.
     pub fn snapshot(&self) -> Snapshot {
         let limit = self.limit();
-        let heap = self.heap.lock();
+        let heap = self.books();
         Snapshot::new(heap.stats(limit), heap.segments())
     }
 
@@ -142,12 +142,19 @@ impl BfcAllocator {
     ///
     /// A recording already under way is discarded.
     pub fn start_recording(&self) {
-        self.heap.lock().start_recording();
+        self.books().start_recording();
     }
 
     /// Ends the recording, and gives it if there was one.
     pub fn stop_recording(&self) -> Option<Trace> {
         self.heap.lock().stop_recording().map(Trace::recorded)
+    }
+
+    /// The heap, with no free left unfinished.
+    pub(super) fn books(&self) -> MutexGuard<'_, Heap> {
+        let mut heap = self.heap.lock();
+        heap.catch_up();
+        heap
     }
 
     fn bounds(&self) -> &Bounds {
@@ -209,7 +216,7 @@ impl BfcAllocator {
 
     #[inline]
     pub(super) fn free_idle(&self, block: Block) {
-        self.heap.lock().free(block);
+        self.heap.lock().free(block, 0);
     }
 
     /// Names a live block in snapshots and in accounts of exhaustion.
@@ -220,7 +227,7 @@ impl BfcAllocator {
 
 impl Drop for BfcAllocator {
     fn drop(&mut self) {
-        let backlogs = self.heap.get_mut().backlogs();
+        let backlogs = self.books().backlogs();
         let waited =
             backlogs.iter().try_for_each(|backlog| backlog.first.timeline.wait(backlog.last));
         if let Err(error) = waited {

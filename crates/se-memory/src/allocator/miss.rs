@@ -45,7 +45,7 @@ impl<'a> Miss<'a> {
     pub(super) fn resolve(mut self) -> Result<Found<'a>> {
         let allocator = self.allocator;
         if self.request.size > self.ceiling {
-            return Err(self.exhaustion(&allocator.heap.lock()));
+            return Err(self.exhaustion(&allocator.books()));
         }
         loop {
             if let Some(found) = self.poll() {

@@ -33,6 +33,8 @@ mod snapshot;
 mod source;
 mod stats;
 mod supply;
+#[cfg(test)]
+mod tests;
 mod trace;
 
 use se_platform::{Code, Error, Result};

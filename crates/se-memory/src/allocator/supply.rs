@@ -111,10 +111,12 @@ impl Supply {
         let wanted = match self.growth {
             Some(Growth::Arena) => room,
             Some(Growth::Paged) => request.size,
-            _ if request.size <= shared => shared - shared % request.size,
-            // Enough is free, but in smaller pieces. Sizes may be creeping up, and exact regions
+            // Enough is free, but in pieces or in use. Sizes may be creeping up, and exact regions
             // would then each serve once.
-            _ if free >= request.size => request.size + request.size / 2,
+            _ if free >= request.size => {
+                (request.size + request.size / 2).max(free.min(reserved / 4)).max(shared)
+            }
+            _ if request.size <= shared => shared - shared % request.size,
             _ => request.size,
         };
         wanted.min(room).next_multiple_of(self.granularity).min(room / GRAIN * GRAIN)

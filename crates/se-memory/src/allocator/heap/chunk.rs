@@ -161,6 +161,19 @@ impl Chunks {
         self.remove(upper);
     }
 
+    /// Starts to fetch a chunk into the CPU's cache.
+    #[inline]
+    pub(super) fn prefetch(&self, id: ChunkId) {
+        let entry = self.entries.as_ptr().wrapping_add(id as usize);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has the instruction, and it is only a hint.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(entry.cast());
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = entry;
+    }
+
     /// Every chunk, in no order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (ChunkId, &Chunk)> {
         (0..).zip(&self.entries).filter(|(_, chunk)| chunk.status != Status::Unused)

@@ -161,6 +161,7 @@ impl Heap {
 
     /// Makes idle all that is known to be, and joins it with what is pending in `favoured`.
     pub(super) fn regroup(&mut self, favoured: LaneId) {
+        self.catch_up();
         self.unpark_where(|heap, parked| {
             parked.fences.retain(|fence| !fence.is_settled());
             let passed = parked.fences.is_empty();

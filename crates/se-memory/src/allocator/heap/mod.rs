@@ -7,10 +7,13 @@
 //! neighbours at once. Otherwise it is *parked* alone until its fences pass: joined, the blocks of a
 //! pipeline would all wait for the newest of them, and none would ever come back.
 
+#[cfg(test)]
+mod audit;
 mod backing;
 mod bins;
 mod chunk;
 mod lanes;
+mod lookahead;
 mod report;
 mod window;
 
@@ -23,6 +26,7 @@ use se_platform::DeviceAddress;
 pub(super) use self::backing::Surplus;
 use self::chunk::{ChunkId, Chunks, IDLE, LaneId, NONE, Status};
 use self::lanes::{Lane, Parked};
+use self::lookahead::Freed;
 pub(super) use self::window::{Reach, Window};
 use super::{AllocatorStats, TraceEvent};
 use crate::timeline::{Fence, Fences, Timeline};
@@ -37,6 +41,7 @@ const PROBES: usize = 4;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Block {
     address: u64,
+    size: u64,
     chunk: ChunkId,
     /// The lane of the stream that it was allocated for.
     home: LaneId,
@@ -85,6 +90,8 @@ pub(super) struct Heap {
     lanes: Vec<Lane>,
     /// Oldest first.
     parked: VecDeque<Parked>,
+    /// Newest first.
+    delayed: VecDeque<Freed>,
     /// The vacant chunks, by address.
     vacant: BTreeMap<u64, ChunkId>,
     /// The paged range's addresses, empty if there is none.
@@ -105,6 +112,7 @@ impl Heap {
             chunks: Chunks::new(),
             lanes: vec![Lane::new(None)],
             parked: VecDeque::new(),
+            delayed: VecDeque::new(),
             vacant: BTreeMap::new(),
             paged: 0..0,
             page_size: GRAIN,
@@ -189,7 +197,8 @@ impl Heap {
         if let Some(events) = &mut self.recording {
             events.push(TraceEvent::Allocate { id: counts.allocations, bytes: requested });
         }
-        (Block { address: chunk.address, chunk: claim.chunk, home: claim.home }, claim.fences)
+        let (address, size) = (chunk.address, chunk.size);
+        (Block { address, size, chunk: claim.chunk, home: claim.home }, claim.fences)
     }
 
     /// Gives back a claim that was made without a stream, and counts nothing.
@@ -198,11 +207,14 @@ impl Heap {
         self.release(claim.chunk, Status::Idle, IDLE);
     }
 
-    /// Frees a block that no work touches.
+    /// Frees a block that its home stream uses up to `number`, or that nothing uses if that is 0.
     #[inline]
-    pub(super) fn free(&mut self, block: Block) {
+    pub(super) fn free(&mut self, block: Block, number: u64) {
         self.count_free(block);
-        self.release(block.chunk, Status::Idle, block.home);
+        if self.should_delay(block.size) {
+            return self.delay(block.chunk, block.home, number);
+        }
+        self.finish_free(block.chunk, block.home, number);
     }
 
     /// Frees a block that one stream's work may still touch.
@@ -213,8 +225,7 @@ impl Heap {
             return self.park(block, Fences::from_buf([fence]));
         }
         let number = home.keep_fence(fence);
-        self.count_free(block);
-        self.release_pending(block.chunk, block.home, number);
+        self.free(block, number);
     }
 
     /// Frees a block that must wait for these fences, whoever wants it.
@@ -226,15 +237,22 @@ impl Heap {
 
     #[inline]
     fn count_free(&mut self, block: Block) {
-        let chunk = &self.chunks[block.chunk];
-        debug_assert!(
-            matches!(chunk.status, Status::Live { .. }) && chunk.address == block.address
-        );
+        debug_assert_eq!(self.describe(&block).map(|info| info.address), Some(block.address()));
         self.counts.live_allocations -= 1;
-        self.counts.live_bytes -= chunk.size as usize;
-        if let (Some(events), Status::Live { id, .. }) = (&mut self.recording, &chunk.status) {
-            events.push(TraceEvent::Free { id: *id });
+        self.counts.live_bytes -= block.size as usize;
+        if let Some(events) = &mut self.recording
+            && let Status::Live { id, .. } = self.chunks[block.chunk].status
+        {
+            events.push(TraceEvent::Free { id });
         }
+    }
+
+    #[inline(always)]
+    fn finish_free(&mut self, id: ChunkId, home: LaneId, number: u64) {
+        match number {
+            0 => self.release(id, Status::Idle, home),
+            _ => self.release_pending(id, home, number),
+        };
     }
 
     #[inline]

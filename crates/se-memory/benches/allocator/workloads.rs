@@ -1,0 +1,44 @@
+//! The recorded traces, and variations that nothing was tuned on.
+
+use std::path::Path;
+
+use super::script::{Script, Step};
+
+pub const TRACES: [&str; 4] = ["resnet50_train", "gpt2_train", "gpt2_generate", "bert_infer"];
+
+pub fn recorded(name: &str) -> Script {
+    let path = format!("{}/data/traces/{name}.trace.gz", env!("CARGO_MANIFEST_DIR"));
+    Script::load(Path::new(&path)).expect("a trace of this crate")
+}
+
+/// Scrambles a number, as the last step of SplitMix64 does.
+pub fn mix(number: u64) -> u64 {
+    let number = (number ^ (number >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let number = (number ^ (number >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    number ^ (number >> 31)
+}
+
+/// The same program with other shapes: each distinct size is scaled by 0.8 to 1.2.
+pub fn perturbed(mut script: Script, seed: u64) -> Script {
+    for step in &mut script.steps {
+        if let Step::Allocate { bytes, .. } = step {
+            *bytes = *bytes * (800 + mix(mix(seed) ^ *bytes as u64) as usize % 401) / 1000;
+        }
+    }
+    script
+}
+
+/// Keeps `live` blocks of 256 bytes to `largest`, spread evenly over the powers of two, and replaces
+/// a random one `rounds` times.
+pub fn churn(live: u64, rounds: u64, largest: u64) -> Script {
+    let size = |round: u64| {
+        let floor = 256 << (mix(!round) % u64::from((largest / 256).ilog2()));
+        floor + mix(round << 20) % floor
+    };
+    let filling = (0..live).map(|id| format!("a {id} {}\n", size(id)));
+    let replacing = (live..live + rounds).map(|round| {
+        let id = mix(round) % live;
+        format!("f {id}\na {id} {}\n", size(round))
+    });
+    Script::new(&filling.chain(replacing).collect::<String>().parse().expect("a valid trace"))
+}

@@ -1,0 +1,32 @@
+//! Tests that decide when each stream's work finishes.
+
+#[allow(dead_code, reason = "the integration tests use the rest")]
+#[path = "../../../tests/memory/allocator/ledger.rs"]
+mod ledger;
+mod model;
+mod streams;
+
+use std::sync::Arc;
+
+use se_platform::Platform;
+
+use super::*;
+use crate::timeline::{EventPool, Fence, Fences, Timeline};
+
+/// A stream with no device behind it. Polling it proves nothing, and waiting finishes all its work.
+fn stream() -> Arc<Timeline> {
+    Timeline::new(
+        None,
+        EventPool::new(Platform::host_with(Default::default()).executor(0).unwrap()),
+    )
+}
+
+/// Pretends to queue one operation.
+fn work_on(stream: &Arc<Timeline>) -> Fence {
+    Fence { timeline: stream.clone(), number: stream.issue() }
+}
+
+/// Finishes all but the last `lag` operations.
+fn finish(stream: &Timeline, lag: u64) {
+    stream.absorb(stream.issued().saturating_sub(lag), Ok(true)).unwrap();
+}

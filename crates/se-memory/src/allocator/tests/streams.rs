@@ -1,0 +1,136 @@
+//! What streams cost in memory.
+
+use std::collections::HashMap;
+use std::io::BufReader;
+
+use super::ledger::Ledger;
+use super::*;
+
+const MIB: usize = 1 << 20;
+
+fn allocator(options: AllocatorOptions) -> BfcAllocator {
+    BfcAllocator::new(Ledger::new(2 * MIB), options)
+}
+
+fn after(stream: &Arc<Timeline>) -> Fences {
+    Fences::from_buf([work_on(stream)])
+}
+
+/// Gives the most bytes that were requested at once, and the final figures.
+fn replay_on_a_busy_stream(trace: &Trace, options: AllocatorOptions) -> (usize, AllocatorStats) {
+    let (allocator, stream) = (allocator(options), stream());
+    let (mut blocks, mut live, mut peak) = (HashMap::new(), 0, 0);
+    for event in trace.events() {
+        match *event {
+            TraceEvent::Allocate { id, bytes } => {
+                let (block, _) = allocator.allocate_block(bytes, 256, Some(&stream)).unwrap();
+                blocks.insert(id, (block, bytes));
+                live += bytes;
+                peak = live.max(peak);
+            }
+            TraceEvent::Free { id } => {
+                let (block, bytes) = blocks.remove(&id).unwrap();
+                live -= bytes;
+                allocator.free_block(block, after(&stream));
+            }
+        }
+    }
+    (peak, allocator.stats())
+}
+
+#[test]
+fn real_models_need_no_more_through_a_stream_that_never_catches_up() {
+    for name in ["resnet50_train", "gpt2_train", "gpt2_generate", "bert_infer"] {
+        let path = format!("{}/data/traces/{name}.trace.gz", env!("CARGO_MANIFEST_DIR"));
+        let text = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
+        let trace = Trace::read(BufReader::new(text)).unwrap();
+        let (peak, free) = replay_on_a_busy_stream(&trace, AllocatorOptions::new());
+        assert!(peak as f64 >= 0.9 * free.peak_reserved_bytes as f64, "{name}: {peak} in {free:?}");
+        assert_eq!(free.unmaps, 0);
+        let limit = (peak as f64 / 0.96) as usize + 4 * MIB;
+        replay_on_a_busy_stream(&trace, AllocatorOptions::new().limit(limit));
+    }
+}
+
+#[test]
+fn a_pipeline_holds_only_what_is_in_flight() {
+    const LAG: usize = 3;
+    for growth in [Growth::Paged, Growth::Regions] {
+        let allocator = allocator(AllocatorOptions::new().growth(growth));
+        let [upload, compute, download] = [(); 3].map(|()| stream());
+        let allocate =
+            |bytes, stream| allocator.allocate_block(bytes, 256, Some(stream)).unwrap().0;
+        let mut reserved = Vec::new();
+        for _ in 0..2000 {
+            let input = allocate(8 * MIB, &upload);
+            let (scratch, output) = (allocate(3 * MIB, &compute), allocate(MIB, &compute));
+            let kernel = work_on(&compute);
+            allocator.free_block(input, Fences::from_buf([kernel.clone()]));
+            allocator.free_block(scratch, Fences::from_buf([kernel.clone()]));
+            allocator.free_block(output, [kernel, work_on(&download)].into_iter().collect());
+            [&compute, &download].into_iter().for_each(|stream| finish(stream, LAG as u64));
+            reserved.push(allocator.stats().reserved_bytes);
+        }
+        assert!(reserved[1999] <= 2 * (LAG + 1) * 12 * MIB, "{growth:?}: {}", reserved[1999]);
+        assert_eq!(reserved[200], reserved[1999], "{growth:?}");
+    }
+}
+
+#[test]
+fn idle_memory_that_joined_a_busy_block_still_serves_other_streams() {
+    let allocator = allocator(AllocatorOptions::new());
+    let (busy, other) = (stream(), stream());
+    allocator.warm_up(64 * MIB).unwrap();
+    let (small, _) = allocator.allocate_block(256, 256, Some(&busy)).unwrap();
+    allocator.free_block(small, after(&busy));
+    assert_eq!(allocator.stats().pending_bytes, 256);
+
+    let (_, fences) = allocator.allocate_block(64 * MIB - 256, 256, Some(&other)).unwrap();
+    assert!(fences.is_empty());
+    assert_eq!((allocator.stats().reserved_bytes, busy.settled()), (64 * MIB, 0));
+}
+
+#[test]
+fn under_pressure_a_stream_follows_the_others_instead_of_waiting() {
+    let allocator = allocator(AllocatorOptions::new().limit(4 * MIB));
+    let streams = [(); 3].map(|()| stream());
+    let halves = [0, 1].map(|user| allocator.allocate_block(2 * MIB, 256, Some(&streams[user])));
+    for (half, user) in halves.into_iter().zip(&streams) {
+        allocator.free_block(half.unwrap().0, after(user));
+    }
+    let (_, fences) = allocator.allocate_block(4 * MIB, 256, Some(&streams[2])).unwrap();
+    assert_eq!(fences.iter().map(Fence::is_settled).collect::<Vec<_>>(), [false, false]);
+}
+
+#[test]
+fn streams_that_come_and_go_leave_nothing_behind() {
+    let allocator = allocator(AllocatorOptions::new());
+    for _ in 0..100 {
+        let passing = stream();
+        let (block, _) = allocator.allocate_block(MIB, 256, Some(&passing)).unwrap();
+        allocator.free_block(block, after(&passing));
+        finish(&passing, 0);
+    }
+    assert_eq!(allocator.books().lane_count(), 2);
+    assert_eq!(allocator.stats().reserved_bytes, 2 * MIB);
+}
+
+#[test]
+fn among_very_many_blocks_the_latest_frees_keep_their_fences() {
+    let allocator = allocator(AllocatorOptions::new().growth(Growth::Arena).limit(10_000 * 256));
+    let (owner, other) = (stream(), stream());
+    let allocate = |bytes, stream| allocator.allocate_block(bytes, 256, Some(stream)).unwrap();
+    let mut blocks: Vec<_> = (0..10_000).map(|_| allocate(256, &owner).0).collect();
+    blocks.drain(..20).for_each(|block| allocator.free_block(block, after(&owner)));
+    let (_, fences) = allocate(20 * 256, &other);
+    assert!(matches!(&fences[..], [only] if only.is_on(&owner) && only.number == 20));
+
+    allocator.free_block(blocks[0], after(&owner));
+    let stats = allocator.stats();
+    assert_eq!((stats.pending_bytes, stats.cached_bytes, stats.live_bytes), (256, 0, 9999 * 256));
+    allocator.free_block(blocks[1], after(&other));
+    allocator.free_block(blocks[2], after(&owner));
+    allocator.heap.lock().audit();
+    drop(allocator);
+    assert_eq!((owner.settled(), other.settled()), (22, 1));
+}

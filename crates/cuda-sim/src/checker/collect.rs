@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Point, Stamps};
 use crate::world::State;
 
-const LEAST_CREDIT: usize = 128;
+const LEAST_CREDIT: usize = 32;
 
 impl State {
     /// Collects now and then. The pauses grow with the work that a collection takes.

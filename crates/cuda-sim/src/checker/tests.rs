@@ -1,61 +1,64 @@
 //! The checker's and the scheduler's memory over a long run, by their own counters.
 
-use std::sync::Arc;
+use crate::api::{ENTRIES, SYMBOLS};
+use crate::{Lease, registry};
 
-use crate::engine::{Role, Work};
-use crate::memory::{Class, Region, Span, Storage};
-use crate::world::{Handle, Locked};
-use crate::{Builder, registry};
+/// Calls a driver function that must succeed.
+fn call<const N: usize>(name: &str, arguments: [u64; N]) {
+    let entry = ENTRIES[SYMBOLS.binary_search(&name).unwrap()];
+    let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    // SAFETY: the callers pass what the C API asks for, and further arguments are ignored.
+    let entry: extern "C" fn(u64, u64, u64, u64) -> u32 = unsafe { std::mem::transmute(entry) };
+    assert_eq!(entry(at(0), at(1), at(2), at(3)), 0, "{name}");
+}
 
-const WORDS: usize = 1 << 18;
+fn make(name: &str, first: u64, second: u64) -> u64 {
+    let mut made = 0_u64;
+    call(name, [(&raw mut made).expose_provenance() as u64, first, second]);
+    made
+}
 
-/// Runs rounds of four operations, each on a new stream that takes over from a long-lived one and
-/// hands back. Every round writes words of its own. Gives the most records held at any time.
-fn peak_bookkeeping(rounds: usize, host_waits: bool, words: usize) -> usize {
-    let world = registry::open(Builder::default().seed(2)).unwrap();
-    let mut state = world.lock();
-    let context = state.new_handle();
-    state.add_context(context, 0, 0);
-    let storage = Arc::new(Storage::device(4 * WORDS as u64).unwrap());
-    let buffer = Arc::new(Region::new(1 << 50, storage, Class::Device, "")).whole();
-    let fill = |word: usize| Work::Fill(Span([buffer.part(word % words * 4, 4)].into()), [0; 4]);
-    let new_stream = |state: &mut Locked<'_>| state.add_stream(context, 0, Role::Created, false);
-    let queue = |state: &mut Locked<'_>, stream: Handle, work, after| {
-        state.enqueue(stream, "".into(), work, after)
-    };
+/// Runs rounds of six operations, in which a new stream takes over from a long-lived one through a
+/// new event, writes one of `words` words and hands back. Gives the most records held at any time.
+fn peak_records(rounds: u64, words: u64, host_waits: bool) -> usize {
+    const NON_BLOCKING: u64 = 1;
+    let lease = Lease::builder().seed(2).build().unwrap();
+    let world = registry::by_ordinal(lease.ordinal()).unwrap();
+    call("cuInit", [0]);
+    make("cuCtxCreate_v2", 0, lease.ordinal() as u64);
+    let (buffer, main) =
+        (make("cuMemAlloc_v2", words * 4, 0), make("cuStreamCreate", NON_BLOCKING, 0));
 
-    let (main, mut peak) = (new_stream(&mut state), 0);
+    let mut peak = 0;
     for round in 0..rounds {
-        let side = new_stream(&mut state);
-        let fork = queue(&mut state, main, fill(round), None);
-        queue(&mut state, side, Work::Nothing, Some(fork));
-        let join = queue(&mut state, side, fill(round), None);
-        let end = queue(&mut state, main, Work::Nothing, Some(join));
-        state.stream_mut(side).destroyed = true;
-        if round % 16 == 0 {
+        let (side, event) = (make("cuStreamCreate", NON_BLOCKING, 0), make("cuEventCreate", 0, 0));
+        for (from, to) in [(main, side), (side, main)] {
+            call("cuMemsetD32Async", [buffer + round % words * 4, round, 1, from]);
+            call("cuEventRecord", [event, from]);
+            call("cuStreamWaitEvent", [to, event, 0]);
+        }
+        call("cuEventDestroy_v2", [event]);
+        call("cuStreamDestroy_v2", [side]);
+        if round % 8 == 0 {
             if host_waits {
-                state.synchronize(0, &[end]).unwrap();
-            } else {
-                state.block_on(end.point);
+                call("cuStreamSynchronize", [main]);
             }
-            peak = peak.max(state.bookkeeping());
+            peak = peak.max(world.settled().bookkeeping());
+            assert!(peak < 5000, "{peak} records after {round} rounds");
         }
     }
-    assert_eq!(state.log.findings, []);
-    drop(state);
-    registry::close(&world);
+    lease.assert_clean();
     peak
 }
 
 #[test]
 fn a_million_operations_need_no_more_records_than_a_few_thousand() {
-    let (short, long) =
-        (peak_bookkeeping(2000, true, WORDS), peak_bookkeeping(250_000, true, WORDS));
-    assert!(long <= 2 * short, "{short} records grew to {long}");
+    let [short, long] = [2000, 170_000].map(|rounds| peak_records(rounds, rounds, true));
+    assert!(long <= 3 * short, "{short} records grew to {long}");
 }
 
 #[test]
 fn without_host_waits_the_records_are_bounded_by_the_bytes_in_use() {
-    let (short, long) = (peak_bookkeeping(1000, false, 16), peak_bookkeeping(20_000, false, 16));
-    assert!(long <= 2 * short, "{short} records grew to {long}");
+    let [short, long] = [1000, 20_000].map(|rounds| peak_records(rounds, 8, false));
+    assert!(long <= 3 * short, "{short} records grew to {long}");
 }

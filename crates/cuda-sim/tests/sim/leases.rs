@@ -106,3 +106,10 @@ fn leaks_include_what_the_end_of_a_context_freed() {
 fn assert_clean_fails_with_the_findings() {
     once(|_| assert_eq!(cu!(cuMemFree_v2(8)), 1));
 }
+
+#[test]
+fn a_stored_finding_still_reads_and_a_new_one_keeps_its_shape() {
+    let stored = r#"{"kind":"use-after-free","message":"m","operations":[{"name":"cuMemFree","stream":null}],"range":{"start":1,"end":5},"seed":3}"#;
+    let finding: cuda_sim::Finding = serde_json::from_str(stored).unwrap();
+    assert_eq!(serde_json::to_string(&finding).unwrap(), stored);
+}

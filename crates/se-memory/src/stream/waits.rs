@@ -69,14 +69,16 @@ impl Stream {
     }
 
     fn inherit(&self, error: &se_platform::Error) {
-        self.timeline().fail_from(self.timeline().issued() + 1, error.clone());
+        self.timeline().fail_from(self.timeline().issued() + 1, error);
     }
 
     /// Calls `callback` on the stream's completion thread, once the work queued so far has stopped,
     /// with how that work fared.
     ///
     /// Callbacks run in order and do not hold the stream back. They may use the runtime, but a slow one
-    /// delays the stream's other callbacks and futures. An error or a panic fails the stream.
+    /// delays the stream's other callbacks and futures. An error or a panic fails the stream, and
+    /// the callbacks behind it are told. The error's [detail](crate::Error::detail) is kept only
+    /// while the stream is.
     ///
     /// # Errors
     /// The stream's failure, `FailedPrecondition` during a capture, or the driver's error. The callback

@@ -218,7 +218,7 @@ impl Timeline {
         let status = if follows_failure { self.health() } else { self.outcome(number) };
         let fail = |error| {
             // The work queued meanwhile was not held back, and its results are good.
-            self.fail_from(self.issued() + 1, error);
+            self.fail_from(self.issued() + 1, &error);
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| callback(proof.and(status))));
         self.completions.state.lock().callback_failed |= !matches!(outcome, Ok(Ok(())));

@@ -8,11 +8,12 @@
 
 mod completion;
 mod event_pool;
+mod failure;
 mod fence;
 mod marks;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use se_platform::{Error, RawStream, Result};
@@ -20,6 +21,7 @@ use se_platform::{Error, RawStream, Result};
 use self::completion::Completions;
 pub(crate) use self::completion::{Ticket, is_completion_thread, quietly};
 pub(crate) use self::event_pool::{EventPool, SharedEvent};
+use self::failure::Failure;
 pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::marks::Mark;
 use self::marks::Marks;
@@ -28,9 +30,9 @@ use crate::recording::Track;
 pub(crate) struct Timeline {
     issued: AtomicU64,
     settled: AtomicU64,
-    /// The first number whose result cannot be trusted. It is lowered only after `error` is set.
+    /// The first number whose result cannot be trusted. It is lowered only after `failure` is set.
     failed_from: AtomicU64,
-    error: OnceLock<Error>,
+    failure: Failure,
     recorder: Mutex<Recorder>,
     events: Arc<EventPool>,
     completions: Completions,
@@ -49,7 +51,7 @@ impl Timeline {
             issued: AtomicU64::new(0),
             settled: AtomicU64::new(0),
             failed_from: AtomicU64::new(u64::MAX),
-            error: OnceLock::new(),
+            failure: Failure::default(),
             recorder: Mutex::new(Recorder { raw, marks: Marks::default() }),
             events,
             completions: Completions::default(),
@@ -89,19 +91,19 @@ impl Timeline {
 
     #[inline]
     pub(crate) fn health(&self) -> Result<()> {
-        self.error.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.failure.check()
     }
 
     /// Fails the stream from `number` on. What has settled already keeps its outcome.
-    pub(crate) fn fail_from(&self, number: u64, error: Error) {
-        self.error.get_or_init(|| error);
+    pub(crate) fn fail_from(&self, number: u64, error: &Error) {
+        self.failure.set(error);
         self.failed_from.fetch_min(number.max(self.settled() + 1), Ordering::AcqRel);
     }
 
     /// Takes note if a raw call's error says that queued work has failed.
     pub(crate) fn note(&self, error: &Error) {
         if let Some(step) = error.failed_step() {
-            self.fail_from(step, error.clone());
+            self.fail_from(step, error);
         }
     }
 
@@ -218,5 +220,6 @@ impl Timeline {
         drop(raw);
         self.keep_until(last, kept);
         self.completions.close();
+        self.failure.close();
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use se_memory::{Code, Error, Result};
+use se_memory::{Code, Error, Event, PinnedBuffer, Result};
 use test_support::{Rig, on_every_platform, on_host};
 
 use crate::support::*;
@@ -89,7 +89,7 @@ on_every_platform!(
 
     fn a_callback_may_use_and_wait_for_its_own_stream(rig: &Rig) -> Result<()> {
         let ([stream], (tell, told)) = (streams(&device(rig)), mpsc::channel());
-        let ((give, given), own) = (mpsc::channel::<se_memory::Event>(), stream.clone());
+        let ((give, given), own) = (mpsc::channel::<Event>(), stream.clone());
         let entered = tell.clone();
         stream.on_complete(move |_| {
             let later = given.recv().unwrap();
@@ -129,6 +129,22 @@ on_every_platform!(
         fail_by_callback(&stream);
         add_callback().unwrap_err();
         assert_eq!(told.try_recv(), Ok(false));
+        Ok(())
+    }
+
+    fn an_error_that_wraps_a_buffer_lets_go_of_it_with_the_stream(rig: &Rig) -> Result<()> {
+        let device = device(rig);
+        let [stream] = streams(&device);
+        let (pinned, (send, gone)) =
+            (stream.download_pinned(&stream.zeros::<u8>(1)?)?, mpsc::channel());
+        drop(gone);
+        stream.on_complete(move |_| send.send(pinned).map_err(Error::other))?;
+        let error = stream.block_host_until_done().unwrap_err();
+        assert!(error.detail::<mpsc::SendError<PinnedBuffer<u8>>>().is_some());
+        let (event, bare) = (stream.record_event()?, Error::new(error.code(), &error));
+        drop((error, stream));
+        assert_eq!(device.download_allocator().stats().live_bytes, 0);
+        assert_fails_with(event.wait(), &bare);
         Ok(())
     }
 

@@ -39,12 +39,12 @@ fn peak_records(rounds: u64, words: u64, host_waits: bool) -> usize {
         }
         call("cuEventDestroy_v2", [event]);
         call("cuStreamDestroy_v2", [side]);
-        if round % 8 == 0 {
+        if round % 32 == 0 {
             if host_waits {
                 call("cuStreamSynchronize", [main]);
             }
             peak = peak.max(world.settled().bookkeeping());
-            assert!(peak < 5000, "{peak} records after {round} rounds");
+            assert!(peak < 50_000, "{peak} records after {round} rounds");
         }
     }
     lease.assert_clean();

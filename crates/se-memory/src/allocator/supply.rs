@@ -60,7 +60,9 @@ impl Supply {
         let page_size = source.page_size().and_then(unit).filter(|&size| size >= GRAIN);
         self.growth = Some(match (wanted, page_size) {
             (Growth::Paged, None) => Growth::Regions,
-            (Growth::Paged, Some(page)) if ceiling / page < FEW_PAGES && ceiling % page != 0 => {
+            (Growth::Paged, Some(page))
+                if ceiling / page < FEW_PAGES && !ceiling.is_multiple_of(page) =>
+            {
                 Growth::Arena
             }
             (Growth::Paged, Some(page)) => self.reserve(source, ceiling, page, heap),

@@ -30,7 +30,7 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     let mut roots = options.paths;
     if roots.is_empty() {
-        roots.push(shell::workspace_root().join("crates"));
+        roots.extend(["crates", "docs"].map(|folder| shell::workspace_root().join(folder)));
     }
     let mut sources = Vec::new();
     for root in &roots {

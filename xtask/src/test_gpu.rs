@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::shell;
+use crate::{shell, workspace};
 
 const SCRIPT: &str = include_str!("test_gpu/run.sh");
 const BUNDLED_EXAMPLES: [&str; 2] = ["classify", "gpu_bench"];
@@ -83,12 +83,7 @@ struct Program {
 }
 
 fn cuda_packages(chosen: &[String]) -> Result<Vec<Package>> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        packages: Vec<Package>,
-    }
-    let json = shell::output(shell::cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
-    let Metadata { mut packages } = serde_json::from_str(&json)?;
+    let mut packages = workspace::packages::<Package>()?;
     packages.retain(|package| package.features.contains_key("cuda"));
     for name in chosen {
         let known = packages.iter().any(|package| &package.name == name);

@@ -2,32 +2,53 @@
 
 #![forbid(unsafe_code)]
 
+mod bench;
+mod check_examples;
 mod ptx;
 mod random_programs;
+mod semver;
 mod shell;
 mod sim_driver;
+mod soak;
 mod test_gpu;
+mod test_install;
+mod workspace;
 
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run the benchmarks, and compare each figure with its baseline and target.
+    Bench(bench::Options),
+    /// Run classify on the simulated driver, under mpirun, and on 2,000,000 rows.
+    CheckExamples(check_examples::Options),
     /// Rebuild the committed PTX from its CUDA source and check it with ptxas.
     Ptx(ptx::Options),
     /// Compare random programs over streams and buffers with a sequential model.
     RandomPrograms(random_programs::Options),
+    /// Check that the public API only adds to that of an earlier commit.
+    Semver(semver::Options),
     /// Build the simulated driver as target/sim/libcuda.so.1.
     SimDriver(sim_driver::Options),
+    /// Push 1,000,000 executions and 10,000,000 infeed items through, with cancellations.
+    Soak(soak::Options),
     /// Run the CUDA tests of every layer on a GPU, or simulated where there is none.
     TestGpu(test_gpu::Options),
+    /// Build and run new projects outside the checkout, from the packages and from git.
+    TestInstall(test_install::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(options),
+        Task::CheckExamples(options) => check_examples::run(options),
         Task::Ptx(options) => ptx::run(options),
         Task::RandomPrograms(options) => random_programs::run(options),
+        Task::Semver(options) => semver::run(options),
         Task::SimDriver(options) => sim_driver::run(options),
+        Task::Soak(options) => soak::run(options),
         Task::TestGpu(options) => test_gpu::run(options),
+        Task::TestInstall(options) => test_install::run(options),
     }
 }

@@ -13,7 +13,7 @@ use std::hint::black_box;
 use std::sync::Mutex;
 
 use criterion::{Bencher, BenchmarkId, Criterion, Throughput};
-use se_memory::allocator::{Allocation, AllocatorOptions, Growth};
+use se_memory::allocator::{AllocatorOptions, Growth};
 use se_memory::{Device, HostOptions, Platform};
 use serde_json::json;
 
@@ -94,7 +94,10 @@ fn live_blocks(criterion: &mut Criterion) {
                 // the time. The allocator's own books are as cold as ever.
                 for step in batch {
                     let (Step::Allocate { slot, .. } | Step::Free { slot }) = *step;
-                    black_box(table[slot].as_ref().map(Allocation::address));
+                    // A handle may straddle two cache lines, and the next one starts in the second.
+                    for handle in table[slot..].iter().take(2) {
+                        black_box(handle.is_some());
+                    }
                 }
                 let allocate = |bytes| allocator.allocate(bytes, ALIGNMENT);
                 play(batch, &mut table, allocate, |slot| *slot = None).expect("enough memory");

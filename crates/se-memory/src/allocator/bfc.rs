@@ -109,6 +109,8 @@ impl BfcAllocator {
         let mut supply = self.supply.lock();
         let surplus = self.heap.lock().take_surplus(0, u64::MAX, &(0..0));
         let (bytes, outcome) = supply.give_back(surplus, &self.heap);
+        drop(supply);
+        tracing::debug!(bytes, "allocator trimmed");
         if let Err(error) = outcome {
             tracing::warn!(%error, "could not release idle pages; they stay cached");
         }
@@ -195,8 +197,14 @@ impl BfcAllocator {
         alignment: usize,
         stream: Option<&Arc<Timeline>>,
     ) -> Result<(Block, Fences)> {
+        let before = tracing::enabled!(tracing::Level::DEBUG).then(|| self.usage()[1]);
         let (mut heap, claim) = Miss::new(self, bytes, alignment, stream).resolve()?;
-        Ok(heap.grant(claim, bytes))
+        let (granted, reserved) = (heap.grant(claim, bytes), heap.reserved_bytes());
+        drop(heap);
+        if let Some(before) = before.filter(|&before| reserved > before) {
+            tracing::debug!(requested = bytes, bytes = reserved - before, reserved, "allocator grew");
+        }
+        Ok(granted)
     }
 
     /// Frees a block that the work behind `fences` may still touch. It neither waits nor polls.

@@ -14,7 +14,7 @@ const MANY_ALLOCATIONS: usize = 8192;
 const LARGEST_DELAYED: u64 = 4 << 20;
 
 /// Frees between one round of fetching and the next.
-const STAGE: usize = 2;
+const STAGE: usize = 4;
 const DEPTH: usize = 3 * STAGE;
 
 /// A block that has been counted as free, and is still marked live.

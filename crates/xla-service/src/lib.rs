@@ -57,7 +57,8 @@ mod service;
 mod transfer;
 mod watched;
 
-pub use se_memory::{Code, PooledStream, StreamPool};
+pub use se_memory::{self, Code, PooledStream, StreamPool};
+pub use xla_literal;
 
 pub use self::backend::Backend;
 pub use self::cancellation::CancellationToken;
@@ -77,3 +78,7 @@ pub use self::transfer::{Download, GenericTransferManager, Staging, TransferMana
 pub mod __private {
     pub use crate::watched::{Watched, WatchedGuard, wait_for};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct TheReadmeIsTested;

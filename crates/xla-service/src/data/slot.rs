@@ -45,11 +45,11 @@ impl Slot {
     }
 
     pub(crate) async fn get(&self) -> Result<DeviceValue> {
-        let issued = self.state().until(0, |state| match &**state {
-            State::Issued(outcome) => Some(outcome.clone()),
-            State::Unissued { .. } => None,
-        });
-        issued.await
+        self.state().until(0, |state| state.outcome()).await
+    }
+
+    pub(crate) fn peek(&self) -> Option<Result<DeviceValue>> {
+        self.state().lock().outcome()
     }
 
     /// A slot for each of a tuple's `count` elements, without waiting for it.
@@ -81,6 +81,13 @@ impl Drop for Readers {
 }
 
 impl State {
+    fn outcome(&self) -> Option<Result<DeviceValue>> {
+        match self {
+            Self::Issued(outcome) => Some(outcome.clone()),
+            Self::Unissued { .. } => None,
+        }
+    }
+
     fn unread() -> Self {
         Self::Unissued { deconstructions: Vec::new(), has_readers: false }
     }

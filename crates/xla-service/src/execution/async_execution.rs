@@ -72,6 +72,7 @@ impl AsyncExecution {
     /// The first failure, which is `Cancelled` after a cancellation that took effect.
     pub fn block_until_done(&self) -> Result<()> {
         if self.outcome.get().is_none() {
+            let _span = tracing::debug_span!("block_until_done", result = %self.result).entered();
             let stop = |(stream, issue): &(PooledStream, Issue)| {
                 wait_for(issue.over());
                 stream.block_host_until_done()
@@ -133,19 +134,21 @@ impl AsyncExecution {
     }
 
     fn conclude(&self, stops: SmallVec<[se_memory::Result<()>; 1]>) {
-        let mut profile = self.profile.clone();
-        let measured = self.replicas.iter().zip(stops).try_for_each(|((_, issue), stop)| {
-            // A failure on the host cancels the rest, so the token has the first one.
-            let issued = issue.get().unwrap_or(Ok(None));
-            let timing =
-                issued.map_err(|error| self.cancellation.check().err().unwrap_or(error))?;
-            stop?;
-            if let Some(timing) = timing {
+        let measure = || {
+            // A failure on the host is the first one of any replica, and so outranks every stream's.
+            let timings = self.replicas.iter().map(|(_, issue)| issue.get().unwrap_or(Ok(None)));
+            let timings = timings.collect::<Result<SmallVec<[_; 1]>>>()?;
+            stops.into_iter().collect::<se_memory::Result<()>>().map_err(|error| {
+                let first = self.cancellation.check().err();
+                first.filter(|first| first.code() != Code::Cancelled).unwrap_or(error.into())
+            })?;
+            let mut profile = self.profile.clone();
+            for timing in timings.into_iter().flatten() {
                 profile.include(timing.before_start, timing.end.elapsed_since(&timing.start)?);
             }
-            Ok(())
-        });
-        let _ = self.outcome.set(measured.map(|()| profile));
+            Ok(profile)
+        };
+        let _ = self.outcome.set(measure());
     }
 }
 

@@ -1,11 +1,13 @@
 //! Running an executable for one replica, and reporting that its work is queued.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
+use se_memory::__private::Scope;
 use se_memory::{Event, Stream};
 use smallvec::SmallVec;
 use xla_literal::Shape;
@@ -84,13 +86,19 @@ impl ReplicaRun {
         let (slots, updates): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
             self.arguments.drain(..).map(|argument| (argument.slot, argument.updated)).unzip();
         let attempt = catch_unwind(AssertUnwindSafe(|| self.queue_work(slots)));
-        let culprit = format_args!("executable `{}`", self.executable.name());
-        let attempt = attempt
-            .unwrap_or_else(|payload| Err(se_memory::Error::from_panic(culprit, &*payload).into()));
+        let attempt = attempt.unwrap_or_else(|payload| Err(self.panicked(payload)));
         if attempt.is_ok() && is_hosted && self.replica_count > 1 {
             self.cancel_others_on_device_failure();
         }
         self.conclude(updates, attempt);
+    }
+
+    /// The name and the payload's destructor are the user's code too, and waiters depend on us.
+    fn panicked(&self, payload: Box<dyn Any + Send>) -> Error {
+        let name = catch_unwind(AssertUnwindSafe(|| self.executable.name())).unwrap_or("?");
+        let error = se_memory::Error::from_panic(format_args!("executable `{name}`"), &*payload);
+        let _ = catch_unwind(AssertUnwindSafe(move || drop(payload)));
+        error.into()
     }
 
     /// For a replica that cannot be started.
@@ -100,11 +108,15 @@ impl ReplicaRun {
     }
 
     fn queue_work(&self, slots: SmallVec<[Slot; 4]>) -> Result<(Values, DeviceValue, Timing)> {
-        let signature = self.executable.signature();
+        let (name, signature) = (self.executable.name(), self.executable.signature());
+        let (replica, device) = (self.replica, self.stream.device());
+        let _span = tracing::info_span!("execute", executable = name, replica, %device).entered();
         // Each slot is dropped as it is read, which leaves a donated value unshared.
         let mut values =
             slots.into_iter().map(|slot| self.await_argument(&slot)).collect::<Result<Values>>()?;
         self.cancellation.check()?;
+        self.stream.set_name("executions");
+        let scope = Scope::enter(&self.stream, name);
         let (before_start, start) = (self.launched.elapsed(), self.stream.record_timed_event()?);
         for (value, parameter) in values.iter_mut().zip(signature.parameters()) {
             if parameter.passing != Passing::Shared {
@@ -129,12 +141,15 @@ impl ReplicaRun {
                 self.check_given("an updated argument", value, &parameter.shape)?;
             }
         }
+        drop(scope);
         let end = self.stream.record_timed_event()?;
         Ok((values, result, Timing { before_start, start, end }))
     }
 
     fn await_argument(&self, slot: &Slot) -> Result<DeviceValue> {
-        wait_for(or(slot.get(), async { Err(self.cancellation.cancelled().await) }))
+        slot.peek().unwrap_or_else(|| {
+            wait_for(or(slot.get(), async { Err(self.cancellation.cancelled().await) }))
+        })
     }
 
     fn check_given(&self, what: &str, value: &DeviceValue, declared: &Shape) -> Result<()> {
@@ -189,7 +204,9 @@ impl ReplicaRun {
                 Ok(timing)
             }
             Err(error) => {
+                // The replicas' results, queues and waiters all get the failure that came first.
                 cancellation.cancel_with(error.clone());
+                let error = cancellation.check().err().unwrap_or(error);
                 updates
                     .into_iter()
                     .flatten()

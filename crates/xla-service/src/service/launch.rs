@@ -28,6 +28,7 @@ impl Service {
         arguments: &[GlobalDataHandle],
         mut options: ExecuteOptions,
     ) -> Result<AsyncExecution> {
+        let _span = tracing::info_span!("launch", executable = executable.name()).entered();
         let launched = Instant::now();
         let (streams, mut claims) =
             self.admit(&*executable, arguments, &options).map_err(|error| {

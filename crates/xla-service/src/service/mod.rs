@@ -194,6 +194,9 @@ impl Service {
     /// Cancels a device's executions, closes its queues, waits for its work and gives its cached
     /// memory and spare streams back. Data handles stay valid.
     ///
+    /// Queues are closed by the backend's transfer manager. An execution must not reset its own device,
+    /// as it would wait for itself.
+    ///
     /// # Errors
     /// `InvalidArgument` if there is no such device, or a fault of the device, which no reset cures.
     pub fn reset_device(&self, number: usize) -> Result<()> {

@@ -29,9 +29,9 @@ impl ExecuteOptions {
     }
 
     /// How many iterations of a [paced](crate::RunContext::pace) loop may be on the device at once.
-    /// The default is 2, and 0 counts as 1.
+    /// The default is 2. Since each holds an event, it is kept between 1 and 1,024.
     pub fn run_ahead(mut self, iterations: usize) -> Self {
-        self.run_ahead = iterations;
+        self.run_ahead = iterations.clamp(1, 1024);
         self
     }
 

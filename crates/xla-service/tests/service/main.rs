@@ -1,0 +1,4 @@
+//! What needs no device. The tests that run executions are in `xla-gpu`, beside its queues.
+
+mod rank;
+mod stored;

@@ -91,9 +91,9 @@ impl OutfeedProducer {
     }
 
     async fn send_value(&self, value: &DeviceValue, patience: Patience) -> Result<()> {
-        let mut permit = self.0.reserve(value.shape().leaf_bytes(), None, patience).await?;
-        let download = Download::start(permit.channel().stream()?, value)?;
-        permit.commit(download)
+        let bytes = value.shape().leaf_bytes();
+        let mut permit = self.0.reserve(bytes, Device::download_allocator, None, patience).await?;
+        permit.commit(|stream| Download::start(stream, value))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use se_memory::Device;
 use xla_literal::{Literal, Shape};
 use xla_service::{DeviceValue, GenericTransferManager, TransferManager};
 
@@ -61,11 +62,11 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
-        let mut permit = Patience::Forever
-            .block_on(ROOM, self.0.reserve(bytes.len(), None, Patience::Forever))?;
-        let value =
-            DeviceValue::from_buffer(permit.channel().stream()?.upload(bytes)?, &[bytes.len()])?;
-        permit.commit(InfeedBuffer { value, is_raw: true })
+        let room = self.0.reserve(bytes.len(), Device::allocator, None, Patience::Forever);
+        Patience::Forever.block_on(ROOM, room)?.commit(|stream| {
+            let value = DeviceValue::from_buffer(stream.upload(bytes)?, &[bytes.len()])?;
+            Ok(InfeedBuffer { value, is_raw: true })
+        })
     }
 
     /// Waits for room, and gives pinned memory to fill in place. This saves [`Self::send`]'s copy.
@@ -108,7 +109,7 @@ impl InfeedProducer {
     /// Items sent by turn arrive in the order of their turns, however long each takes to fill. So
     /// workers that each load batch number [`InfeedTurn::index`] give the same feed on every run.
     pub fn take_turn(&self) -> InfeedTurn {
-        InfeedTurn(self.0.take_turn())
+        InfeedTurn::new(self.0.take_turn())
     }
 
     fn send_here(&self, literal: &Literal, patience: Patience) -> Result<()> {
@@ -116,14 +117,13 @@ impl InfeedProducer {
     }
 
     async fn send_literal(&self, literal: &Literal, patience: Patience) -> Result<()> {
-        let mut permit = self.0.reserve(literal.shape().leaf_bytes(), None, patience).await?;
-        let stream = permit.channel().stream()?;
-        let value = GenericTransferManager::new().transfer_literal_to_device(
-            stream,
-            literal,
-            literal.shape(),
-        )?;
-        permit.commit(InfeedBuffer { value, is_raw: false })
+        let shape = literal.shape();
+        let room = self.0.reserve(shape.leaf_bytes(), Device::allocator, None, patience);
+        room.await?.commit(|stream| {
+            let value =
+                GenericTransferManager::new().transfer_literal_to_device(stream, literal, shape)?;
+            Ok(InfeedBuffer { value, is_raw: false })
+        })
     }
 
     fn reserve_here(&self, shape: &Shape, patience: Patience) -> Result<InfeedSlot> {

@@ -31,7 +31,8 @@ impl InfeedSlot {
         turn: Option<u64>,
         patience: Patience,
     ) -> Result<Self> {
-        let permit = producer.reserve(shape.leaf_bytes(), Device::pinned_allocator, turn, patience).await?;
+        let permit =
+            producer.reserve(shape.leaf_bytes(), Device::pinned_allocator, turn, patience).await?;
         let channel = permit.channel();
         match Staging::new(&channel.device, shape) {
             Ok(staging) => Ok(Self { staging, permit, is_cancelled: false }),
@@ -80,7 +81,9 @@ impl InfeedSlot {
     /// driver's error. Since the item is then lost, the feed fails with that error.
     pub fn commit(mut self) -> Result<()> {
         self.permit
-            .commit(|stream| Ok(InfeedBuffer { value: self.staging.upload(stream)?, is_raw: false }))
+            .commit(|stream| {
+                Ok(InfeedBuffer { value: self.staging.upload(stream)?, is_raw: false })
+            })
             .inspect_err(|error| self.permit.channel().fail(error.clone()))
     }
 
@@ -89,7 +92,8 @@ impl InfeedSlot {
     /// # Errors
     /// Those of `fill` and [`Self::commit`].
     pub fn commit_with<R>(mut self, fill: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
-        let filled = fill(&mut self).inspect_err(|error| self.permit.channel().fail(error.clone()))?;
+        let filled =
+            fill(&mut self).inspect_err(|error| self.permit.channel().fail(error.clone()))?;
         self.commit().map(|()| filled)
     }
 
@@ -123,12 +127,20 @@ impl fmt::Debug for InfeedSlot {
 /// Later turns cannot reserve until this one has, or has been [skipped](Self::skip). Dropping it
 /// unused fails the feed, so that they do not wait for ever.
 #[must_use = "dropping a turn fails the feed"]
-pub struct InfeedTurn(pub(super) Turn<InfeedBuffer>);
+pub struct InfeedTurn {
+    index: u64,
+    /// Gone once used, so that it no longer keeps the feed open.
+    unused: Option<Turn<InfeedBuffer>>,
+}
 
 impl InfeedTurn {
+    pub(super) fn new(turn: Turn<InfeedBuffer>) -> Self {
+        Self { index: turn.index, unused: Some(turn) }
+    }
+
     /// How many turns this queue gave out before this one.
     pub fn index(&self) -> u64 {
-        self.0.index
+        self.index
     }
 
     /// Waits for the earlier turns to reserve, and for room.
@@ -166,17 +178,17 @@ impl InfeedTurn {
 
     /// Sends nothing, as when the index is past the end of the data.
     pub fn skip(self) {
-        self.0.skip();
+        self.unused.iter().for_each(Turn::skip);
     }
 
-    async fn reserve_with(&self, shape: &Shape, patience: Patience) -> Result<InfeedSlot> {
-        if !self.0.is_open() {
-            return Err(Error::new(
-                Code::FailedPrecondition,
-                format!("turn {} has been used", self.index()),
-            ));
-        }
-        InfeedSlot::reserve(&self.0.producer, shape, Some(self.index()), patience).await
+    async fn reserve_with(&mut self, shape: &Shape, patience: Patience) -> Result<InfeedSlot> {
+        let Some(turn) = &self.unused else {
+            let message = format!("turn {} has been used", self.index);
+            return Err(Error::new(Code::FailedPrecondition, message));
+        };
+        let slot = InfeedSlot::reserve(&turn.producer, shape, Some(self.index), patience).await?;
+        self.unused = None;
+        Ok(slot)
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use se_memory::__private::Gauge;
 use se_memory::{Device, Stream};
 use xla_literal::Shape;
 use xla_service::__private::{Watched, WatchedGuard};
@@ -48,6 +49,8 @@ pub(crate) trait Item: Send + 'static {
 pub(crate) struct Channel<T> {
     pub(super) state: Watched<State<T>, 2>,
     pub(crate) device: Device,
+    /// Such as `infeed 1`, for recordings and `tracing`.
+    name: String,
     stream: OnceLock<Stream>,
 }
 
@@ -62,18 +65,21 @@ impl<T: Item> Channel<T> {
             };
             room.min(DEFAULT_MAX_BYTES)
         });
-        let state = Watched::new(State::new(options.max_items, max_bytes));
-        let channel = Arc::new(Self { state, device: device.clone(), stream: OnceLock::new() });
+        let gauge = Gauge::new(device, T::DIRECTION);
+        let (name, device) = (gauge.name().to_owned(), device.clone());
+        let state = Watched::new(State::new(options.max_items, max_bytes, gauge));
+        let channel = Arc::new(Self { state, device, name, stream: OnceLock::new() });
         registry::enrol(Arc::<Self>::downgrade(&channel));
         (Producer(channel.clone()), Consumer::new(channel))
     }
 
     /// The stream for this queue's copies, made when first needed.
-    pub(crate) fn stream(&self) -> Result<&Stream> {
+    pub(super) fn stream(&self) -> Result<&Stream> {
         if let Some(stream) = self.stream.get() {
             return Ok(stream);
         }
         let stream = self.device.create_stream()?;
+        stream.set_name(self.name.clone());
         Ok(self.stream.get_or_init(|| stream))
     }
 
@@ -86,13 +92,33 @@ impl<T: Item> Channel<T> {
     }
 
     pub(crate) fn close(&self) {
-        self.announce(|state| {
+        let was_open = self.announce(|state| {
+            let was_open = state.end.is_none();
             state.end.get_or_insert(End::Closed);
+            was_open
         });
+        if was_open {
+            tracing::debug!(queue = self.name, device = %self.device, "queue closed");
+        }
     }
 
     pub(crate) fn fail(&self, error: Error) {
-        self.announce(|state| state.fail(error));
+        let is_news = self.announce(|state| {
+            // A finished feed also fails, unseen, when its last consumer goes.
+            let is_news = state.failure().is_none() && !state.is_over();
+            state.fail(&error);
+            is_news
+        });
+        if is_news {
+            tracing::warn!(queue = self.name, device = %self.device, %error, "queue failed");
+        }
+    }
+
+    /// A refused send spoils nothing, but after a device's fault its consumers would wait in vain.
+    pub(crate) fn note(&self, error: &Error) {
+        if se_memory::Error::from(error.clone()).failed_step().is_some() {
+            self.fail(error.clone());
+        }
     }
 
     pub(crate) fn clear(&self) -> usize {

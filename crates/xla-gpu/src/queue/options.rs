@@ -2,7 +2,8 @@
 
 /// How much a queue may hold. Producers wait while it is at either limit.
 ///
-/// An item counts from when its place is reserved until it has been both copied and taken.
+/// An item counts from when its place is reserved until it has been both copied and taken. A producer
+/// that waits for bytes goes before later ones, so small items do not starve a large one.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct QueueOptions {

@@ -27,6 +27,7 @@ impl Patience {
             Self::Never => Some(Duration::ZERO),
             Self::For(timeout) => Some(timeout),
         };
+        let _span = tracing::trace_span!("queue_wait", wanted).entered();
         block_on(operation, timeout).unwrap_or_else(|| {
             Err(match self {
                 Self::For(timeout) => {

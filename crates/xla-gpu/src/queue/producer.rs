@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use se_memory::Event;
+use se_memory::allocator::BfcAllocator;
+use se_memory::{Device, Event, Stream};
 
 use super::channel::{CONSUMERS, Locked, PRODUCERS, WaitClock};
 use super::state::End;
@@ -19,19 +20,43 @@ enum Admission {
     AfterLanding(u64, Event),
 }
 
+/// Gives up a waiting producer's priority, however its wait ends.
+struct Claim<'a, T> {
+    channel: &'a Channel<T>,
+    number: Option<u64>,
+}
+
+impl<T> Drop for Claim<'_, T> {
+    fn drop(&mut self) {
+        if let Some(own) = self.number {
+            let mut state = self.channel.state.lock();
+            if state.priority.take_if(|holder| *holder == own).is_some() {
+                state.wake(PRODUCERS);
+            }
+        }
+    }
+}
+
 impl<T: Item> Producer<T> {
-    /// Waits for room. If the future is dropped, nothing has changed.
+    /// Waits for room for an item that must fit in `pool`. If the future is dropped, nothing has
+    /// changed.
     pub(crate) async fn reserve(
         &self,
         bytes: usize,
+        pool: fn(&Device) -> &BfcAllocator,
         turn: Option<u64>,
         patience: Patience,
     ) -> Result<Permit<T>> {
         let channel = &*self.0;
+        if bytes > pool(&channel.device).limit() {
+            // It would wait for an empty queue only to be refused, so the pool refuses it now.
+            drop(pool(&channel.device).allocate(bytes, 1)?);
+        }
         let mut clock = WaitClock::new(channel, |stats| &mut stats.producer_wait);
+        let mut claim = Claim { channel, number: None };
         loop {
             let admission = channel.state.until(PRODUCERS, |state| {
-                let admission = self.admit(state, bytes, turn).transpose();
+                let admission = self.admit(state, bytes, turn, &mut claim.number).transpose();
                 if admission.is_none() {
                     clock.start();
                 }
@@ -44,7 +69,7 @@ impl<T: Item> Producer<T> {
                 Admission::AfterLanding(serial, copied) => {
                     let landed = patience.wait_for(copied).await;
                     channel.state.lock().land(serial);
-                    landed?;
+                    landed.inspect_err(|error| channel.note(error))?;
                 }
             }
         }
@@ -55,6 +80,7 @@ impl<T: Item> Producer<T> {
         state: &mut Locked<'_, T>,
         bytes: usize,
         turn: Option<u64>,
+        claim: &mut Option<u64>,
     ) -> Result<Option<Admission>> {
         match &state.end {
             Some(End::Failed(error)) => return Err(error.clone()),
@@ -62,7 +88,7 @@ impl<T: Item> Producer<T> {
             None if turn.is_some() && state.turns.front() != turn.as_ref() => return Ok(None),
             None => {}
         }
-        if !state.has_room(bytes) {
+        if !state.may_enter(bytes, claim) {
             return Ok(state
                 .landing
                 .front()
@@ -119,10 +145,12 @@ impl<T: Item> Permit<T> {
         &self.channel
     }
 
-    /// Publishes the item, whose copy has been queued.
-    pub(crate) fn commit(&mut self, item: T) -> Result<()> {
+    /// Has `copy` queue the item's copy on the queue's stream, and publishes the item.
+    pub(crate) fn commit(&mut self, copy: impl FnOnce(&Stream) -> Result<T>) -> Result<()> {
         // Recorded now, the event is not held up by the copies that follow.
-        let copied = self.channel.stream()?.record_event()?;
+        let queued =
+            self.channel.stream().and_then(|stream| Ok((copy(stream)?, stream.record_event()?)));
+        let (item, copied) = queued.inspect_err(|error| self.channel.note(error))?;
         let mut state = self.channel.state.lock();
         if let Some(error) = state.failure() {
             return Err(error.clone());
@@ -169,10 +197,6 @@ pub(crate) struct Turn<T: Item> {
 }
 
 impl<T: Item> Turn<T> {
-    pub(crate) fn is_open(&self) -> bool {
-        self.producer.0.state.lock().turns.binary_search(&self.index).is_ok()
-    }
-
     /// Lets later turns go ahead.
     pub(crate) fn skip(&self) {
         self.producer.0.announce(|state| state.turns.retain(|&index| index != self.index));
@@ -182,8 +206,10 @@ impl<T: Item> Turn<T> {
 impl<T: Item> Drop for Turn<T> {
     fn drop(&mut self) {
         let channel = &self.producer.0;
+        let state = channel.state.lock();
         // After a close it could not have been used, so nothing is missing that the closer wanted.
-        if self.is_open() && channel.state.lock().end.is_none() {
+        if state.end.is_none() && state.turns.binary_search(&self.index).is_ok() {
+            drop(state);
             channel
                 .fail(channel.error(Code::Aborted, &format!("had turn {} abandoned", self.index)));
         }

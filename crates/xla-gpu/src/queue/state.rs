@@ -2,10 +2,14 @@
 
 use std::collections::VecDeque;
 
+use se_memory::__private::Gauge;
 use se_memory::Event;
 
 use super::QueueStats;
 use crate::Error;
+
+/// Each taken item holds an event until a producer lacks room, which wide limits would put off for ever.
+const MAX_LANDING: usize = 64;
 
 /// A place in the order of delivery.
 pub(super) struct Entry<T> {
@@ -36,6 +40,8 @@ pub(super) struct State<T> {
     pub(super) turns: VecDeque<u64>,
     pub(super) turns_taken: u64,
     serials: u64,
+    /// The claim of the producer that the others let go first.
+    pub(super) priority: Option<u64>,
     pub(super) producers: usize,
     pub(super) consumers: usize,
     pub(super) end: Option<End>,
@@ -43,10 +49,11 @@ pub(super) struct State<T> {
     pub(super) stats: QueueStats,
     max_items: usize,
     max_bytes: usize,
+    gauge: Gauge,
 }
 
 impl<T> State<T> {
-    pub(super) fn new(max_items: usize, max_bytes: usize) -> Self {
+    pub(super) fn new(max_items: usize, max_bytes: usize, gauge: Gauge) -> Self {
         Self {
             entries: VecDeque::new(),
             landing: VecDeque::new(),
@@ -54,19 +61,46 @@ impl<T> State<T> {
             turns: VecDeque::new(),
             turns_taken: 0,
             serials: 0,
+            priority: None,
             producers: 1,
             consumers: 1,
             end: None,
             stats: QueueStats::default(),
             max_items,
             max_bytes,
+            gauge,
         }
     }
 
-    pub(super) fn has_room(&self, bytes: usize) -> bool {
-        let (items, held) =
-            (self.stats.items + self.landing.len(), self.stats.bytes + self.landing_bytes);
-        items == 0 || (items < self.max_items && held.saturating_add(bytes) <= self.max_bytes)
+    fn has_room(&self, bytes: usize) -> bool {
+        let total = (self.stats.bytes + self.landing_bytes).checked_add(bytes);
+        let is_empty = self.stats.items == 0 && self.landing.is_empty();
+        is_empty || (self.has_room_by_count() && total.is_some_and(|all| all <= self.max_bytes))
+    }
+
+    fn has_room_by_count(&self) -> bool {
+        self.stats.items + self.landing.len() < self.max_items && self.landing.len() < MAX_LANDING
+    }
+
+    /// Whether a producer may have room now. `claim` is what it remembers between attempts.
+    ///
+    /// One that lacks only bytes gets priority, or smaller items could overtake it for ever. Priority
+    /// lapses once consumers can free nothing more, so a future that nobody polls blocks no one.
+    pub(super) fn may_enter(&mut self, bytes: usize, claim: &mut Option<u64>) -> bool {
+        if self.priority.is_some() && self.priority != *claim {
+            let is_draining = !self.landing.is_empty()
+                || self.entries.front().is_some_and(|first| first.content.is_some());
+            if is_draining {
+                return false;
+            }
+            self.priority = None;
+        }
+        let has_room = self.has_room(bytes);
+        if !has_room && self.priority.is_none() && self.has_room_by_count() {
+            self.serials += 1;
+            (self.priority, *claim) = (Some(self.serials), Some(self.serials));
+        }
+        has_room
     }
 
     pub(super) fn occupy(&mut self, bytes: usize) {
@@ -74,10 +108,12 @@ impl<T> State<T> {
         (stats.items, stats.bytes) = (stats.items + 1, stats.bytes + bytes);
         stats.peak_items = stats.peak_items.max(stats.items);
         stats.peak_bytes = stats.peak_bytes.max(stats.bytes);
+        self.gauge.set(stats.items, stats.bytes);
     }
 
     pub(super) fn vacate(&mut self, bytes: usize) {
         (self.stats.items, self.stats.bytes) = (self.stats.items - 1, self.stats.bytes - bytes);
+        self.gauge.set(self.stats.items, self.stats.bytes);
     }
 
     pub(super) fn append(&mut self, bytes: usize, content: Option<(T, Event)>) -> u64 {
@@ -125,10 +161,11 @@ impl<T> State<T> {
         is_closed && self.stats.items == 0
     }
 
-    /// The first failure stays, and outranks a close.
-    pub(super) fn fail(&mut self, error: Error) {
+    /// The first failure stays, and outranks a close. A later one may hold a user's value, and is not
+    /// to be dropped under the lock.
+    pub(super) fn fail(&mut self, error: &Error) {
         if self.failure().is_none() {
-            self.end = Some(End::Failed(error));
+            self.end = Some(End::Failed(error.clone()));
         }
     }
 

@@ -30,8 +30,9 @@
 //! ```
 //!
 //! Each queue copies on a stream of its own, through pooled pinned memory, so upload, compute and
-//! download overlap. No device stream ever waits for a producer or a reader. Every wait has a
-//! blocking, a `try_`, a `_timeout` and an `_async` form, and a wait that gives up loses no item.
+//! download overlap. No device stream ever waits for a producer or a reader. Sending, reserving and
+//! receiving each have a blocking, a `try_`, a `_timeout` and an `_async` form, and a wait that
+//! gives up loses no item.
 //!
 //! A [`ProgramBuilder`] makes an executable from kernels, library calls, copies, host callbacks, queue
 //! steps and loops, and refuses mistakes before anything runs: see [`program`].
@@ -47,7 +48,7 @@ mod queue;
 mod queues;
 mod transfer_manager;
 
-pub use xla_service::{Code, Error, Result};
+pub use xla_service::{self, Code, Error, Result, se_memory, xla_literal};
 
 pub use self::infeed::{InfeedBuffer, InfeedManager, InfeedProducer, InfeedSlot, InfeedTurn};
 pub use self::outfeed::{OutfeedManager, OutfeedProducer};
@@ -55,3 +56,9 @@ pub use self::program::{Program, ProgramBuilder};
 pub use self::queue::{Bottleneck, QueueOptions, QueueStats};
 pub use self::queues::Queues;
 pub use self::transfer_manager::GpuTransferManager;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../../../docs/infeed.md")]
+#[doc = include_str!("../../../docs/executions.md")]
+struct TheManualsAreTested;

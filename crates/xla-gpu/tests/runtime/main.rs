@@ -1,0 +1,19 @@
+//! The whole runtime, on every platform.
+
+mod chaining;
+mod examples;
+mod executions;
+mod faults;
+mod feeding;
+mod futures;
+mod handles;
+mod infeed;
+mod limits;
+mod outfeed;
+mod program;
+mod replicas;
+mod serve;
+mod support;
+#[cfg(feature = "cuda")]
+mod sweep;
+mod transfers;

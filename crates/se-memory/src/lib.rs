@@ -27,7 +27,8 @@
 //! - Nothing depends on a destructor: `mem::forget` leaks, and no more.
 //!
 //! Talking to drivers is left to `se-platform`, whose common types are re-exported here. Shapes,
-//! executions and queues are left to the `xla-*` crates. The `cuda` feature adds the CUDA backend.
+//! executions and queues are left to the `xla-*` crates. The `cuda` feature adds the CUDA backend,
+//! and `cudarc` and `dlpack` each add a module under `interop`. [`recording`] shows what streams did.
 
 pub mod allocator;
 mod arguments;
@@ -36,6 +37,8 @@ mod buffer;
 mod device;
 mod event;
 mod graph;
+#[cfg(any(feature = "cudarc", feature = "dlpack"))]
+pub mod interop;
 pub mod recording;
 #[cfg(doctest)]
 mod misuse;
@@ -48,7 +51,9 @@ mod timeline;
 
 pub use bytemuck::Pod;
 pub use half::{bf16, f16};
+use se_platform::__private::sync;
 pub use se_platform::{
+    self,
     Code, DeviceAddress, Error, HostKernel, HostOptions, Kernel, LaunchDims, Module, Platform,
     PlatformKind, Priority, RawStream, Result, StreamExecutor, Value,
 };

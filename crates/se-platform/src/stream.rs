@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::backend::{Pattern, StreamBackend};
+use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::{
     Code, DeviceAddress, Error, Kernel, LaunchDims, RawArguments, RawEvent, RawGraph, Result,
     StreamExecutor,
@@ -40,6 +40,8 @@ pub struct RawStream {
     executor: StreamExecutor,
     step: AtomicU64,
     capturing: bool,
+    /// Last, so that it outlives the backend.
+    _owner: Option<Box<dyn Send + Sync>>,
 }
 
 impl RawStream {
@@ -48,7 +50,15 @@ impl RawStream {
         backend: Box<dyn StreamBackend>,
         capturing: bool,
     ) -> Self {
-        Self { backend, executor: executor.clone(), step: AtomicU64::new(0), capturing }
+        let (executor, step) = (executor.clone(), AtomicU64::new(0));
+        Self { backend, executor, step, capturing, _owner: None }
+    }
+
+    /// Keeps the owner of a [borrowed](StreamExecutor::borrow_stream) handle until this is dropped.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn holding(self, owner: impl Send + Sync + 'static) -> Self {
+        Self { _owner: Some(Box::new(owner)), ..self }
     }
 
     /// The device that it runs on.

@@ -121,6 +121,13 @@ impl Storage {
         Ok(Self::new(device, Pool::Device, address, bytes, Owner::Shared(memory), history))
     }
 
+    /// For adopted memory that is the host's.
+    #[cfg(feature = "dlpack")]
+    pub(crate) fn into_pinned(mut self) -> Self {
+        self.pool = Pool::Pinned;
+        self
+    }
+
     /// The start of a graph's scratch memory, which only that capture may use.
     pub(crate) fn within_scratch(scratch: &Arc<SharedMemory>, bytes: usize) -> Self {
         let owner = Owner::Shared(scratch.clone());

@@ -98,6 +98,7 @@ impl Stream {
     /// The stream's first error, `FailedPrecondition` during a capture, or the driver's error.
     pub fn block_host_until_done(&self) -> Result<()> {
         let (timeline, fence) = (self.timeline(), self.fence_now("waiting for the stream")?);
+        let _span = tracing::debug_span!("block_host_until_done", stream = ?self).entered();
         let callbacks = timeline.callbacks_added();
         if !fence.is_settled() {
             timeline.synchronize().or_else(|_| timeline.wait(fence.number))?;
@@ -146,6 +147,16 @@ impl Stream {
         let misses_failure = self.health().is_err() && fence.outcome().is_ok();
         let borrowed = matches!(self.0.mode, Mode::Live { borrowed: true, .. });
         Ok(if borrowed || misses_failure { self.issue_marker(raw) } else { fence })
+    }
+
+    /// Counts whatever other code has queued on this stream so far as the memory's last write.
+    ///
+    /// The stream is not capturing, and already comes after the rest of the memory's history.
+    #[cfg(any(feature = "cudarc", feature = "dlpack"))]
+    pub(crate) fn note_outside_write(&self, storage: &mut crate::storage::Storage) {
+        if let Mode::Live { raw, .. } = &self.0.mode {
+            storage.history.note_write(self.timeline(), self.issue_marker(raw).number);
+        }
     }
 
     fn issue_marker(&self, raw: &RawStream) -> Fence {

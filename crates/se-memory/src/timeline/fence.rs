@@ -37,7 +37,10 @@ impl Fence {
 
     /// Waits for the work, and gives its outcome.
     pub(crate) fn wait(&self) -> Result<()> {
-        self.timeline.wait(self.number)?;
+        if !self.is_settled() {
+            let _span = tracing::trace_span!("wait", stream = %self.timeline.track.title()).entered();
+            self.timeline.wait(self.number)?;
+        }
         self.outcome()
     }
 }

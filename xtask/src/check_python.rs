@@ -1,0 +1,48 @@
+//! Checks our array files and DLPack tensors against the Python packages that define them.
+
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell;
+
+const PACKAGES: [&str; 2] = ["numpy==2.4.6", "safetensors==0.8.0"];
+
+pub fn run() -> Result<()> {
+    let (target, crates) = (shell::target_dir(), shell::workspace_root().join("crates"));
+    let packages = install(&target)?;
+    let python = |script: &str, argument: &Path| {
+        let mut python = Command::new("python3");
+        shell::run(python.arg(crates.join(script)).arg(argument).env("PYTHONPATH", &packages))
+    };
+
+    let bridge = ["--package", "se-memory", "--features", "dlpack", "--example", "numpy_bridge"];
+    shell::run(shell::cargo().arg("build").args(bridge))?;
+    let library = target.join(format!("debug/examples/{DLL_PREFIX}numpy_bridge{DLL_SUFFIX}"));
+    python("se-memory/scripts/check_dlpack.py", &library)?;
+
+    let samples = tempfile::tempdir_in(&target)?;
+    let writer = ["--package", "xla-literal", "--all-features", "--example", "write_samples"];
+    shell::run(shell::cargo().arg("run").args(writer).arg("--").arg(samples.path()))?;
+    python("xla-literal/scripts/check_readback.py", samples.path())
+}
+
+/// Returns the folder for `PYTHONPATH`, which is kept until Python or a pin changes.
+fn install(target: &Path) -> Result<PathBuf> {
+    let folder = target.join("check-python");
+    let stamp = folder.join("installed.txt");
+    let wanted = shell::output(Command::new("python3").arg("--version"))? + &PACKAGES.join("\n");
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "install", "--quiet"]).args(PACKAGES).arg("--target");
+        shell::run(pip.arg(&folder))?;
+        fs::write(stamp, wanted)?;
+    }
+    Ok(folder)
+}

@@ -11,6 +11,7 @@ use test_support::{Rig, on_every_platform};
 
 use crate::support::*;
 
+type BoxedFuture<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
 type Hook<'a> = Mutex<Option<Box<dyn FnOnce() + Send + 'a>>>;
 
 /// Lends a waker that wakes nothing, and that runs `hook` when it is first cloned.
@@ -28,10 +29,7 @@ fn with_slow_waker<R>(hook: impl FnOnce() + Send, body: impl FnOnce(&Waker) -> R
 }
 
 /// Polls a download once, leaves the future to `abandon`, and reuses all its memory.
-fn abandon_a_download(
-    rig: &Rig,
-    abandon: fn(Pin<Box<dyn Future<Output = Result<()>> + Send + '_>>),
-) {
+fn abandon_a_download(rig: &Rig, abandon: fn(BoxedFuture<'_>)) {
     let [stream, other] = streams(&device(rig));
     let x = stream.upload(&[1u32; 64]).unwrap();
     let gate = stall(rig, &stream);

@@ -2,19 +2,15 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::{Condvar, Instant, Mutex, spin_until};
 use crate::timeline::is_completion_thread;
 
 /// How often a wait inside a callback looks for itself, since it occupies the thread that wakes.
 const CALLBACK_POLL_INTERVAL: Duration = Duration::from_micros(200);
-
-/// Waking a sleeping thread takes tens of microseconds, so a wait first stays awake this long.
-const SPIN_LIMIT: Duration = Duration::from_micros(18);
 
 /// Not `thread::park`, whose token belongs to the caller and which needs live thread-locals.
 #[derive(Default)]
@@ -38,12 +34,8 @@ impl Signal {
     }
 
     fn wait(&self, deadline: Option<Instant>) {
-        let started = Instant::now();
-        while started.elapsed() < SPIN_LIMIT {
-            if self.take() {
-                return;
-            }
-            std::thread::yield_now();
+        if spin_until(|| self.take()) {
+            return;
         }
         let mut lock = self.lock.lock();
         while !self.take() {

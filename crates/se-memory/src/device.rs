@@ -6,7 +6,6 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
 use se_platform::{DeviceAddress, Priority, Result, StreamExecutor};
 
 use crate::allocator::{
@@ -14,6 +13,7 @@ use crate::allocator::{
 };
 use crate::recording::Switch;
 use crate::storage::{Pool, Storage};
+use crate::sync::Mutex;
 use crate::timeline::{EventPool, Fences, add_fence};
 use crate::{Buffer, DeviceBuffer, PinnedBuffer, Stream};
 

@@ -6,9 +6,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
 use se_platform::{DeviceAddress, Result};
 
+use crate::sync::Mutex;
 use crate::timeline::Timeline;
 use crate::{ArgumentList, Arguments, DeviceBuffer, Stream, View, ViewMut};
 

@@ -51,6 +51,10 @@
 //! Each call makes the device's primary context current and then restores the thread's own. A
 //! thread that had none keeps ours, which saves it two driver calls each time. Once the process has
 //! begun to run its exit handlers, calls fail with [`Code::Unavailable`] and drops do nothing.
+//!
+//! While other code captures a stream in CUDA's global mode, the driver refuses to allocate, poll or
+//! wait on any thread, and spoils that capture. Only [`RawEvent::synchronize`] is exempt, as
+//! background threads sleep in it. Captures begun here are relaxed, and forbid none of that.
 
 mod arguments;
 mod backend;
@@ -69,6 +73,8 @@ mod module;
 mod paged;
 mod platform;
 mod stream;
+mod sync;
+mod unwind;
 
 pub use arguments::{Access, RawArguments, Value};
 pub use description::DeviceDescription;
@@ -84,3 +90,11 @@ pub use module::Module;
 pub use paged::AddressRange;
 pub use platform::{Discovery, Platform, PlatformKind};
 pub use stream::{Priority, RawStream};
+
+/// Shared with the other crates of this workspace. It is not public API.
+#[doc(hidden)]
+pub mod __private {
+    pub mod sync {
+        pub use crate::sync::*;
+    }
+}

@@ -48,6 +48,7 @@ mod queue;
 mod queues;
 mod transfer_manager;
 
+use se_platform::__private::sync;
 pub use xla_service::{self, Code, Error, Result, se_memory, xla_literal};
 
 pub use self::infeed::{InfeedBuffer, InfeedManager, InfeedProducer, InfeedSlot, InfeedTurn};

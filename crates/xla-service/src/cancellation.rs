@@ -1,7 +1,8 @@
 //! Asking an execution to stop.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use crate::sync::OnceLock;
 use crate::watched::Watched;
 use crate::{Code, Error, Result};
 

@@ -1,9 +1,10 @@
 //! Numbers that name what a tracker holds.
 
 use std::fmt;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 use serde::{Deserialize, Serialize};
+
+use crate::sync::atomic::{AtomicI64, Ordering};
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident, $noun:literal) => {

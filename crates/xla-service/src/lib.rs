@@ -57,6 +57,7 @@ mod service;
 mod transfer;
 mod watched;
 
+use se_memory::se_platform::__private::sync;
 pub use se_memory::{self, Code, PooledStream, StreamPool};
 pub use xla_literal;
 

@@ -3,8 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::task::{Poll, Waker};
 
-use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
+
+use crate::sync::{Mutex, MutexGuard};
 
 type Wakers = SmallVec<[(u64, Waker); 2]>;
 

@@ -1,9 +1,8 @@
 //! The caching allocator's public face.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
 use se_platform::{DeviceAddress, Result};
 
 use super::heap::{Block, GRAIN, Heap, Request};
@@ -13,6 +12,7 @@ use super::{
     Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Snapshot, SubAllocator, Trace,
     check_alignment,
 };
+use crate::sync::{Mutex, MutexGuard, OnceLock};
 use crate::timeline::{Fence, Fences, Timeline};
 
 /// A thread-safe, best-fit allocator that coalesces, caches a [`SubAllocator`]'s memory and knows

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::MutexGuard;
 use se_platform::{Code, Error, Result};
 
 use super::heap::{Claim, Heap, Reach, Request, Window};
 use super::supply::Supply;
 use super::{BfcAllocator, Exhaustion};
+use crate::sync::MutexGuard;
 use crate::timeline::{Fences, Timeline};
 
 type Locked<'a> = MutexGuard<'a, Heap>;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
 use se_platform::{Code, Error, Module, RawCapture, RawGraph, RawStream, Result};
 
 use crate::buffer::element_size;
 use crate::storage::{Pool, SharedMemory, Storage, Target, Use, byte_size};
 use crate::stream::Activity;
+use crate::sync::Mutex;
 use crate::{Buffer, Device, DeviceBuffer};
 
 /// The strongest thing that the graph does with a buffer.

@@ -1,10 +1,9 @@
 //! Who last wrote a buffer, and who has read it since.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::{Mutex, OnceLock};
 use crate::timeline::{Fence, Fences, SharedEvent, Timeline, add_fence};
 
 /// Writers hold the buffer exclusively, so only the record of reads needs to be shared.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use se_platform::{DeviceAddress, Result};
 
 use super::{ALIGNMENT, Pool};
 use crate::Device;
 use crate::allocator::Block;
+use crate::sync::Mutex;
 use crate::timeline::{Fence, Fences, add_fence, quietly};
 
 pub(super) enum Source {

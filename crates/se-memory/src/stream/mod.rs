@@ -11,13 +11,13 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
 use se_platform::{Code, Error, RawStream, Result};
 
 pub(crate) use self::activity::Activity;
 use self::order::Order;
 use crate::graph::Capture;
 use crate::storage::Pool;
+use crate::sync::Mutex;
 use crate::timeline::Timeline;
 use crate::{Buffer, Device, DeviceBuffer, PooledStream, StreamPool, TemporaryMemoryManager};
 

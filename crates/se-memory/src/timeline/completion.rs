@@ -5,20 +5,19 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
-use std::thread::{self, ThreadId};
 
-use parking_lot::{Condvar, Mutex};
 use se_platform::{Code, Error, Result};
 
 use super::{Mark, Timeline};
+use crate::sync::{Condvar, Mutex, thread};
 
-thread_local! {
+crate::sync::thread_local! {
     static SERVING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Whether this thread is the one that would have to wake its own futures.
 pub(crate) fn is_completion_thread() -> bool {
-    SERVING.get()
+    SERVING.with(Cell::get)
 }
 
 /// Runs the user's code where a panic, which has been printed, must go no further.
@@ -61,7 +60,7 @@ struct State {
     callbacks_added: u64,
     callbacks_run: u64,
     callback_failed: bool,
-    thread: Option<ThreadId>,
+    thread: Option<thread::ThreadId>,
     closed: bool,
 }
 
@@ -167,7 +166,7 @@ impl Timeline {
     }
 
     fn serve(&self) {
-        SERVING.set(true);
+        SERVING.with(|serving| serving.set(true));
         while let Some((ticket, settled)) = self.next_ticket() {
             // One event at a time: sleeping on a later one would delay a job added for an earlier.
             let proof = if settled >= ticket.number { Ok(()) } else { self.wait(settled + 1) };

@@ -1,9 +1,8 @@
 //! A stream's first error.
 
-use std::sync::OnceLock;
-
-use parking_lot::Mutex;
 use se_platform::{Error, Result};
+
+use crate::sync::{Mutex, OnceLock};
 
 /// A callback's error may wrap anything, even a buffer that refers back to this timeline, and a
 /// timeline may be dropped under a lock. So past its stream only the code and the message are kept.

@@ -3,10 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::progress::Progress;
 use crate::backend::{EventBackend, downcast};
+use crate::sync::Mutex;
 use crate::{Code, Error, Result};
 
 #[derive(Clone)]

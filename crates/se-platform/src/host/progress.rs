@@ -1,34 +1,11 @@
 //! How far a host stream has got, and waiting for it to get further.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
-
 use crossbeam::utils::CachePadded;
-use parking_lot::{Condvar, Mutex};
 
+use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::{Condvar, Mutex, OnceLock, spin_until};
+use crate::unwind::drop_quietly;
 use crate::{Error, Result};
-
-/// Waking a sleeping thread takes tens of microseconds, so a wait first stays awake this long.
-const SPIN_LIMIT: Duration = Duration::from_micros(18);
-
-/// Whether `ready` came true within the spin limit.
-pub(super) fn spin_until(ready: impl Fn() -> bool) -> bool {
-    let mut started = None;
-    loop {
-        for _ in 0..16 {
-            if ready() {
-                return true;
-            }
-            std::hint::spin_loop();
-        }
-        if started.get_or_insert_with(Instant::now).elapsed() >= SPIN_LIMIT {
-            return false;
-        }
-        // The thread that we wait for may need this very core.
-        std::thread::yield_now();
-    }
-}
 
 /// A position is a count of operations: position N is reached once the first N have run.
 pub(super) struct Progress {
@@ -94,7 +71,7 @@ impl Progress {
     }
 
     pub(super) fn fail(&self, position: u64, error: Error) {
-        let _ = self.failure.set((position, error));
+        drop_quietly(self.failure.set((position, error)));
     }
 
     /// How the operations up to `position` have fared so far.

@@ -3,18 +3,17 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
-
 use super::batch::{Batch, HostGraph, Operands, Operation, Work};
 use super::event::{HostEvent, Point, Stamp};
-use super::progress::{Progress, spin_until};
+use super::progress::Progress;
 use crate::backend::{
     DeviceBackend, EventBackend, GraphBackend, HostCallback, Pattern, StreamBackend, downcast,
 };
+use crate::sync::{Condvar, IS_MODEL, Mutex, spin_until, thread};
 use crate::{Code, DeviceAddress, Error, Kernel, LaunchDims, RawArguments, Result};
 
 /// Like a driver's launch queue, ours blocks when full, so a runaway producer cannot eat all memory.
-const QUEUE_LIMIT: usize = 1 << 16;
+const QUEUE_LIMIT: usize = if IS_MODEL { 4 } else { 1 << 16 };
 
 #[derive(Default)]
 struct Queue {
@@ -47,7 +46,7 @@ impl HostStream {
         let mut stream = Self::capturing();
         stream.limit = QUEUE_LIMIT;
         let (mailbox, progress) = (stream.mailbox.clone(), stream.progress.clone());
-        let worker = std::thread::Builder::new().name("se-host-stream".into());
+        let worker = thread::Builder::new().name("se-host-stream".into());
         worker.spawn(move || work(&mailbox, &progress)).map_err(|error| {
             Error::new(Code::ResourceExhausted, format!("cannot start a stream's thread: {error}"))
         })?;

@@ -1,7 +1,7 @@
 //! What the two sides of a queue share.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use se_memory::__private::Gauge;
@@ -12,6 +12,7 @@ use xla_service::__private::{Watched, WatchedGuard};
 use super::registry::{self, Resettable};
 use super::state::{End, State};
 use super::{Consumer, Producer, QueueOptions, QueueStats};
+use crate::sync::OnceLock;
 use crate::{Code, Error, Result};
 
 pub(super) const PRODUCERS: usize = 0;

@@ -11,6 +11,7 @@ use xla_literal::Shape;
 use super::value::elements_of;
 use super::{DeviceValue, Slot};
 use crate::handle::Numbering;
+use crate::sync::Interleaved;
 use crate::watched::wait_for;
 use crate::{Code, Error, GlobalDataHandle, Result};
 
@@ -43,13 +44,13 @@ impl Data {
 pub struct AllocationTracker {
     platform: Platform,
     numbering: Numbering,
-    table: DashMap<GlobalDataHandle, Arc<Data>>,
+    table: Interleaved<DashMap<GlobalDataHandle, Arc<Data>>>,
 }
 
 impl AllocationTracker {
     /// An empty tracker for one platform's values.
     pub fn new(platform: Platform) -> Self {
-        Self { platform, numbering: Numbering::default(), table: DashMap::new() }
+        Self { platform, numbering: Numbering::default(), table: Default::default() }
     }
 
     /// Gives a handle to a value, or to one value for each replica.

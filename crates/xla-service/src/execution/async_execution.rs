@@ -1,7 +1,6 @@
 //! An execution that has been launched.
 
 use std::fmt;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use se_memory::__private::block_on;
@@ -9,6 +8,7 @@ use se_memory::PooledStream;
 use smallvec::SmallVec;
 
 use super::{ExecutionProfile, Issue};
+use crate::sync::OnceLock;
 use crate::watched::wait_for;
 use crate::{CancellationToken, Code, Error, GlobalDataHandle, Result};
 

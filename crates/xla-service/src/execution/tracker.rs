@@ -7,13 +7,14 @@ use dashmap::DashMap;
 
 use super::AsyncExecution;
 use crate::handle::Numbering;
+use crate::sync::Interleaved;
 use crate::{Code, Error, ExecutionHandle, Result};
 
 /// Names [`AsyncExecution`]s by [`ExecutionHandle`]s.
 #[derive(Default)]
 pub struct ExecutionTracker {
     numbering: Numbering,
-    table: DashMap<ExecutionHandle, Arc<AsyncExecution>>,
+    table: Interleaved<DashMap<ExecutionHandle, Arc<AsyncExecution>>>,
 }
 
 impl ExecutionTracker {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use se_memory::{Device, PooledStream};
 use smallvec::SmallVec;
 use xla_literal::Shape;
@@ -11,6 +10,7 @@ use xla_literal::Shape;
 use super::{ExecuteOptions, Hosted, Service};
 use crate::data::{Data, Issuer, Slot};
 use crate::execution::{Argument, Issue, ReplicaRun};
+use crate::sync::{Mutex, thread};
 use crate::{
     AsyncExecution, CancellationToken, Code, Error, Executable, GlobalDataHandle, Parameter,
     Passing, Result,
@@ -210,7 +210,7 @@ impl Service {
             let handed_over = Arc::new(Mutex::new(Some(run)));
             let run = handed_over.clone();
             let thread =
-                std::thread::Builder::new().name("xla-execution".into()).spawn(move || {
+                thread::Builder::new().name("xla-execution".into()).spawn(move || {
                     let run = run.lock().take();
                     run.into_iter().for_each(|run| run.run(true));
                     table.remove(&number);

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use parking_lot::Mutex;
 
 pub use self::options::ExecuteOptions;
 use crate::execution::Issue;
 use crate::handle::Numbering;
+use crate::sync::{Interleaved, Mutex};
 use crate::watched::wait_for;
 use crate::{
     AllocationTracker, AsyncExecution, Backend, CancellationToken, Code, Error, Executable,
@@ -29,7 +29,7 @@ pub struct Service {
     data: AllocationTracker,
     executions: ExecutionTracker,
     /// The replicas that have a thread of their own, which removes its entry when it ends.
-    hosted: Arc<DashMap<i64, Hosted>>,
+    hosted: Arc<Interleaved<DashMap<i64, Hosted>>>,
     hosted_numbering: Numbering,
     claiming: Mutex<()>,
 }

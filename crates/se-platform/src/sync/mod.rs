@@ -1,0 +1,16 @@
+//! Everything by which the runtime's threads meet, so that a model checker can stand in for it.
+//!
+//! In an ordinary build these are plain re-exports. `cargo xtask model-check` swaps in shuttle's,
+//! which needs both `--cfg shuttle` and a private feature, so no user's build does so by accident.
+//!
+//! Take every lock from here: a thread that the checker suspends under any other would hang it.
+//! Counters that only hand out names can be `std`'s. The CUDA backend is outside the model.
+
+#[cfg(all(shuttle, feature = "__shuttle"))]
+#[path = "model.rs"]
+mod chosen;
+#[cfg(not(all(shuttle, feature = "__shuttle")))]
+#[path = "native.rs"]
+mod chosen;
+
+pub use self::chosen::*;

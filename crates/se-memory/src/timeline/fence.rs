@@ -38,7 +38,8 @@ impl Fence {
     /// Waits for the work, and gives its outcome.
     pub(crate) fn wait(&self) -> Result<()> {
         if !self.is_settled() {
-            let _span = tracing::trace_span!("wait", stream = %self.timeline.track.title()).entered();
+            let _span =
+                tracing::trace_span!("wait", stream = %self.timeline.track.title()).entered();
             self.timeline.wait(self.number)?;
         }
         self.outcome()

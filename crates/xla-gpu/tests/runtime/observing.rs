@@ -16,7 +16,7 @@ use xla_service::{DeviceValue, Result, Signature};
 use crate::support::*;
 
 fn filling() -> Arc<Script> {
-    Script::new(Signature::new(scalar()), false, |context, _| {
+    Script::new(Signature::new().returning(scalar()), false, |context, _| {
         Ok(DeviceValue::from_buffer(context.stream().zeros::<u32>(1)?, &[])?)
     })
 }
@@ -37,12 +37,14 @@ on_every_platform!(
         let trace: Value = serde_json::from_slice(&json).unwrap();
         let events = trace["traceEvents"].as_array().unwrap();
         let named = |name: &'static str| events.iter().filter(move |event| event["name"] == name);
-        let depths = |queue| Vec::from_iter(named(queue).map(|event| event["args"]["items"].clone()));
+        let depths =
+            |queue| Vec::from_iter(named(queue).map(|event| event["args"]["items"].clone()));
         assert_eq!(depths("infeed 1"), [1, 2, 1]);
         assert_eq!(depths("outfeed 2"), [1, 0]);
         let on_track = |track: &str| {
             let label = named("thread_name").find(|label| label["args"]["name"] == track).unwrap();
-            let slices = events.iter().filter(|event| event["ph"] == "X" && event["tid"] == label["tid"]);
+            let slices =
+                events.iter().filter(|event| event["ph"] == "X" && event["tid"] == label["tid"]);
             Vec::from_iter(slices.map(|slice| slice["name"].as_str().unwrap()))
         };
         assert_eq!(on_track("infeed 1"), ["upload", "upload"]);

@@ -1,7 +1,7 @@
 //! From tensors to our buffers.
 
 use dlpark::TensorRef;
-use dlpark::ffi::DLDeviceType;
+use dlpark::ffi::{DLDevice, DLDeviceType};
 use se_platform::{DeviceAddress, Result};
 
 use super::{Element, Tensor, data_type, invalid, place, place_name, type_name};
@@ -67,7 +67,9 @@ impl Tensor {
                 return Err(invalid(format_args!("it is on {}, not on the host", place_name(is))));
             }
             let (address, bytes) = self.extent::<T>()?;
-            if is.device_type == place::<Pinned>(device).device_type && !self.is_read_only() {
+            let is_pinned = is.device_type == DLDeviceType::CUDAHOST
+                || place::<Pinned>(device) == DLDevice::CPU;
+            if is_pinned && !self.is_read_only() {
                 return Ok((address, bytes, None));
             }
             let start = if bytes == 0 { std::ptr::dangling() } else { address.as_ptr().cast() };

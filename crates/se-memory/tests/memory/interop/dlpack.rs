@@ -243,9 +243,7 @@ on_host!(
 );
 
 on_cuda!(
-    fn a_consumers_stream_follows_the_writer_and_holds_the_memory_past_the_deleter(
-        rig: &Rig,
-    ) -> Result<()> {
+    fn a_consumer_follows_the_writer_and_outlasts_the_deleter(rig: &Rig) -> Result<()> {
         let (device, theirs) = (device(rig), rig.executor(0).create_stream(Default::default())?);
         let ([writer], mut result) = (streams(&device), rig.executor(0).allocate_pinned(4)?);
         let mut buffer = writer.allocate::<u32>(1)?;

@@ -2,13 +2,12 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::backend::{Pattern, StreamBackend};
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::{
     Code, DeviceAddress, Error, Kernel, LaunchDims, RawArguments, RawEvent, RawGraph, Result,
-    StreamExecutor,
+    StreamExecutor, unwind,
 };
 
 /// How urgent a stream's kernels are. It is a hint that orders nothing, and the host ignores it.
@@ -247,10 +246,7 @@ impl RawStream {
         function: impl FnOnce(Result<()>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         self.refuse_in_capture("a host function")?;
-        let guarded = move |status| {
-            catch_unwind(AssertUnwindSafe(move || function(status)))
-                .unwrap_or_else(|payload| Err(Error::from_panic("a host function", &*payload)))
-        };
+        let guarded = move |status| unwind::catch("a host function", move || function(status))?;
         // SAFETY: the caller's contract.
         unsafe { self.backend.call_host(self.step(), Box::new(guarded)) }
     }
@@ -281,6 +277,7 @@ impl RawStream {
     ///
     /// # Errors
     /// As [`Self::wait_event`].
+    #[doc(hidden)]
     pub fn wait_event_inheriting(&self, event: &RawEvent, through: Option<u64>) -> Result<()> {
         self.refuse_in_capture("waiting for an event")?;
         self.check_same_kind("event", &event.executor)?;

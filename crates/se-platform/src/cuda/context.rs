@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use cust::sys::{CUcontext, CUdevice};
+use cust::sys::{CUcontext, CUdevice, CUstreamCaptureMode};
 
 use super::driver;
 use super::driver::status::{self, CONTEXT_IS_DESTROYED, DEINITIALIZED, NOT_READY, SUCCESS};
@@ -175,6 +175,19 @@ impl Drop for Context {
             drop(std::mem::ManuallyDrop::into_inner(heir));
         });
     }
+}
+
+/// Runs a call that would otherwise spoil any capture that other code has begun in global mode.
+pub(super) fn despite_captures(call: impl FnOnce() -> u32) -> u32 {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+    // SAFETY: the driver swaps one number.
+    let mut swap = || unsafe { driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };
+    let is_relaxed = swap() == SUCCESS;
+    let status = call();
+    if is_relaxed {
+        insist(swap);
+    }
+    status
 }
 
 /// Gives a call that cannot report its failure a second try, unless that is sure to fail too.

@@ -79,7 +79,7 @@ fn describe(device: Device, context: &Context) -> Result<DeviceDescription> {
         max_block: [get(MaxBlockDimX)?, get(MaxBlockDimY)?, get(MaxBlockDimZ)?],
         max_grid: [get(MaxGridDimX)?, get(MaxGridDimY)?, get(MaxGridDimZ)?],
         max_shared_bytes: get(MaxSharedMemoryPerBlock)?.max(get_newer(SHARED_OPT_IN)?),
-        page_size: (get_newer(VIRTUAL_MEMORY)? != 0).then(|| Pages::size(context)).transpose()?,
+        page_size: if get_newer(VIRTUAL_MEMORY)? == 0 { None } else { Pages::size(context)? },
         streams_fail_alone: false,
     })
 }
@@ -115,7 +115,7 @@ impl DeviceBackend for CudaDevice {
         let mut address = 0;
         // SAFETY: the driver writes one address.
         unsafe { call!(self.context, cuMemAlloc_v2(&mut address, bytes)) }
-            .map_err(|error| self.with_capacity(error))?;
+            .map_err(|error| self.with_capacity(status::blame_the_size(error)))?;
         Ok(DeviceAddress::new(address))
     }
 
@@ -127,9 +127,8 @@ impl DeviceBackend for CudaDevice {
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
         let mut start = null_mut();
         // SAFETY: the driver writes one pointer.
-        unsafe {
-            call!(self.context, cuMemHostAlloc(&mut start, bytes, CU_MEMHOSTALLOC_PORTABLE))
-        }?;
+        unsafe { call!(self.context, cuMemHostAlloc(&mut start, bytes, CU_MEMHOSTALLOC_PORTABLE)) }
+            .map_err(status::blame_the_size)?;
         let start = NonNull::new(start.cast::<u8>())
             .ok_or_else(|| Error::new(Code::Internal, "cuMemHostAlloc gave a null pointer"))?;
         // SAFETY: the bytes were just allocated.

@@ -2,12 +2,13 @@
 
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use cust::sys::{CUevent, CUevent_flags, CUstream};
 use parking_lot::Mutex;
 
-use super::context::{Context, Handle};
+use super::context::{Context, Handle, despite_captures};
 use super::driver;
 use super::health::{Mark, after_poll, after_wait};
 use crate::backend::{EventBackend, downcast};
@@ -16,10 +17,15 @@ use crate::{Code, Error, Result};
 pub(super) struct CudaEvent {
     pub(super) context: Arc<Context>,
     pub(super) handle: Handle<CUevent>,
-    recorded: Mutex<Option<Recorded>>,
+    /// One of the constants below. Most events have no mark, and then need no lock.
+    state: AtomicU8,
+    mark: Mutex<Option<Mark>>,
 }
 
-#[derive(Clone)]
+const UNRECORDED: u8 = 0;
+const UNMARKED: u8 = 1;
+const MARKED: u8 = 2;
+
 pub(super) struct Recorded {
     /// Where it is in its stream, if something before it may fail unknown to the driver.
     pub(super) after: Option<Mark>,
@@ -32,7 +38,8 @@ impl CudaEvent {
         let mut handle = null_mut();
         // SAFETY: the driver writes one handle.
         unsafe { call!(context, cuEventCreate(&mut handle, flags)) }?;
-        Ok(Self { context: context.clone(), handle: Handle(handle), recorded: Mutex::new(None) })
+        let (state, mark) = (AtomicU8::new(UNRECORDED), Mutex::new(None));
+        Ok(Self { context: context.clone(), handle: Handle(handle), state, mark })
     }
 
     /// # Safety
@@ -40,12 +47,20 @@ impl CudaEvent {
     pub(super) unsafe fn record(&self, stream: CUstream, after: Option<Mark>) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { call!(self.context, cuEventRecord(self.handle.0, stream)) }?;
-        *self.recorded.lock() = Some(Recorded { after });
+        let state = if after.is_some() { MARKED } else { UNMARKED };
+        if state == MARKED || self.state.load(Ordering::Acquire) == MARKED {
+            *self.mark.lock() = after;
+        }
+        self.state.store(state, Ordering::Release);
         Ok(())
     }
 
     pub(super) fn recorded(&self) -> Option<Recorded> {
-        self.recorded.lock().clone()
+        match self.state.load(Ordering::Acquire) {
+            UNRECORDED => None,
+            UNMARKED => Some(Recorded { after: None }),
+            _ => Some(Recorded { after: self.mark.lock().clone() }),
+        }
     }
 
     fn mark(&self) -> Option<Mark> {
@@ -64,7 +79,8 @@ impl EventBackend for CudaEvent {
     fn synchronize(&self) -> Result<()> {
         let mark = self.mark();
         // SAFETY: the handle is live.
-        after_wait(mark, unsafe { call!(self.context, cuEventSynchronize(self.handle.0)) })
+        let wait = || despite_captures(|| unsafe { driver::cuEventSynchronize(self.handle.0) });
+        after_wait(mark, self.context.call("cuEventSynchronize", wait))
     }
 
     fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration> {

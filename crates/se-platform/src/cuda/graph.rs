@@ -4,6 +4,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cust::sys::{CUgraph, CUgraphExec, CUstream, CUstreamCaptureStatus};
+use parking_lot::Mutex;
 
 use super::context::{Context, Handle};
 use super::driver::{self, status::SUCCESS};
@@ -12,7 +13,8 @@ use crate::backend::GraphBackend;
 
 pub(super) struct CudaGraph {
     context: Arc<Context>,
-    pub(super) handle: Handle<CUgraphExec>,
+    /// Unlike its other objects, the driver leaves a graph's locking to the caller.
+    pub(super) handle: Mutex<Handle<CUgraphExec>>,
 }
 
 impl CudaGraph {
@@ -25,7 +27,7 @@ impl CudaGraph {
             call!(context, cuStreamEndCapture(stream, &mut template))?;
             let made = call!(context, cuGraphInstantiateWithFlags(&mut handle, template, 0));
             destroy_template(context, template);
-            made.map(|()| Self { context: context.clone(), handle: Handle(handle) })
+            made.map(|()| Self { context: context.clone(), handle: Handle(handle).into() })
         }
     }
 
@@ -66,7 +68,8 @@ impl GraphBackend for CudaGraph {}
 
 impl Drop for CudaGraph {
     fn drop(&mut self) {
+        let handle = self.handle.get_mut().0;
         // SAFETY: the handle is ours, and the driver lets launches in flight finish.
-        self.context.dispose(|| unsafe { driver::cuGraphExecDestroy(self.handle.0) });
+        self.context.dispose(|| unsafe { driver::cuGraphExecDestroy(handle) });
     }
 }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::context::{Context, Ledger};
 use super::driver::status::{CONTEXT_IS_DESTROYED, SUCCESS};
 use crate::backend::HostCallback;
+use crate::unwind::drop_quietly;
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -203,11 +204,15 @@ unsafe extern "C" fn run(_: CUstream, status: u32, job: *mut c_void) {
         failure => Err(ledger.error("a stream callback", failure)),
     };
     let faulted = ledger.check().is_err();
-    if let (Err(error), false) = (callback(device.and(health.check())), faulted) {
-        let _ = health.failure.set((number, error.at_step(step)));
+    let outcome = callback(device.and(health.check()));
+    if let (Err(error), false) = (&outcome, faulted) {
+        health.failure.get_or_init(|| (number, error.clone().at_step(step)));
     }
+    // An error can wrap the caller's own, and a panic in its destructor would abort.
+    drop_quietly(outcome);
     health.finished.fetch_add(1, Ordering::Release);
     let _ = ledger
         .pending_callbacks
         .try_update(Ordering::Release, Ordering::Relaxed, |pending| pending.checked_sub(1));
+    drop_quietly(health);
 }

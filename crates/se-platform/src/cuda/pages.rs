@@ -45,12 +45,17 @@ fn properties(device: CUdevice) -> CUmemAllocationProp {
 }
 
 impl Pages {
-    pub(super) fn size(context: &Context) -> Result<usize> {
+    /// `None` if the driver has no virtual memory after all, which must not keep the device closed.
+    pub(super) fn size(context: &Context) -> Result<Option<usize>> {
         let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         let (mut size, properties) = (0, properties(context.device));
         // SAFETY: the driver reads the properties and writes one number.
-        unsafe { call!(context, cuMemGetAllocationGranularity(&mut size, &properties, least)) }?;
-        Ok(size)
+        match unsafe {
+            call!(context, cuMemGetAllocationGranularity(&mut size, &properties, least))
+        } {
+            Err(error) if error.driver_code() == Some(status::NOT_SUPPORTED) => Ok(None),
+            outcome => outcome.map(|()| (size > 0).then_some(size)),
+        }
     }
 
     pub(super) fn new(context: Arc<Context>, page_size: usize) -> Self {
@@ -63,7 +68,8 @@ impl Pages {
         // SAFETY: the driver writes one address.
         unsafe {
             call!(self.context, cuMemAddressReserve(&mut start, bytes, self.page_size, 0, 0))
-        }?;
+        }
+        .map_err(status::blame_the_size)?;
         Ok(DeviceAddress::new(start))
     }
 
@@ -117,19 +123,7 @@ impl Pages {
         if self.admitted.lock().iter().any(|known| known.as_ptr() == Arc::as_ptr(peer)) {
             return Ok(());
         }
-        let mut can = 0;
-        // SAFETY: the driver writes one number.
-        unsafe { call!(peer, cuDeviceCanAccessPeer(&mut can, peer.device, self.context.device)) }?;
-        if can != 0 {
-            // SAFETY: we hold both contexts.
-            let enable = || match unsafe { driver::cuCtxEnablePeerAccess(self.context.handle.0, 0) }
-            {
-                status::PEER_ACCESS_ALREADY_ENABLED
-                | status::PEER_ACCESS_UNSUPPORTED
-                | status::TOO_MANY_PEERS => status::SUCCESS,
-                other => other,
-            };
-            peer.call("cuCtxEnablePeerAccess", enable)?;
+        if self.link(peer)? {
             // That covers ordinary allocations only.
             let mut mapped = self.mapped.lock();
             if !mapped.users.contains(&peer.device) {
@@ -142,6 +136,23 @@ impl Pages {
         admitted.retain(|known| known.strong_count() > 0);
         admitted.push(Arc::downgrade(peer));
         Ok(())
+    }
+
+    /// Whether `peer` has a direct link to this device now.
+    fn link(&self, peer: &Context) -> Result<bool> {
+        let mut can = 0;
+        // SAFETY: the driver writes one number.
+        unsafe { call!(peer, cuDeviceCanAccessPeer(&mut can, peer.device, self.context.device)) }?;
+        if can == 0 {
+            return Ok(false);
+        }
+        // SAFETY: we hold both contexts.
+        let enabled = unsafe { call!(peer, cuCtxEnablePeerAccess(self.context.handle.0, 0)) };
+        enabled.map(|()| true).or_else(|error| match error.driver_code() {
+            Some(status::PEER_ACCESS_ALREADY_ENABLED) => Ok(true),
+            Some(status::PEER_ACCESS_UNSUPPORTED | status::TOO_MANY_PEERS) => Ok(false),
+            _ => Err(error),
+        })
     }
 
     /// # Safety

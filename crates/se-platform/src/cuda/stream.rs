@@ -218,9 +218,9 @@ impl StreamBackend for CudaStream {
     }
 
     unsafe fn launch_graph(&self, _: u64, graph: &dyn GraphBackend) -> Result<()> {
-        let graph = downcast::<CudaGraph>(graph)?;
+        let graph = downcast::<CudaGraph>(graph)?.handle.lock();
         // SAFETY: the caller lends the graph's memory again.
-        unsafe { submit!(self, cuGraphLaunch(graph.handle.0, self.handle.0)) }
+        unsafe { submit!(self, cuGraphLaunch(graph.0, self.handle.0)) }
     }
 
     unsafe fn call_host(&self, step: u64, callback: HostCallback) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Queued host operations, and running them.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,6 +9,7 @@ use super::progress::Progress;
 use crate::arguments::Slot;
 use crate::backend::{GraphBackend, HostCallback, Pattern};
 use crate::kernel::Body;
+use crate::unwind::drop_quietly;
 use crate::{DeviceAddress, Error, Kernel, RawArguments, Result};
 
 /// Work that can run any number of times, and is skipped on a failed stream.
@@ -93,11 +93,6 @@ unsafe fn fill<T: Copy>(to: DeviceAddress, value: T, count: usize) {
     (0..count).for_each(|index| unsafe { to.as_ptr().cast::<T>().add(index).write(value) });
 }
 
-/// A kernel's captures have the user's destructors, which must not take the worker down.
-fn drop_quietly<T>(value: T) {
-    let _ = catch_unwind(AssertUnwindSafe(move || drop(value)));
-}
-
 /// The submitter fills one batch while the worker runs another, and then they swap.
 #[derive(Default)]
 pub(super) struct Batch {
@@ -130,6 +125,7 @@ impl Batch {
                 Operation::Wait { step, point, inherit_through } => {
                     let inherited = |error: &Error| error.failed_step() <= inherit_through;
                     let failure = point.stream.synchronize(point.position).err().filter(inherited);
+                    drop_quietly(point);
                     (step, failure.map_or(Ok(()), Err))
                 }
                 Operation::Stamp(stamp) => {

@@ -1,13 +1,12 @@
 //! Rust functions as kernels.
 
 use std::ops::Deref;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::parameter::HostParameter;
 use super::parameter::sealed::Kind;
 use crate::arguments::Slot;
 use crate::kernel::Body;
-use crate::{Access, DeviceAddress, Error, Kernel, Result};
+use crate::{Access, DeviceAddress, Error, Kernel, Result, unwind};
 
 /// A Rust function that host streams can launch. It dereferences to a [`Kernel`].
 ///
@@ -78,10 +77,9 @@ impl HostBody {
             // SAFETY: the memory is lent for writing.
             unsafe { DeviceAddress::new(output.word).as_ptr().write_bytes(0, output.bytes) };
         }
-        match catch_unwind(AssertUnwindSafe(|| (self.call)(slots, spilled))) {
-            Ok(outcome) => outcome.map_err(|error| error.context(format_args!("kernel `{name}`"))),
-            Err(payload) => Err(Error::from_panic(format_args!("kernel `{name}`"), &*payload)),
-        }
+        let culprit = format_args!("kernel `{name}`");
+        unwind::catch(culprit, || (self.call)(slots, spilled))?
+            .map_err(|error| error.context(culprit))
     }
 }
 

@@ -55,6 +55,21 @@ on_every_platform!(
         Ok(())
     }
 
+    /// The short queue keeps each thread inside the driver for long.
+    #[with(simulator(|options| options.queue_depth(1)))]
+    fn threads_launch_one_graph_at_once(rig: &Rig) -> Result<()> {
+        let stream = new_stream(rig, 0)?;
+        let (sum, capture) = (upload(&stream, &[0u32])?, rig.executor(0).begin_capture()?);
+        launch(capture.stream(), &rig.kernels(0).add_constant, &[&sum], &[1, 1])?;
+        let graph = capture.finish()?;
+        let repeat = || (0..25).try_for_each(|_| unsafe { stream.launch_graph(&graph) });
+        std::thread::scope(|scope| {
+            [(); 4].map(|()| scope.spawn(repeat)).into_iter().try_for_each(|t| t.join().unwrap())
+        })?;
+        assert_eq!(download::<u32>(&stream, &sum)?, [100]);
+        Ok(())
+    }
+
     fn an_abandoned_capture_runs_nothing(rig: &Rig) -> Result<()> {
         let capture = rig.executor(0).begin_capture()?;
         let stream = new_stream(rig, 0)?;

@@ -135,12 +135,52 @@ on_simulator!(
             &|| event.synchronize(),
             &|| event.is_complete().map(drop),
         ];
-        for wait in waits {
-            rig.lease().fail(Call::any().nth(2), UNKNOWN);
+        let calls = ["cuStreamSynchronize", "cuStreamQuery", "cuEventSynchronize", "cuEventQuery"];
+        for (wait, call) in waits.iter().zip(calls) {
+            rig.lease().fail(Call::named(call), UNKNOWN);
             assert_eq!(refused(wait(), Code::Internal, &["999"]).failed_step(), None);
         }
         gate.open();
         waits.iter().try_for_each(|wait| wait())
+    }
+
+    fn a_size_that_the_system_refuses_is_exhaustion(rig: &Rig) {
+        let device = rig.executor(0);
+        let requests: [(&str, &dyn Fn() -> Result<()>); 3] = [
+            ("cuMemAlloc", &|| device.allocate(1).map(drop)),
+            ("cuMemHostAlloc", &|| device.allocate_pinned(1).map(drop)),
+            ("cuMemAddressReserve", &|| device.reserve_addresses(1).map(drop)),
+        ];
+        for (call, request) in requests {
+            for code in [1, 304] {
+                rig.lease().fail(Call::named(call), code);
+                let error = refused(request(), Code::ResourceExhausted, &[call]);
+                assert_eq!(error.driver_code(), Some(code));
+            }
+        }
+    }
+
+    #[with(seeds(1))]
+    fn a_device_that_has_no_page_size_after_all_still_opens(_: &Rig) -> Result<()> {
+        let lease = Lease::new().unwrap();
+        lease.fail(Call::named("cuMemGetAllocationGranularity"), 801);
+        assert_eq!(Platform::cuda()?.executor(lease.ordinal())?.description().page_size, None);
+        Ok(())
+    }
+
+    #[with(devices(2))]
+    fn a_copy_past_the_limit_on_peers_is_staged_and_maps_nothing(rig: &Rig) -> Result<()> {
+        let (near, far) = (new_stream(rig, 0)?, new_stream(rig, 1)?);
+        let (mut here, there) =
+            (rig.executor(0).reserve_addresses(1)?, rig.executor(1).allocate(1)?);
+        here.commit(0..1)?;
+        write(&near, here.address(), &[9u8])?;
+        rig.lease().reset_calls();
+        let too_many = rig.lease().fail(Call::named("cuCtxEnablePeerAccess"), 711);
+        unsafe { far.copy_from_device(rig.executor(0), here.address(), there.address(), 1) }?;
+        assert_eq!(download::<u8>(&far, &there)?, [9]);
+        assert!(too_many.fired() && rig.lease().calls().count("cuMemSetAccess") == 0);
+        Ok(())
     }
 
     fn codes_newer_than_cust_keep_their_number_and_meaning(rig: &Rig) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use se_platform::{Code, Error, HostKernel, Result};
 use test_support::{Rig, on_cuda, on_every_platform, on_host, on_simulator};
 
-use crate::host_functions::listen;
+use crate::host_functions::{Bomb, listen};
 use crate::support::*;
 
 on_every_platform!(
@@ -108,6 +108,23 @@ on_host!(
         assert_eq!(error.failed_step(), Some(3));
         assert_eq!(download::<u8>(&other, &upload(&other, &[9u8])?)?, [9]);
         rig.executor(0).synchronize()
+    }
+
+    fn panics_in_a_kernels_payload_and_captures_do_not_stop_the_worker(rig: &Rig) -> Result<()> {
+        let (stream, captured) = (new_stream(rig, 0)?, Bomb);
+        let gate = rig.stall(&stream);
+        let nasty = HostKernel::new("nasty", move || -> () {
+            let _held = &captured;
+            std::panic::panic_any(Bomb)
+        });
+        launch(&stream, &nasty, &[], &[])?;
+        drop((nasty, gate));
+        refused(stream.synchronize(), Code::Internal, &["`nasty`"]);
+        // Only the worker completes a timed event.
+        let event = rig.executor(0).create_timed_event()?;
+        stream.record(&event)?;
+        refused(event.synchronize(), Code::Internal, &["`nasty`"]);
+        Ok(())
     }
 
     fn a_kernels_error_keeps_its_code(rig: &Rig) -> Result<()> {

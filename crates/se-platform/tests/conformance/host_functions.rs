@@ -14,6 +14,17 @@ pub fn listen(stream: &RawStream) -> Result<Receiver<Result<()>>> {
     Ok(told)
 }
 
+/// Panics as it drops, with another of its kind.
+#[derive(Debug, thiserror::Error)]
+#[error("a bomb")]
+pub struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        std::panic::panic_any(Bomb);
+    }
+}
+
 on_every_platform!(
     fn a_host_function_runs_between_its_neighbours(rig: &Rig) -> Result<()> {
         let stream = new_stream(rig, 0)?;
@@ -84,6 +95,18 @@ on_every_platform!(
         let stream = new_stream(rig, 0)?;
         unsafe { stream.call_host(|_| panic!("out of {}", "ideas")) }?;
         refused(stream.synchronize(), Code::Internal, &["panicked", "out of ideas"]);
+        Ok(())
+    }
+
+    fn a_payload_or_an_error_that_panics_as_it_drops_stops_nothing(rig: &Rig) -> Result<()> {
+        let stream = new_stream(rig, 0)?;
+        let gate = rig.stall(&stream);
+        unsafe {
+            stream.call_host(|_| std::panic::panic_any(Bomb))?;
+            stream.call_host(|_| Err(Error::other(Bomb)))?;
+        }
+        gate.open();
+        refused(stream.synchronize(), Code::Internal, &["panicked"]);
         Ok(())
     }
 

@@ -59,6 +59,24 @@ on_cuda!(
         legacy.synchronize()
     }
 
+    fn a_wait_for_an_event_spoils_no_global_capture(rig: &Rig) -> Result<()> {
+        let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        let (event, theirs) = (recorded(&new_stream(rig, 0)?)?, new_stream(rig, 0)?);
+        let (handle, mut graph) = (theirs.native_handle().unwrap().cast(), null_mut());
+        assert_eq!(unsafe { sys::cuStreamBeginCapture_v2(handle, global) }, CUDA_SUCCESS);
+        let wait = || {
+            event.synchronize()?;
+            let mut mode = global;
+            assert_eq!(unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }, CUDA_SUCCESS);
+            assert_eq!(mode, global, "the thread's own mode is gone");
+            Result::<()>::Ok(())
+        };
+        std::thread::scope(|scope| scope.spawn(wait).join().unwrap())?;
+        assert_eq!(unsafe { sys::cuStreamEndCapture(handle, &mut graph) }, CUDA_SUCCESS);
+        assert_eq!(unsafe { sys::cuGraphDestroy(graph) }, CUDA_SUCCESS);
+        Ok(())
+    }
+
     fn priorities_reach_the_driver(rig: &Rig) {
         let levels = [Priority::Normal, Priority::High, Priority::Highest].map(|priority| {
             let (stream, mut level) = (rig.executor(0).create_stream(priority).unwrap(), 1);

@@ -10,6 +10,12 @@ const PTX: &str = include_str!("data/image.ptx");
 const CUBIN: &[u8] = include_bytes!("data/image.cubin");
 const FATBIN: &[u8] = include_bytes!("data/image.fatbin");
 
+/// An older driver cannot read what CUDA 13's compiler wrote.
+fn require_a_driver_for_the_binaries(rig: &Rig) {
+    let version = cust::CudaApiVersion::get().unwrap();
+    rig.require(version.major() >= 13, "a driver for CUDA 13");
+}
+
 /// The simulator does not run machine code.
 fn stand_in_for_store(rig: &Rig) {
     let simulated = rig.executor(0).description().name.contains("cuda-sim");
@@ -35,11 +41,13 @@ on_cuda!(
     }
 
     fn a_fatbin_loads_from_any_address(rig: &Rig) -> Result<()> {
+        require_a_driver_for_the_binaries(rig);
         let shifted = [&[0], FATBIN].concat();
         check_store(rig, unsafe { rig.executor(0).load_binary(&shifted[1..]) }?)
     }
 
     fn a_cubin_loads_on_its_own_architecture_only(rig: &Rig) -> Result<()> {
+        require_a_driver_for_the_binaries(rig);
         stand_in_for_store(rig);
         let module = unsafe { rig.executor(0).load_binary(CUBIN) };
         match rig.executor(0).description().compute_capability {

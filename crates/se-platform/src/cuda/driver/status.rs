@@ -14,6 +14,7 @@ pub(crate) const DEINITIALIZED: u32 = 4;
 pub(crate) const STUB_LIBRARY: u32 = 34;
 pub(crate) const NO_DEVICE: u32 = 100;
 pub(crate) const PEER_ACCESS_UNSUPPORTED: u32 = 217;
+const OPERATING_SYSTEM: u32 = 304;
 pub(crate) const NOT_READY: u32 = 600;
 pub(crate) const PEER_ACCESS_ALREADY_ENABLED: u32 = 704;
 pub(crate) const CONTEXT_IS_DESTROYED: u32 = 709;
@@ -69,6 +70,17 @@ pub(crate) fn error(call: impl Display, status: u32) -> Error {
         None => format!("{call} reported CUDA error {status}"),
     };
     Error::new(code, message).with_driver_code(status)
+}
+
+/// For an allocation whose other arguments are fixed. A size that the operating system will not pin
+/// or map comes back as one of these two codes too, and a smaller one may succeed.
+pub(crate) fn blame_the_size(error: Error) -> Error {
+    match error.driver_code() {
+        Some(status @ (INVALID_VALUE | OPERATING_SYSTEM)) => {
+            Error::new(Code::ResourceExhausted, error).with_driver_code(status)
+        }
+        _ => error,
+    }
 }
 
 #[cfg(test)]

@@ -200,6 +200,8 @@ impl Locked<'_> {
         let leaks = self.owned_by(handle);
         self.reclaimed.extend(leaks);
         self.contexts.remove(&handle);
+        // A primary context comes back under the same handle, but without its peers.
+        self.contexts.values_mut().for_each(|other| other.peers.retain(|&peer| peer != handle));
         self.events.retain(|_, event| event.context != handle);
         self.modules.retain(|_, module| module.context != handle);
         self.functions.retain(|_, function| function.context != handle);

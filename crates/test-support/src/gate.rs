@@ -101,3 +101,31 @@ impl Drop for Flag {
         unsafe { AtomicU32::from_ptr(self.address.as_ptr().cast()) }.store(1, Ordering::SeqCst);
     }
 }
+
+#[cfg(all(test, feature = "cuda"))]
+mod tests {
+    use se_platform::{Platform, Priority};
+
+    use super::*;
+
+    #[test]
+    fn the_gates_of_a_gpu_open_in_any_order_and_need_no_host_function() {
+        crate::watchdog(|| {
+            let lease = cuda_sim::Lease::new().unwrap();
+            let device = Platform::cuda().unwrap().executor(lease.ordinal()).unwrap();
+            let flags = Flags::new(&device);
+            let [(first, first_gate), (second, second_gate)] = [(); 2].map(|()| {
+                let stream = device.create_stream(Priority::Normal).unwrap();
+                let gate = flags.stall(&stream, stream.native_handle().unwrap());
+                assert_eq!(lease.calls().count("cuStreamAddCallback"), 0);
+                (stream, gate)
+            });
+            second_gate.open();
+            second.synchronize().unwrap();
+            assert!(!first.is_idle().unwrap());
+            first_gate.open();
+            first.synchronize().unwrap();
+            lease.assert_clean();
+        });
+    }
+}

@@ -301,6 +301,9 @@ pub extern "C" fn cuCtxEnablePeerAccess(peer: Handle, flags: u32) -> Code {
     enter("cuCtxEnablePeerAccess", Via::Context, |call| {
         let (own, other) = (call.current()?, call.bound(peer)?);
         valid(flags == 0)?;
+        if own.context == peer {
+            return Err(Code::INVALID_CONTEXT);
+        }
         if !call.world.options.peer_access || own.device == other.device {
             return Err(Code::PEER_ACCESS_UNSUPPORTED);
         }

@@ -19,13 +19,29 @@ enum End {
     Either(u64),
 }
 
+impl End {
+    fn address(self) -> u64 {
+        let (Self::Host(address) | Self::Device(address) | Self::Either(address)) = self;
+        address
+    }
+}
+
 impl Call<'_> {
     /// Finds memory that a copy or fill on `stream` names, and reports it if it is not there.
-    fn span(&mut self, stream: Handle, address: u64, bytes: u64, access: Access) -> Result<Span> {
+    pub(super) fn span(
+        &mut self,
+        stream: Handle,
+        address: u64,
+        bytes: u64,
+        access: Access,
+    ) -> Result<Span> {
         let device = self.streams[&stream].device;
+        // Between devices, only a copy that names both contexts can do without access to a mapping.
+        let needs_access = self.name.starts_with("cuMemcpyDtoD");
         let denies = |region: &Region| {
             let grants = |device| region.grants(device, access.writes());
-            (matches!(region.class, Class::Mapped(_)) && !grants(device) && !grants(region.device))
+            let is_open = grants(device) || !needs_access && grants(region.device);
+            (matches!(region.class, Class::Mapped(_)) && !is_open)
                 .then_some("to which cuMemSetAccess has not given that access")
         };
         self.memory.resolve(address, bytes, u64::MAX, denies).map_err(
@@ -76,6 +92,12 @@ impl Call<'_> {
         }
         let source = self.end_of_copy(queue, from, bytes, Access::Read)?;
         let target = self.end_of_copy(queue, to, bytes, Access::Write)?;
+        if (1..bytes).contains(&to.address().abs_diff(from.address())) {
+            // A driver takes such a copy, and leaves any mixture of old and new bytes.
+            let (to, from) = (to.address(), from.address());
+            let what = format_args!("the {bytes} bytes at {from:#x} overlap those at {to:#x}");
+            let _ = self.violation(Code::SUCCESS, what);
+        }
         let pageable = |address: u64| ptr::with_exposed_provenance_mut::<u8>(address as usize);
 
         let is_staged = source.is_err();

@@ -99,8 +99,9 @@ pub extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: 
             102 => options.virtual_memory.into(),
             106 => BLOCKS_PER_MULTIPROCESSOR,
             // Overlapping copies, mapped host memory, concurrent kernels, unified addressing, stream
-            // priorities, L1 caching, registered memory at its host address, and memory pools.
-            15 | 19 | 31 | 41 | 78..=80 | 91 | 99 | 115 => 1,
+            // priorities, L1 caching, registered memory at its host address, memory pools, and
+            // waiting for a bit to clear.
+            15 | 19 | 31 | 41 | 78..=80 | 91 | 99 | 115 | 123 => 1,
             _ => 0,
         })
     })

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::call::{Call, Via, enter};
+use super::call::{CAPTURE_MODE, Call, Via, enter};
 use super::pointer::Out;
 use crate::checker::Mark;
 use crate::code::{Code, Result, valid};
@@ -26,19 +26,24 @@ impl Call<'_> {
 
     /// What a host wait for an event waits for.
     fn event_mark(&mut self, handle: Handle) -> Result<(usize, Option<Mark>)> {
-        match self.event(handle)? {
-            (device, Record::Never) => Ok((device, None)),
-            (device, Record::Queued(mark, _)) => Ok((device, Some(mark))),
-            (_, Record::Captured { capture, .. }) => Err(self.spoil(capture, Code::CAPTURED_EVENT)),
-        }
+        let (device, mark) = match self.event(handle)? {
+            (device, Record::Never) => (device, None),
+            (device, Record::Queued(mark, _)) => (device, Some(mark)),
+            (_, Record::Captured { capture, .. }) => {
+                return Err(self.spoil(capture, Code::CAPTURED_EVENT));
+            }
+        };
+        self.allow_unsafe_call(CAPTURE_MODE.get())?;
+        Ok((device, mark))
     }
 
     fn check_external(&mut self, stream: Handle, flags: u32) -> Result {
         valid(flags <= EXTERNAL)?;
-        if flags == EXTERNAL && self.streams[&stream].capture.is_some() {
-            return Err(self.lacks("external event nodes in graphs"));
+        match (flags, self.streams[&stream].capture) {
+            (EXTERNAL, Some(_)) => Err(self.lacks("external event nodes in graphs")),
+            (EXTERNAL, None) => Err(Code::ILLEGAL_STATE),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 

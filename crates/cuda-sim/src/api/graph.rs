@@ -169,9 +169,16 @@ pub extern "C" fn cuGraphLaunch(handle: Handle, stream: Handle) -> Code {
         let Some(mut executable) = call.executables.remove(&handle) else {
             return Err(call.stale("executable graph", handle));
         };
+        executable.launching += 1;
+        if executable.launching > 1 {
+            // This shows only while a full queue holds the other thread up.
+            let what = format_args!("another thread is using {handle}, and graphs have no lock");
+            let _ = call.violation(Code::SUCCESS, what);
+        }
         call.replay(&mut executable, stream);
         call.executables.insert(handle, executable);
         call.throttle(stream);
+        call.executables.entry(handle).and_modify(|executable| executable.launching -= 1);
         Ok(())
     })
 }

@@ -1,13 +1,13 @@
-//! Streams and host functions.
+//! Streams, host functions, and waits on memory.
 
 use std::ffi::c_void;
 use std::ops::RangeInclusive;
 
-use super::call::{Call, Via, enter};
+use super::call::{CAPTURE_MODE, Call, Via, enter};
 use super::pointer::Out;
-use crate::checker::Mark;
+use crate::checker::{Access, Mark};
 use crate::code::{Code, Result, valid};
-use crate::engine::{HostCall, Role, Stream, Work};
+use crate::engine::{Condition, Flag, HostCall, Role, Stream, Work};
 use crate::world::{Handle, World};
 
 /// From the most urgent to the least. They are hints, which the simulator ignores.
@@ -28,6 +28,7 @@ impl Call<'_> {
     /// What a wait for a stream waits for.
     fn stream_marks(&mut self, stream: Handle) -> Result<Vec<Mark>> {
         self.outside_capture(stream)?;
+        self.allow_unsafe_call(CAPTURE_MODE.get())?;
         let mut marks = vec![self.streams[&stream].tail()];
         if self.streams[&stream].role == Role::Legacy {
             marks.extend(self.implicit_order(stream));
@@ -169,4 +170,33 @@ pub extern "C" fn cuStreamAddCallback(
     let host_call =
         function.map(|function| HostCall::Callback(function, stream, data.expose_provenance()));
     queue_host_call("cuStreamAddCallback", stream, host_call.filter(|_| flags == 0))
+}
+
+/// Only the host may end the wait: the checker would not see the order that a device's write gives.
+pub extern "C" fn cuStreamWaitValue32_v2(
+    stream: Handle,
+    address: u64,
+    value: u32,
+    flags: u32,
+) -> Code {
+    const CONDITIONS: [Condition; 4] = [
+        |word, value| word.wrapping_sub(value).cast_signed() >= 0,
+        |word, value| word == value,
+        |word, value| word & value != 0,
+        |word, value| word | value != u32::MAX,
+    ];
+    const FLUSH: u32 = 1 << 30;
+    enter("cuStreamWaitValue32", Via::Handle(stream), |call| {
+        call.current()?;
+        let stream = call.stream(stream)?;
+        let condition = *CONDITIONS.get((flags & !FLUSH) as usize).ok_or(Code::INVALID_VALUE)?;
+        valid(address.is_multiple_of(4))?;
+        match &call.span(stream, address, 4, Access::AtomicRead)?.0[..] {
+            _ if flags & FLUSH != 0 => Err(call.lacks("flushing remote writes")),
+            [word] if word.region.is_host() => {
+                call.queue(stream, Work::Flag(Flag { word: word.clone(), condition, value }))
+            }
+            _ => Err(call.lacks("waiting on memory that is not pinned")),
+        }
+    })
 }

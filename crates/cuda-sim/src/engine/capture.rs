@@ -49,6 +49,8 @@ pub struct Executable {
     /// The streams of the lanes after the first.
     branches: Vec<Handle>,
     last_launch: Option<Mark>,
+    /// How many threads are inside a call that launches it.
+    pub launching: usize,
 }
 
 impl Capture {
@@ -70,7 +72,7 @@ impl Capture {
 
 impl Executable {
     pub fn new(graph: Arc<Graph>) -> Self {
-        Self { graph, branches: Vec::new(), last_launch: None }
+        Self { graph, branches: Vec::new(), last_launch: None, launching: 0 }
     }
 }
 
@@ -137,7 +139,7 @@ impl State {
         result
     }
 
-    /// Refuses a call, such as an allocation, that a replay would not repeat.
+    /// Refuses a call, such as an allocation or a host wait, that a replay would not repeat.
     pub fn allow_unsafe_call(&mut self, thread_mode: CaptureMode) -> Result {
         self.unless_captures(|capture| match (thread_mode, capture.mode) {
             (CaptureMode::Relaxed, _) | (_, CaptureMode::Relaxed) => false,

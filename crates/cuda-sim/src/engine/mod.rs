@@ -1,6 +1,7 @@
 //! Queues work on streams and runs it later, on a device thread and a callback thread per lease.
 
 mod capture;
+mod flag;
 mod pages;
 mod schedule;
 mod stream;
@@ -11,6 +12,7 @@ mod work;
 mod worker;
 
 pub use capture::{Capture, CaptureMode, Executable, Graph};
+pub use flag::{Condition, Flag};
 pub use schedule::Scheduler;
 pub use stream::{Role, Stream};
 pub use view::View;

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Work;
-use super::stream::Stream;
+use super::flag::POLL_INTERVAL;
+use super::stream::{Op, Stream};
 use crate::Builder;
 use crate::checker::Point;
 use crate::code::Code;
@@ -135,6 +136,7 @@ impl State {
             || stream.wanted > stream.finished
                 && !(is_gated || is_paused)
                 && op.after.iter().all(|&point| self.is_finished(point))
+                && !self.waits_for_flag(stream)
     }
 }
 
@@ -177,6 +179,8 @@ impl Locked<'_> {
                     }
                     None => ready.push(handle),
                 }
+            } else if matches!(stream.queue.front(), Some(Op { work: Work::Flag(_), .. })) {
+                alarms.push(now + POLL_INTERVAL);
             }
         }
         if ready.is_empty() {

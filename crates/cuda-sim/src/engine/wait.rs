@@ -86,6 +86,10 @@ impl Locked<'_> {
     /// Waits for the work on the chosen streams, except what a gate or the program holds back.
     pub fn settle(&mut self, filter: impl Fn(&Stream) -> bool) {
         let mut tails = self.tails(filter);
+        // The host may have set a flag since the device thread last looked.
+        if self.heads().any(|op| matches!(op.work, Work::Flag(_))) {
+            self.wake();
+        }
         loop {
             tails.retain(|tail| self.subscribe(tail.point));
             if tails.is_empty() || self.scheduler.idle && self.scheduler.host_calls_running == 0 {

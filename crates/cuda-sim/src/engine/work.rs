@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use ptx_vm::FaultKind;
 
-use super::View;
 use super::pages::Pages;
+use super::{Flag, View};
 use crate::checker::Access;
 use crate::code::Code;
 use crate::memory::{Class, Piece, Region, Span};
@@ -22,6 +22,7 @@ pub enum Work {
     /// Only orders things.
     Nothing,
     Gate(u64),
+    Flag(Flag),
     Timestamp(Arc<OnceLock<Instant>>),
     Copy(Arc<Transfer>),
     /// The pattern repeats from the span's first address on.
@@ -109,6 +110,7 @@ impl Work {
                     .for_each(|piece| fill(piece, *pattern));
             }
             Self::Kernel(launch) => launch.execute(view),
+            Self::Flag(flag) => view.touches.push((flag.word.clone(), Access::AtomicRead)),
             Self::Allocate(region) => view.touches.push((region.whole(), Access::Allocate)),
             Self::Free(region) => view.touches.push((region.whole(), Access::Free)),
             Self::Nothing | Self::Gate(_) | Self::Timestamp(_) | Self::Host(_) => {}

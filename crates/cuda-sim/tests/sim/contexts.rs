@@ -131,3 +131,14 @@ fn a_forked_child_cannot_use_the_driver() {
         assert_eq!(libc::WEXITSTATUS(status), 3);
     });
 }
+
+#[test]
+fn peer_access_is_to_another_context_and_ends_with_it() {
+    on(Lease::builder().devices(2), |gpu| {
+        assert_eq!(cu!(cuCtxEnablePeerAccess(gpu.context, 0)), 201);
+        for _ in 0..2 {
+            ok!(cuCtxEnablePeerAccess(get!(cuDevicePrimaryCtxRetain(gpu.ordinals()[1])), 0));
+            ok!(cuDevicePrimaryCtxRelease_v2(gpu.ordinals()[1]));
+        }
+    });
+}

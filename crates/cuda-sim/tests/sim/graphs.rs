@@ -148,3 +148,54 @@ fn the_mode_decides_who_may_allocate() {
         }
     });
 }
+
+#[test]
+fn a_global_capture_forbids_host_waits_unless_the_thread_is_relaxed() {
+    once(|_| {
+        let other = stream();
+        let event = recorded(other);
+        let waits: [&dyn Fn() -> u32; 4] = [
+            &|| cu!(cuEventSynchronize(event)),
+            &|| cu!(cuEventQuery(event)),
+            &|| cu!(cuStreamSynchronize(other)),
+            &|| cu!(cuStreamQuery(other)),
+        ];
+        for wait in waits {
+            let (queue, mut mode) = (capturing(GLOBAL), RELAXED);
+            ok!(cuThreadExchangeStreamCaptureMode(&raw mut mode));
+            assert_eq!((wait(), status(queue)), (0, 1));
+            ok!(cuThreadExchangeStreamCaptureMode(&raw mut mode));
+            assert_eq!((wait(), end(queue)), (900, Err(901)));
+        }
+    });
+}
+
+#[test]
+fn an_external_event_needs_a_capture() {
+    once(|_| {
+        let queue = stream();
+        let event = recorded(queue);
+        assert_eq!(cu!(cuStreamWaitEvent(queue, event, 1)), 401);
+        assert_eq!(cu!(cuEventRecordWithFlags(event, queue, 1)), 401);
+    });
+}
+
+#[test]
+fn two_threads_may_not_launch_one_graph_at_once() {
+    on(cuda_sim::Lease::builder().queue_depth(1), |gpu| {
+        let (executable, queue, context) = (instantiate(capturing(RELAXED)), stream(), gpu.context);
+        let gate = gpu.gate(queue);
+        let launchers = [(); 2].map(|()| {
+            thread::spawn(move || {
+                ok!(cuCtxSetCurrent(context));
+                ok!(cuGraphLaunch(executable, queue));
+            })
+        });
+        while gpu.calls().count("cuGraphLaunch") < 2 {
+            thread::yield_now();
+        }
+        gate.open();
+        launchers.into_iter().for_each(|launcher| launcher.join().unwrap());
+        assert_eq!(gpu.kinds(), [Kind::Contract]);
+    });
+}

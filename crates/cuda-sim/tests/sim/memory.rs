@@ -204,3 +204,31 @@ fn virtual_memory_can_be_turned_off() {
         assert_eq!(cu!(cuMemAddressReserve(&raw mut address, GRANULE, 0, 0, 0)), 801);
     });
 }
+
+#[test]
+fn a_copy_onto_part_of_its_own_source_is_reported() {
+    once(|gpu| {
+        let buffer = holding(&[1, 2, 3, 4]);
+        ok!(cuMemcpyDtoDAsync_v2(buffer + 8, buffer, 8, 0));
+        gpu.assert_clean();
+        ok!(cuMemcpyDtoDAsync_v2(buffer + 4, buffer, 8, 0));
+        assert_eq!(gpu.kinds(), [Kind::Contract]);
+    });
+}
+
+#[test]
+fn only_a_peer_copy_reaches_another_devices_mapping_without_access() {
+    const PAGE: usize = 2 << 20;
+    on(Lease::builder().devices(2), |gpu| {
+        let device = gpu.ordinal() as u32;
+        let (properties, access) = ([1, 0, 1, device, 0, 0, 0, 0], [1, device, 3]);
+        let mapped = get!(cuMemAddressReserve(PAGE, 0, 0, 0));
+        ok!(cuMemMap(mapped, PAGE, 0, get!(cuMemCreate(PAGE, properties.as_ptr(), 0)), 0));
+        ok!(cuMemSetAccess(mapped, PAGE, access.as_ptr(), 1));
+        let peer = get!(cuCtxCreate_v2(0, gpu.ordinals()[1]));
+        let remote = holding(&[5]);
+        ok!(cuMemcpyPeerAsync(mapped, gpu.context, remote, peer, 4, 0));
+        assert_eq!(cu!(cuMemcpyDtoDAsync_v2(mapped, remote, 4, 0)), 1);
+        assert_eq!(gpu.kinds(), [Kind::OutOfBounds]);
+    });
+}

@@ -205,3 +205,37 @@ fn stale_handles_are_refused_and_reported() {
         assert_eq!(gpu.kinds(), [Kind::Contract; 2]);
     });
 }
+
+#[test]
+fn a_stream_waits_until_the_host_sets_a_word() {
+    every_seed(|gpu| {
+        let (queue, flag, out) = (stream(), pinned(1), pinned(1));
+        // The condition, its operand, a word that fails it, and one that meets it.
+        for (condition, value, closed, open) in
+            [(0, u32::MAX, u32::MAX - 1, 1), (1, 5, 6, 5), (2, 6, 9, 4), (3, !1, 1, 2)]
+        {
+            poke(flag, closed);
+            poke(out, 0);
+            ok!(cuStreamWaitValue32_v2(queue, flag, value, condition));
+            fill(out, 7, 1, queue);
+            gpu.assert_clean();
+            assert_eq!((cu!(cuStreamQuery(queue)), peek(out)), (600, 0));
+            poke(flag, open);
+            ok!(cuStreamSynchronize(queue));
+            assert_eq!(peek(out), 7);
+        }
+    });
+}
+
+#[test]
+fn a_wait_needs_an_aligned_pinned_word_that_outlives_it() {
+    once(|gpu| {
+        let (queue, flag) = (stream(), pinned(2));
+        for (address, flags, code) in [(flag + 1, 0, 1), (flag, 4, 1), (fresh(1), 0, 801)] {
+            assert_eq!(cu!(cuStreamWaitValue32_v2(queue, address, 0, flags)), code);
+        }
+        ok!(cuStreamWaitValue32_v2(queue, flag, 0, 1));
+        ok!(cuMemFreeHost(flag));
+        assert_eq!(gpu.kinds(), [cuda_sim::Kind::UseAfterFree]);
+    });
+}

@@ -2,7 +2,7 @@
 
 use ptx_vm::{Fault, FaultKind, FlatMemory, Launch, ParseErrorKind};
 
-use crate::harness::{Argument, Device, kernel_with, line, ptx};
+use crate::harness::{Argument, Device, HEADER, kernel_with, line, ptx};
 
 const PTX: &str = ptx!("faults");
 
@@ -138,6 +138,20 @@ fn endless_recursion_and_wild_calls_are_faults() {
     let depth = device.zeros::<i32>(1);
     fault(&mut device, ("bottomless", line(1, 1), &[&depth]), FaultKind::StackOverflow, "call");
     fault(&mut device, ("call_pointer", line(1, 1), &[&depth]), FaultKind::IllegalAddress, "call");
+}
+
+#[test]
+fn recursion_with_many_registers_overflows_the_stack_early() {
+    let uses: String = (0..1000).map(|n| format!("mov.u32 %r{n}, 0;")).collect();
+    let text = format!(
+        "{HEADER}.func f() {{ .reg .b32 %r<1000>; {uses} call f; }} .entry k() {{ call f; }}"
+    );
+    let fault = Device::new(&text).try_run("k", line(1, 1), &[]).unwrap_err();
+    assert_eq!(fault.kind(), FaultKind::StackOverflow);
+    assert!(
+        fault.message().contains("registers on the stack exceed the limit of 131072"),
+        "{fault}"
+    );
 }
 
 #[test]

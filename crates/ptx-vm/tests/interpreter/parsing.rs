@@ -92,6 +92,26 @@ fn limits_are_refused_with_their_numbers() {
         (".global .b8 g[1073741824], h;".into(), "1073741825 bytes of variables"),
         (".global .b8 g[2][500000000] = {{1}, {1}};".into(), "bytes of initializers"),
         (format!(".global .b8 g{};", "[1]".repeat(65)), "65 array dimensions"),
+        (
+            in_kernel("ret;".repeat((1 << 21) + 1)),
+            "2097153 instructions exceed the limit of 2097152",
+        ),
+        (
+            in_kernel(REGISTERS.to_owned() + &numbered(1 << 18, |n| format!("mov.u32 %r0, {n};"))),
+            "131073 distinct constants exceed the limit of 131072",
+        ),
+        (
+            format!(
+                ".entry k(.param .b8 p{}) {{}}",
+                numbered(4096, |n| format!(", .param .b8 p{n}"))
+            ),
+            "4097 items in a list",
+        ),
+        (
+            format!(".func f() {{}} .func g() {{ {} }}", "call f;".repeat(1 << 14))
+                + &numbered(1 << 10, |n| format!(".entry k{n}() {{ call g; }}")),
+            "steps to follow every kernel's calls exceed the limit of 16777216",
+        ),
         (".global .align 8192 .b8 g;".into(), "8192 bytes of alignment"),
     ] {
         assert_error(

@@ -247,19 +247,27 @@ on_cuda!(
         let (device, theirs) = (device(rig), rig.executor(0).create_stream(Default::default())?);
         let ([writer], mut result) = (streams(&device), rig.executor(0).allocate_pinned(4)?);
         let mut buffer = writer.allocate::<u32>(1)?;
-        let (writing, consuming) = (stall(rig, &writer), rig.stall(&theirs));
+        let writing = stall(rig, &writer);
         iota(rig, &writer, &mut buffer, 6)?;
         let address = buffer.address();
-        // SAFETY: their stream outlives the tensor, and `result` the wait for their copy.
-        unsafe {
+        // SAFETY: their stream outlives the tensor, and `result` the waits for their copies.
+        let consuming = unsafe {
             let consumer = device.borrow_stream(theirs.native_handle().unwrap())?;
             let tensor = Tensor::from_device_buffer(buffer, &[1], &consumer)?;
-            consumer.record_event()?;
+            theirs.copy_to_host(address, result.as_mut_ptr(), 4)?;
+            writing.open();
+            consumer.block_host_until_done()?;
+            assert_eq!(result[..], 6u32.to_ne_bytes());
+
+            // All that the runtime knows of is over, and the consumer reads once more.
+            let gate = rig.stall(&theirs);
             theirs.copy_to_host(address, result.as_mut_ptr(), 4)?;
             drop(tensor);
-        }
+            gate
+        };
         let reuse = new_iota(rig, &writer, 99, 1)?;
-        drop((writing, consuming));
+        assert_ne!(reuse.address(), address);
+        consuming.open();
         theirs.synchronize()?;
         assert_eq!((&result[..], writer.download(&reuse)?), (&6u32.to_ne_bytes()[..], vec![99]));
         Ok(())

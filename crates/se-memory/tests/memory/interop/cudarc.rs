@@ -39,9 +39,10 @@ fn cublas_and_nccl_take_loans(
     (blas, config, ring): (&CudaBlas, GemmConfig<f32>, &Comm),
     [a, b, mut c, mut sum]: [DeviceBuffer<f32>; 4],
 ) -> Result<bool> {
-    // SAFETY: the caller's configuration describes these matrices.
-    shared
-        .lend((&a, &b, &mut c), |(a, b, mut c)| unsafe { blas.gemm(config, &a, &b, &mut c) })??;
+    shared.lend((&a, &b, &mut c), |(a, b, mut c)| {
+        // SAFETY: the caller's configuration describes these matrices.
+        unsafe { blas.gemm(config, &a, &b, &mut c) }
+    })??;
     let reduced = shared
         .lend((&c, &mut sum), |(c, mut sum)| ring.all_reduce(&c, &mut sum, &ReduceOp::Sum))?;
     Ok(reduced.is_ok())

@@ -43,7 +43,7 @@ pub fn run(options: Options) -> Result<()> {
     }
     let packages = cuda_packages(&options.package)?;
     let mut programs = build_tests(&packages)?;
-    programs.push(build_probe()?);
+    programs.push(Program { built: build_probe()?, place: "bin/devices".into() });
     if let Some(folder) = &options.bundle {
         programs.extend(build_examples(&packages)?);
         return bundle(folder, &programs);
@@ -123,9 +123,10 @@ fn build_tests(packages: &[Package]) -> Result<Vec<Program>> {
 }
 
 /// Built to abort on a panic, so that each run shows that discovery needs no unwinding.
-fn build_probe() -> Result<Program> {
+pub fn build_probe() -> Result<PathBuf> {
     let arguments = ["rustc", "--package", "se-platform", "--example", "devices"];
-    build(&arguments, &["-C", "panic=abort"], "example")?.pop().context("cargo built no example")
+    let mut built = build(&arguments, &["-C", "panic=abort"], "example")?;
+    Ok(built.pop().context("cargo built no example")?.built)
 }
 
 fn build_examples(packages: &[Package]) -> Result<Vec<Program>> {

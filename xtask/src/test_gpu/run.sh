@@ -2,7 +2,7 @@
 # Runs the `*::cuda` tests of each binary in tests/, each in a process of its own, since a fault
 # ruins a process. With no GPU they run on the simulator that is built into them.
 #
-#   ./run [--require-gpu] [FILTER]      JOBS sets how many run at once (default 4)
+#   ./run [--require-gpu] [FILTER]      JOBS sets how many run at once (default 4, and 1 on a GPU)
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 
@@ -25,11 +25,15 @@ case $devices in
         unset SE_TEST_DRIVER ;;
     *cuda-sim*)
         label="SIMULATED (libcuda.so.1 is the simulator)"
-        export CUDA_SIM_STRICT=1 ;;
+        # A rehearsal of the run on a GPU, so the calls that wait for one there wait here too.
+        export CUDA_SIM_STRICT=1
+        export CUDA_SIM_MODES=${CUDA_SIM_MODES-blocking-free,blocking-load,blocking-pageable-copy} ;;
     *)
         label="on a GPU" on_gpu=true
         # Streams that share a hardware queue would hold each other up at the tests' gates.
-        export CUDA_DEVICE_MAX_CONNECTIONS=32 ;;
+        export CUDA_DEVICE_MAX_CONNECTIONS=32
+        # Tests watch the device's free memory, and a GPU may admit only one process.
+        JOBS=${JOBS:-1} ;;
 esac
 echo "$devices"
 if $require_gpu && ! $on_gpu; then

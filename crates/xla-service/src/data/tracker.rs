@@ -11,7 +11,7 @@ use xla_literal::Shape;
 use super::value::elements_of;
 use super::{DeviceValue, Slot};
 use crate::handle::Numbering;
-use crate::sync::Interleaved;
+use crate::sync::{Interleaved, Mutex};
 use crate::watched::wait_for;
 use crate::{Code, Error, GlobalDataHandle, Result};
 
@@ -45,12 +45,19 @@ pub struct AllocationTracker {
     platform: Platform,
     numbering: Numbering,
     table: Interleaved<DashMap<GlobalDataHandle, Arc<Data>>>,
+    /// Held while a live handle is freed or replaced, so that a launch can claim several at once.
+    changing: Mutex<()>,
 }
 
 impl AllocationTracker {
     /// An empty tracker for one platform's values.
     pub fn new(platform: Platform) -> Self {
-        Self { platform, numbering: Numbering::default(), table: Default::default() }
+        Self {
+            platform,
+            numbering: Numbering::default(),
+            table: Default::default(),
+            changing: Mutex::new(()),
+        }
     }
 
     /// Gives a handle to a value, or to one value for each replica.
@@ -116,7 +123,10 @@ impl AllocationTracker {
     /// # Errors
     /// An unknown or freed handle.
     pub fn unregister(&self, handle: GlobalDataHandle) -> Result<()> {
-        self.table.remove(&handle).map(drop).ok_or_else(|| self.missing(handle))
+        let alone = self.changing.lock();
+        let removed = self.table.remove(&handle);
+        drop(alone);
+        removed.map(drop).ok_or_else(|| self.missing(handle))
     }
 
     /// A new handle for each element of a tuple, on every replica, without copying or waiting.
@@ -160,25 +170,22 @@ impl AllocationTracker {
         self.table.get(&handle).map(|data| Arc::clone(&data)).ok_or_else(|| self.missing(handle))
     }
 
-    /// Points a live handle at other data, or frees it, and returns what it named.
-    pub(crate) fn replace(
+    /// Points each of some distinct handles at other data, or frees it, and returns what they named.
+    /// If one is not live, none changes.
+    pub(crate) fn replace_all(
         &self,
-        handle: GlobalDataHandle,
-        data: Option<Data>,
-    ) -> Result<Arc<Data>> {
-        let previous = match data {
+        changes: SmallVec<[(GlobalDataHandle, Option<Data>); 4]>,
+    ) -> Result<SmallVec<[Arc<Data>; 4]>> {
+        let _alone = self.changing.lock();
+        // Nothing is undone later, since other threads would have seen it meanwhile.
+        if let Some((freed, _)) = changes.iter().find(|(it, _)| !self.table.contains_key(it)) {
+            return Err(self.missing(*freed));
+        }
+        let replace = |(handle, data)| match data {
+            Some(data) => self.table.insert(handle, Arc::new(data)),
             None => self.table.remove(&handle).map(|(_, data)| data),
-            Some(data) => self
-                .table
-                .get_mut(&handle)
-                .map(|mut entry| std::mem::replace(&mut *entry, Arc::new(data))),
         };
-        previous.ok_or_else(|| self.missing(handle))
-    }
-
-    /// Undoes [`Self::replace`].
-    pub(crate) fn restore(&self, handle: GlobalDataHandle, data: Arc<Data>) {
-        self.table.insert(handle, data);
+        Ok(changes.into_iter().filter_map(replace).collect())
     }
 
     fn missing(&self, handle: GlobalDataHandle) -> Error {

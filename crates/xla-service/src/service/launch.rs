@@ -30,15 +30,13 @@ impl Service {
     ) -> Result<AsyncExecution> {
         let _span = tracing::info_span!("launch", executable = executable.name()).entered();
         let launched = Instant::now();
-        let (streams, mut claims) =
-            self.admit(&*executable, arguments, &options).map_err(|error| {
+        let (streams, mut claims) = match self.admit(&*executable, arguments, &options) {
+            Ok(admitted) => admitted,
+            Err(error) => {
                 let error = error.context(format_args!("launching `{}`", executable.name()));
-                options
-                    .extensions
-                    .drain(..)
-                    .for_each(|(_, extensions)| extensions.finish(&Err(error.clone())));
-                error
-            })?;
+                return Err(options.refuse(error));
+            }
+        };
 
         let (result, issuers) = unissued(executable.signature().result(), &streams);
         let (result, cancellation) = (self.data.insert(result), CancellationToken::new());
@@ -103,8 +101,9 @@ impl Service {
             return Err(Error::new(Code::FailedPrecondition, message));
         }
         if arguments.len() != parameters.len() {
+            let plural = if parameters.len() == 1 { "" } else { "s" };
             return Err(Error::invalid(format_args!(
-                "it takes {} arguments, not {}",
+                "it takes {} argument{plural}, not {}",
                 parameters.len(),
                 arguments.len()
             )));
@@ -174,21 +173,18 @@ impl Service {
     ) -> Result<()> {
         let written =
             || (0..arguments.len()).filter(|&index| parameters[index].passing != Passing::Shared);
-        // Two launches that update the same two handles must not each get the other's future value.
-        let _one_at_a_time = written().next().map(|_| self.claiming.lock());
+        let mut changes = SmallVec::new();
         for index in written() {
             let next = (parameters[index].passing == Passing::InPlace)
                 .then(|| unissued(&parameters[index].shape, streams));
             let (next, issuers) = next.unzip();
-            match self.data.replace(arguments[index], next) {
-                Ok(previous) => claims[index] = (previous, issuers.unwrap_or_default()),
-                Err(freed_meanwhile) => {
-                    let claimed = written().take_while(|&earlier| earlier < index);
-                    claimed.for_each(|earlier| {
-                        self.data.restore(arguments[earlier], claims[earlier].0.clone())
-                    });
-                    return Err(freed_meanwhile);
-                }
+            claims[index].1 = issuers.unwrap_or_default();
+            changes.push((arguments[index], next));
+        }
+        if !changes.is_empty() {
+            // At once, or two launches that update two handles could each get the other's future value.
+            for (index, previous) in written().zip(self.data.replace_all(changes)?) {
+                claims[index].0 = previous;
             }
         }
         Ok(())
@@ -209,12 +205,11 @@ impl Service {
             // Shared, so that the run is still ours to fail if the thread cannot start.
             let handed_over = Arc::new(Mutex::new(Some(run)));
             let run = handed_over.clone();
-            let thread =
-                thread::Builder::new().name("xla-execution".into()).spawn(move || {
-                    let run = run.lock().take();
-                    run.into_iter().for_each(|run| run.run(true));
-                    table.remove(&number);
-                });
+            let thread = thread::Builder::new().name("xla-execution".into()).spawn(move || {
+                let run = run.lock().take();
+                run.into_iter().for_each(|run| run.run(true));
+                table.remove(&number);
+            });
             if let Err(cause) = thread {
                 self.hosted.remove(&number);
                 let error = Error::new(

@@ -13,7 +13,7 @@ use dashmap::DashMap;
 pub use self::options::ExecuteOptions;
 use crate::execution::Issue;
 use crate::handle::Numbering;
-use crate::sync::{Interleaved, Mutex};
+use crate::sync::Interleaved;
 use crate::watched::wait_for;
 use crate::{
     AllocationTracker, AsyncExecution, Backend, CancellationToken, Code, Error, Executable,
@@ -31,7 +31,6 @@ pub struct Service {
     /// The replicas that have a thread of their own, which removes its entry when it ends.
     hosted: Arc<Interleaved<DashMap<i64, Hosted>>>,
     hosted_numbering: Numbering,
-    claiming: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -60,7 +59,6 @@ impl Service {
             executions: ExecutionTracker::new(),
             hosted: Arc::default(),
             hosted_numbering: Numbering::default(),
-            claiming: Mutex::new(()),
         }
     }
 

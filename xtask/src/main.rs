@@ -4,8 +4,13 @@
 
 mod bench;
 mod check_examples;
+mod check_fallback;
+mod fuzz;
+mod check_python;
+mod model_check;
 mod ptx;
 mod random_programs;
+mod sanitize;
 mod semver;
 mod shell;
 mod sim_driver;
@@ -23,10 +28,20 @@ enum Task {
     Bench(bench::Options),
     /// Run classify on the simulated driver, under mpirun, and on 2,000,000 rows.
     CheckExamples(check_examples::Options),
+    /// Run a program built with panic = "abort" against drivers that do not start.
+    CheckFallback,
+    /// Fuzz the parsers, guided by coverage.
+    Fuzz(fuzz::Options),
+    /// Check array files and DLPack tensors against NumPy and safetensors, which pip installs.
+    CheckPython,
+    /// Run the runtime's threads under a model checker, in many schedules.
+    ModelCheck(model_check::Options),
     /// Rebuild the committed PTX from its CUDA source and check it with ptxas.
     Ptx(ptx::Options),
     /// Compare random programs over streams and buffers with a sequential model.
     RandomPrograms(random_programs::Options),
+    /// Run the tests under AddressSanitizer, with leak checking.
+    Sanitize(sanitize::Options),
     /// Check that the public API only adds to that of an earlier commit.
     Semver(semver::Options),
     /// Build the simulated driver as target/sim/libcuda.so.1.
@@ -43,8 +58,13 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options),
         Task::CheckExamples(options) => check_examples::run(options),
+        Task::CheckFallback => check_fallback::run(),
+        Task::Fuzz(options) => fuzz::run(options),
+        Task::CheckPython => check_python::run(),
+        Task::ModelCheck(options) => model_check::run(options),
         Task::Ptx(options) => ptx::run(options),
         Task::RandomPrograms(options) => random_programs::run(options),
+        Task::Sanitize(options) => sanitize::run(options),
         Task::Semver(options) => semver::run(options),
         Task::SimDriver(options) => sim_driver::run(options),
         Task::Soak(options) => soak::run(options),

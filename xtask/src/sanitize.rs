@@ -1,0 +1,98 @@
+//! The tests under AddressSanitizer, with leak checking.
+//!
+//! It watches the heap and the stacks. Pooled device memory is beyond it, and is the simulator's and
+//! the model checker's to watch.
+
+mod coverage;
+mod exceptions;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use self::exceptions::{EXCEPTIONS, Exception, Treatment};
+use crate::shell;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The crates to test. The default is each that has unsafe code or is built on one that has.
+    #[arg(short, long, value_name = "CRATE")]
+    package: Vec<String>,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let crates = if options.package.is_empty() { coverage::exposed()? } else { options.package };
+    let suite = Suite { target: host_target()?, crates };
+    // This also builds the examples, which some tests start.
+    shell::run(suite.cargo().arg("--no-run"))?;
+
+    let listing = shell::output(suite.tests().arg("--list"))?;
+    let tests: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    let exceptions: Vec<_> =
+        EXCEPTIONS.iter().filter(|it| suite.crates.iter().any(|name| name == it.package)).collect();
+    let (mut unchecked, mut not_run) = (Vec::new(), Vec::new());
+    for exception in &exceptions {
+        let named: Vec<_> = tests.iter().copied().filter(|test| exception.names(test)).collect();
+        ensure!(!named.is_empty(), "`{}` is excused, but there is no such test", exception.test);
+        match exception.treatment {
+            Treatment::MayLeak => unchecked.extend(named),
+            Treatment::NotRun => not_run.extend(named),
+        }
+    }
+    let checked = tests.len() - unchecked.len() - not_run.len();
+    ensure!(checked > 0, "there is no test to run");
+
+    let skips = unchecked.iter().chain(&not_run).flat_map(|test| ["--skip", test]);
+    let mut outcome = shell::run(suite.tests().env("ASAN_OPTIONS", asan(true)).args(skips));
+    if !unchecked.is_empty() {
+        let leaking = shell::run(suite.tests().env("ASAN_OPTIONS", asan(false)).args(&unchecked));
+        outcome = outcome.and(leaking);
+    }
+
+    println!("\nUnder AddressSanitizer: {}", suite.crates.join(", "));
+    for Exception { package, test, treatment, reason } in exceptions {
+        println!("{treatment}: {package} {test}: {reason}");
+    }
+    println!("not run: the examples in the documentation");
+    outcome.context("a test failed, or the sanitizer found a fault")?;
+    let (unchecked, not_run) = (unchecked.len(), not_run.len());
+    println!("{checked} tests clean, {unchecked} more without the leak check, {not_run} not run");
+    Ok(())
+}
+
+fn asan(detect_leaks: bool) -> String {
+    // Tests ask for more memory than there is, and expect an error.
+    format!("detect_leaks={detect_leaks}:allocator_may_return_null=1")
+}
+
+struct Suite {
+    target: String,
+    crates: Vec<String>,
+}
+
+impl Suite {
+    fn cargo(&self) -> Command {
+        let mut command = shell::cargo();
+        // Naming the target keeps build scripts and macros uninstrumented.
+        command.args(["test", "--all-features", "--no-fail-fast", "--target", &self.target]);
+        command.args(self.crates.iter().flat_map(|name| ["--package", name]));
+        command.env("CARGO_TARGET_DIR", shell::target_dir().join("sanitize"));
+        // The stable toolchain ships the sanitizer, but not the flag.
+        command.env("RUSTC_BOOTSTRAP", "1");
+        command.env("CARGO_ENCODED_RUSTFLAGS", "-Zsanitizer=address\x1f-Cforce-frame-pointers=yes");
+        command
+    }
+
+    /// Takes the harness's arguments next.
+    fn tests(&self) -> Command {
+        let mut command = self.cargo();
+        command.args(["--tests", "--", "--exact", "--format=terse"]);
+        command
+    }
+}
+
+fn host_target() -> Result<String> {
+    let about = shell::output(shell::cargo().args(["--version", "--verbose"]))?;
+    let host = about.lines().find_map(|line| line.strip_prefix("host: "));
+    Ok(host.context("cargo does not name its host")?.to_owned())
+}

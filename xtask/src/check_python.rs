@@ -9,11 +9,12 @@ use anyhow::Result;
 
 use crate::shell;
 
-const PACKAGES: [&str; 2] = ["numpy==2.4.6", "safetensors==0.8.0"];
+const PACKAGES: [&str; 3] = ["mypy==1.18.2", "numpy==2.4.6", "safetensors==0.8.0"];
 
 pub fn run() -> Result<()> {
     let (target, crates) = (shell::target_dir(), shell::workspace_root().join("crates"));
     let packages = install(&target)?;
+    type_check(&packages)?;
     let python = |script: &str, argument: &Path| {
         let mut python = Command::new("python3");
         shell::run(python.arg(crates.join(script)).arg(argument).env("PYTHONPATH", &packages))
@@ -28,6 +29,16 @@ pub fn run() -> Result<()> {
     let writer = ["--package", "xla-literal", "--all-features", "--example", "write_samples"];
     shell::run(shell::cargo().arg("run").args(writer).arg("--").arg(samples.path()))?;
     python("xla-literal/scripts/check_readback.py", samples.path())
+}
+
+/// Checks the annotations of every Python script in the repository.
+fn type_check(packages: &Path) -> Result<()> {
+    let root = shell::workspace_root();
+    let scripts = shell::output(Command::new("git").args(["ls-files", "*.py"]).current_dir(root))?;
+    let mut mypy = Command::new("python3");
+    mypy.args(["-m", "mypy", "--disallow-untyped-defs", "--ignore-missing-imports", "--cache-dir"]);
+    mypy.arg(packages.join("mypy-cache")).args(scripts.lines());
+    shell::run(mypy.current_dir(root).env("PYTHONPATH", packages))
 }
 
 /// Returns the folder for `PYTHONPATH`, which is kept until Python or a pin changes.

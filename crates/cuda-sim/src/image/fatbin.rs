@@ -16,6 +16,8 @@ const CUBIN: usize = 2;
 const LZ4: usize = 0x2000;
 const ZSTD: usize = 0x8000;
 const LARGEST_UNPACKED: usize = 1 << 30;
+/// No byte of an LZ4 block stands for more than this many.
+const LZ4_RATIO: usize = 255;
 
 struct Member<'a> {
     sort: usize,
@@ -72,6 +74,8 @@ impl Member<'_> {
         let packed = self.payload.get(..self.packed_len)?;
         let len = Some(self.unpacked_len).filter(|&len| len <= LARGEST_UNPACKED)?;
         if self.flags & LZ4 != 0 {
+            // The whole length is allocated up front, so it must be one that the block can have.
+            let len = Some(len).filter(|&len| len / LZ4_RATIO <= packed.len())?;
             return lz4_flex::block::decompress(packed, len).ok().map(Cow::from);
         }
         let mut contents = Vec::new();

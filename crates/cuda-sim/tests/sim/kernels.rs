@@ -149,6 +149,16 @@ fn a_fatbin_runs_its_ptx_however_it_is_packed() {
 }
 
 #[test]
+fn a_fatbin_that_claims_more_than_it_can_unpack_to_is_refused() {
+    const UNPACKED_LENGTH: usize = 16 + 56;
+    once(|_| {
+        let (mut image, mut module) = (*include_bytes!("../packed/lz4.fatbin"), 0_u64);
+        image[UNPACKED_LENGTH..][..8].copy_from_slice(&(1_u64 << 30).to_le_bytes());
+        assert_eq!(cu!(cuModuleLoadData(&raw mut module, image.as_ptr())), 200);
+    });
+}
+
+#[test]
 fn a_cubin_runs_through_a_stand_in() {
     once(|gpu| {
         let (add, buffer) = (function_in(CUBIN, c"add"), holding(&[1, 2]));

@@ -56,3 +56,43 @@ fn cargo(subcommand: &str) -> Command {
     command.env("CARGO_ENCODED_RUSTFLAGS", "--cfg=shuttle");
     command
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use crate::shell;
+
+    /// The `sync` module, the CUDA backend, and a list that outlives every model and never blocks.
+    const OUTSIDE: [&str; 3] = ["src/sync", "src/cuda", "queue/registry.rs"];
+
+    fn goes_around_the_model(line: &str) -> bool {
+        let names = |names: &[&str]| names.iter().any(|name| line.contains(name));
+        let is_code = !line.trim_start().starts_with("//");
+        is_code
+            && (line.starts_with("thread_local!")
+                || names(&["parking_lot", "std::thread::spawn", "std::thread::Builder"])
+                || names(&["std::sync::"]) && names(&["Mutex", "RwLock", "Condvar", "mpsc"]))
+    }
+
+    fn check(path: &Path) {
+        if OUTSIDE.iter().any(|outside| path.ends_with(outside)) {
+            return;
+        }
+        if path.is_dir() {
+            return path.read_dir().unwrap().for_each(|entry| check(&entry.unwrap().path()));
+        }
+        let text = fs::read_to_string(path).unwrap();
+        let mut shipped = text.lines().take_while(|line| *line != "mod tests {");
+        assert_eq!(shipped.find(|line| goes_around_the_model(line)), None, "{}", path.display());
+    }
+
+    #[test]
+    fn the_runtime_takes_its_locks_and_threads_from_the_sync_module() {
+        assert!(goes_around_the_model("use std::sync::{Arc, Mutex};"));
+        for name in ["se-platform", "se-memory", "xla-service", "xla-gpu"] {
+            check(&shell::workspace_root().join("crates").join(name).join("src"));
+        }
+    }
+}

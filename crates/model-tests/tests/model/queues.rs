@@ -122,6 +122,32 @@ fn turns_arrive_in_order_around_a_skipped_and_a_cancelled_one() {
 }
 
 #[test]
+fn a_turn_gets_its_room_while_the_one_before_it_is_still_being_filled() {
+    explore(|| {
+        let (producer, _queue) = infeed(2);
+        let [mut first, mut second] = [(); 2].map(|()| producer.take_turn());
+        let slots = race(|| first.reserve(&scalar()), || second.reserve(&scalar()));
+        assert_eq!(producer.stats().items, 2);
+        [slots.0, slots.1].into_iter().for_each(|slot| slot.unwrap().cancel());
+    });
+}
+
+#[test]
+fn a_large_item_that_gives_up_lets_a_small_one_pass() {
+    explore(|| {
+        let (producer, queue) = InfeedManager::open(&device(), QueueOptions::new().max_bytes(8));
+        send(&producer, &[1]);
+        let large = Literal::from(vec![9, 9]);
+        race(
+            || assert!(poll_and_drop(producer.send_async(&large)).is_none()),
+            || send(&producer, &[2]),
+        );
+        drop(producer);
+        assert_eq!(drain(&queue), (vec![1, 2], None));
+    });
+}
+
+#[test]
 fn nothing_behind_an_abandoned_item_is_delivered() {
     explore(|| {
         let (producer, queue) = infeed(2);

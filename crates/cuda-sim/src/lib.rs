@@ -75,6 +75,7 @@ mod world;
 
 #[doc(hidden)]
 pub use api::{ENTRIES, Entry};
+pub use bytemuck::Pod;
 pub use calls::{Call, Calls, Trigger};
 pub use error::Error;
 pub use finding::{Finding, Kind, Leak, Operation};

@@ -39,9 +39,9 @@ mod event;
 mod graph;
 #[cfg(any(feature = "cudarc", feature = "dlpack"))]
 pub mod interop;
-pub mod recording;
 #[cfg(doctest)]
 mod misuse;
+pub mod recording;
 mod rejected;
 mod storage;
 mod stream;
@@ -49,13 +49,12 @@ mod stream_pool;
 mod temporary;
 mod timeline;
 
-pub use bytemuck::Pod;
+pub use bytemuck::{self, Pod};
 pub use half::{bf16, f16};
 use se_platform::__private::sync;
 pub use se_platform::{
-    self,
-    Code, DeviceAddress, Error, HostKernel, HostOptions, Kernel, LaunchDims, Module, Platform,
-    PlatformKind, Priority, RawStream, Result, StreamExecutor, Value,
+    self, Code, DeviceAddress, Error, HostKernel, HostOptions, Kernel, LaunchDims, Module,
+    Platform, PlatformKind, Priority, RawStream, Result, StreamExecutor, Value,
 };
 
 pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered};
@@ -74,5 +73,5 @@ pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryMa
 #[doc(hidden)]
 pub mod __private {
     pub use crate::blocking::block_on;
-    pub use crate::recording::{Gauge, Scope};
+    pub use crate::recording::probe::{Gauge, Scope};
 }

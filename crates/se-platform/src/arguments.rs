@@ -17,6 +17,9 @@ pub enum Access {
 }
 
 /// A struct passed to a kernel by value. Numbers need no wrapper.
+///
+/// Make the struct `#[repr(C)]` and derive `Pod` and `Zeroable`. To do so without depending on
+/// `bytemuck`, name its re-export, as in `#[bytemuck(crate = "se_memory::bytemuck")]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Value<T>(pub T);
 

@@ -75,6 +75,7 @@ impl Error {
 
     /// Describes a panic caught in `culprit`, as [`Code::Internal`].
     #[cold]
+    #[doc(hidden)]
     pub fn from_panic(culprit: impl fmt::Display, payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
@@ -128,6 +129,24 @@ impl Error {
     fn edit(mut self, change: impl FnOnce(&mut Fields)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+}
+
+/// Lets `?` pass on a file's error in a loader or a callback. It stays as the [detail](Error::detail).
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        use std::io::ErrorKind;
+
+        let code = match error.kind() {
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::InvalidInput | ErrorKind::InvalidData => Code::InvalidArgument,
+            ErrorKind::PermissionDenied => Code::FailedPrecondition,
+            ErrorKind::OutOfMemory | ErrorKind::StorageFull => Code::ResourceExhausted,
+            ErrorKind::TimedOut => Code::DeadlineExceeded,
+            ErrorKind::Unsupported => Code::Unimplemented,
+            _ => Code::Unknown,
+        };
+        Self::wrap(code, error)
     }
 }
 

@@ -133,7 +133,10 @@ impl Kernel {
 fn check_count(parameters: usize, arguments: &RawArguments) -> Result<()> {
     match arguments.slots.len() {
         given if given == parameters => Ok(()),
-        given => Err(Error::invalid(format_args!("it takes {parameters} arguments, not {given}"))),
+        given => {
+            let plural = if parameters == 1 { "" } else { "s" };
+            Err(Error::invalid(format_args!("it takes {parameters} argument{plural}, not {given}")))
+        }
     }
 }
 

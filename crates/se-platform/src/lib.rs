@@ -77,6 +77,7 @@ mod sync;
 mod unwind;
 
 pub use arguments::{Access, RawArguments, Value};
+pub use bytemuck::{self, Pod};
 pub use description::DeviceDescription;
 pub use dims::LaunchDims;
 pub use error::{Code, Error, Result};

@@ -146,6 +146,7 @@ impl Eq for Platform {}
 
 impl fmt::Debug for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Platform({}, {} devices)", self.kind, self.device_count())
+        let plural = if self.device_count() == 1 { "" } else { "s" };
+        write!(f, "Platform({}, {} device{plural})", self.kind, self.device_count())
     }
 }

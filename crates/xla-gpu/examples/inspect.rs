@@ -85,6 +85,7 @@ fn inspect(flags: Flags) -> Result<()> {
                 print(&mut out, &format!("{}: ", name.escape_debug()), there_and_back(array)?, 0)?;
             }
         }
+        other => anyhow::bail!("the file holds {other:?}, which cannot be shown"),
     }
     Ok(out.flush()?)
 }

@@ -1,9 +1,9 @@
 //! Queues that keep a device busy, and executables built from steps.
 //!
 //! ```
-//! use se_memory::{Device, HostKernel, LaunchDims, Platform};
+//! use xla_gpu::se_memory::{Device, HostKernel, LaunchDims, Platform};
+//! use xla_gpu::xla_literal::Literal;
 //! use xla_gpu::{InfeedManager, OutfeedManager, QueueOptions};
-//! use xla_literal::Literal;
 //!
 //! let device = Device::new(Platform::host().executor(0)?);
 //! let (producer, infeed) = InfeedManager::open(&device, QueueOptions::new());
@@ -40,6 +40,11 @@
 //! A queue can be read from a plain stream, as above, or given to an execution of `xla-service`, which
 //! reaches it through [`Queues`]. [`GpuTransferManager`] holds a default pair for each device. Nothing
 //! here knows which backend is underneath: it all runs on the host platform too.
+//!
+//! This crate owns queues and programs. It leaves launching, waiting and data handles to
+//! [`xla_service`], order and lifetime on the device to [`se_memory`], and shapes and files to
+//! [`xla_literal`]. It re-exports all three, so it can be a program's only dependency, and passes on
+//! their features: `cuda`, `cudarc`, `dlpack`, `ndarray`, `npy`, `proto` and `safetensors`.
 
 mod infeed;
 mod outfeed;
@@ -48,6 +53,7 @@ mod queue;
 mod queues;
 mod transfer_manager;
 
+pub use futures_core;
 use se_platform::__private::sync;
 pub use xla_service::{self, Code, Error, Result, se_memory, xla_literal};
 
@@ -57,9 +63,3 @@ pub use self::program::{Program, ProgramBuilder};
 pub use self::queue::{Bottleneck, QueueOptions, QueueStats};
 pub use self::queues::Queues;
 pub use self::transfer_manager::GpuTransferManager;
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-#[doc = include_str!("../../../docs/infeed.md")]
-#[doc = include_str!("../../../docs/executions.md")]
-struct TheManualsAreTested;

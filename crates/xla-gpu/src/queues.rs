@@ -79,8 +79,8 @@ fn queue_of<'a, Q: Extension>(
         }
         None => {
             let message = format!(
-                "replica {replica} has no {name}: give the launch one, or declare `with_{name}` in the \
-                 signature and use a `GpuTransferManager`"
+                "replica {replica} has no {name}: pass one with `ExecuteOptions::extension`, or give \
+                 the backend a `GpuTransferManager` and the signature `with_{name}`"
             );
             Err(Error::new(Code::FailedPrecondition, message))
         }

@@ -36,7 +36,7 @@
 //! | `safetensors` | The module `safetensors` |
 //! | `proto` | The module `proto`, for XLA's `LiteralProto` and `ShapeProto` |
 //! | All three | `load`, which tells a file's format by its content |
-//! | `ndarray` | Conversions on [`Literal`] and [`ArrayView`] |
+//! | `ndarray` | Conversions on [`Literal`] and [`ArrayView`], and that crate as `xla_literal::ndarray` |
 //! | `serde` | Shapes and element types as their text |
 
 #![deny(unsafe_code)]
@@ -50,7 +50,7 @@ pub mod limits;
 mod literal;
 mod native;
 #[cfg(feature = "ndarray")]
-mod ndarray;
+mod ndarray_conversions;
 #[cfg(feature = "npy")]
 pub mod npy;
 #[cfg(feature = "npy")]
@@ -62,6 +62,7 @@ mod relayout;
 pub mod safetensors;
 mod shape;
 
+pub use bytemuck::Pod;
 pub use element::ElementType;
 pub use error::{Code, Error, Result};
 #[cfg(any(feature = "npy", feature = "safetensors"))]
@@ -73,6 +74,8 @@ pub use file::{Contents, load, load_with};
 pub use half::{bf16, f16};
 pub use literal::{ArrayView, Leaves, LeavesMut, Literal};
 pub use native::{NativeType, Pred};
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use num_complex::{Complex32, Complex64};
 pub use relayout::relayout;
 pub use shape::{ArrayShape, Layout, Shape, TupleShape};

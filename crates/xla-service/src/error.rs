@@ -70,6 +70,12 @@ impl<T> From<Rejected<T>> for Error {
     }
 }
 
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self(error.into())
+    }
+}
+
 impl From<xla_literal::Error> for Error {
     fn from(error: xla_literal::Error) -> Self {
         let code = match error.code() {

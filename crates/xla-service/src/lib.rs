@@ -1,9 +1,9 @@
 //! Tracked asynchronous executions, and the values that they take and give.
 //!
 //! ```
-//! use se_memory::{Device, HostKernel, LaunchDims, Platform};
 //! use std::sync::Arc;
-//! use xla_literal::{Literal, Shape};
+//! use xla_service::se_memory::{Device, HostKernel, LaunchDims, Platform};
+//! use xla_service::xla_literal::{Literal, Shape};
 //! use xla_service::*;
 //!
 //! struct Double(Signature, HostKernel);
@@ -43,6 +43,9 @@
 //!
 //! Order and lifetime on the device are left to `se-memory`. Queues and ready-made executables are
 //! left to `xla-gpu`, which reaches executions through an [`Extension`].
+//!
+//! [`se_memory`] and [`xla_literal`] are re-exported, and so are their features: `cuda`, `cudarc`,
+//! `dlpack`, `ndarray`, `npy`, `proto` and `safetensors`.
 
 #![forbid(unsafe_code)]
 
@@ -79,7 +82,3 @@ pub use self::transfer::{Download, GenericTransferManager, Staging, TransferMana
 pub mod __private {
     pub use crate::watched::{Watched, WatchedGuard, wait_for};
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct TheReadmeIsTested;

@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use se_memory::allocator::{AllocatorOptions, BfcAllocator, DeviceSubAllocator, Exhaustion};
-//! use se_platform::Platform;
+//! use se_memory::Platform;
 //!
 //! let source = DeviceSubAllocator::new(Platform::host().executor(0)?);
 //! let allocator = BfcAllocator::new(source, AllocatorOptions::new().limit(64 << 20));
@@ -20,7 +20,7 @@
 //!
 //! drop(weights);
 //! assert_eq!(allocator.trim(), 48 << 20);
-//! # Ok::<(), se_platform::Error>(())
+//! # Ok::<(), se_memory::Error>(())
 //! ```
 
 mod allocation;

@@ -28,7 +28,7 @@
 mod clock;
 mod json;
 mod log;
-mod probe;
+pub(crate) mod probe;
 mod session;
 
 use std::fmt;
@@ -41,7 +41,6 @@ use std::time::Instant;
 use se_platform::{Code, Error, Result};
 
 use self::log::{Budget, Log};
-pub use self::probe::{Gauge, Scope};
 pub(crate) use self::probe::{Switch, Track};
 use self::session::Session;
 use crate::Device;

@@ -137,7 +137,6 @@ fn close_after<R>(
 }
 
 /// Shows the work that is queued on a stream while this lives as one execution.
-#[doc(hidden)]
 #[must_use]
 pub struct Scope<'a>(Option<(Box<Opened>, &'a RawStream)>);
 
@@ -168,7 +167,6 @@ impl fmt::Debug for Scope<'_> {
 }
 
 /// Reports a queue's depth.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct Gauge {
     device: Device,

@@ -38,7 +38,7 @@ impl<T: NativeType> HostOperands for Written<T> {
     type Slices<'a> = &'a mut [T];
 
     fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<&'a mut [T]> {
-        Ok(literals.next().expect("each operand has a literal").as_slice_mut()?)
+        Ok(literals.next().expect("each operand has a literal").as_mut_slice()?)
     }
 }
 

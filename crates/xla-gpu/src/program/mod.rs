@@ -1,11 +1,11 @@
 //! Executables built from steps.
 //!
 //! ```
-//! use se_memory::{Device, HostKernel, Platform};
 //! use std::sync::Arc;
+//! use xla_gpu::se_memory::{Device, HostKernel, Platform};
+//! use xla_gpu::xla_literal::Literal;
+//! use xla_gpu::xla_service::{Backend, ExecuteOptions, Service};
 //! use xla_gpu::{InfeedManager, ProgramBuilder, QueueOptions};
-//! use xla_literal::Literal;
-//! use xla_service::{Backend, ExecuteOptions, Service};
 //!
 //! let add = HostKernel::new("add", |x: &[f32], sum: &mut [f32]| sum[0] += x.iter().sum::<f32>());
 //!

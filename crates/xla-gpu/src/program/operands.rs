@@ -53,6 +53,7 @@ impl OperandList {
 
 /// A buffer that a step writes, from [`Var::output`] or [`Var::updated`].
 #[derive(Clone, Copy, Debug)]
+#[must_use = "it does nothing until it is passed to a step"]
 pub struct Written<T = Untyped> {
     var: Var<T>,
     access: Access,
@@ -60,6 +61,7 @@ pub struct Written<T = Untyped> {
 
 /// A tuple that a kernel receives as one pointer, laid out as [`TupleTables`](xla_service::TupleTables).
 #[derive(Clone, Copy, Debug)]
+#[must_use = "it does nothing until it is passed to a step"]
 pub struct Table {
     id: VarId,
     access: Access,

@@ -4,7 +4,7 @@
 ///
 /// An item counts from when its place is reserved until it has been both copied and taken. A producer
 /// that waits for bytes goes before later ones, so small items do not starve a large one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct QueueOptions {
     pub(super) max_items: usize,

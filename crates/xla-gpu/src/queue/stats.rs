@@ -26,7 +26,7 @@ pub struct QueueStats {
 
 /// The side of a queue that holds the other up. The device is an infeed's consumer and an outfeed's
 /// producer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Bottleneck {
     /// The queue was mostly empty.

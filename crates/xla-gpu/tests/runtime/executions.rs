@@ -31,6 +31,25 @@ impl Executable for Hostile {
 }
 
 on_every_platform!(
+    fn running_from_literals_leaves_no_handle_whatever_fails(rig: &Rig) -> Result<()> {
+        let site = Site::new(rig);
+        let (one, plain, invalid) = (number(1), ExecuteOptions::new, Code::InvalidArgument);
+        assert_eq!(site.execute_and_transfer(increment(rig), &[&one], plain())?, number(2));
+
+        let surplus = site.execute_and_transfer(increment(rig), &[&one, &one], plain());
+        assert_refused(surplus, invalid, &["1 argument, not 2"]);
+        let failing = Script::new(unary(), false, |_, _| Err(disk_full()));
+        assert!(site.execute_and_transfer(failing, &[&one], plain()).is_err());
+
+        let (producer, infeed) = infeed_of(&site.device, 1);
+        let replicated = plain().devices([0, 0]).extension(0, infeed);
+        let refused = site.execute_and_transfer(increment(rig), &[&one], replicated);
+        assert_refused(refused, invalid, &["1 device, not 2"]);
+        assert_refused(producer.send(&one), invalid, &["1 device, not 2"]);
+        assert!(site.allocation_tracker().is_empty());
+        Ok(())
+    }
+
     fn execution_handles_count_apart_from_data_and_a_wait_consumes_one(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         let (x, increment) = (site.put(1), increment(rig));

@@ -21,7 +21,7 @@ on_every_platform!(
         let (producer, infeed) = infeed_of(&device(rig), 8);
         let (other, mut literal) = (producer.clone(), number(1));
         producer.send(&literal)?;
-        literal.as_slice_mut::<u32>()?[0] = 2;
+        literal.as_mut_slice::<u32>()?[0] = 2;
         other.send(&literal)?;
         drop(producer);
         assert_eq!((taken(infeed.recv()), taken(infeed.clone().recv())), (1, 2));

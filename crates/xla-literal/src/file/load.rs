@@ -23,6 +23,7 @@ const LOOKALIKES: &[(&[u8], &str)] = &[
 
 /// What a file holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Contents {
     /// The value of a `.npy` file or a `LiteralProto`.
     Value(Literal),

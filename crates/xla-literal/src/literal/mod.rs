@@ -1,10 +1,9 @@
 //! Values in host memory.
 
 mod leaves;
+mod preview;
 mod storage;
 mod view;
-
-use std::fmt;
 
 pub use leaves::{Leaves, LeavesMut};
 use storage::Storage;
@@ -155,7 +154,7 @@ impl Literal {
     ///
     /// # Errors
     /// If this is not an array of `T`.
-    pub fn as_slice_mut<T: NativeType>(&mut self) -> Result<&mut [T]> {
+    pub fn as_mut_slice<T: NativeType>(&mut self) -> Result<&mut [T]> {
         self.check_type::<T>()?;
         self.as_bytes_mut().map(bytemuck::cast_slice_mut)
     }
@@ -295,9 +294,3 @@ impl PartialEq for Literal {
 }
 
 impl Eq for Literal {}
-
-impl fmt::Debug for Literal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Literal({})", self.shape)
-    }
-}

@@ -1,7 +1,5 @@
 //! An array in memory that someone else owns.
 
-use std::fmt;
-
 use super::{Literal, zeroed_vec};
 use crate::{ArrayShape, Error, NativeType, Result, convert, relayout};
 
@@ -109,11 +107,5 @@ impl<'a, T: NativeType> From<&'a [T]> for ArrayView<'a> {
     /// Views a slice as an array of one dimension.
     fn from(values: &'a [T]) -> Self {
         Self { shape: ArrayShape::of_slice(values), bytes: bytemuck::cast_slice(values) }
-    }
-}
-
-impl fmt::Debug for ArrayView<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ArrayView({})", self.shape)
     }
 }

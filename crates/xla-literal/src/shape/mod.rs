@@ -27,6 +27,7 @@ const TABLE_ENTRY_BYTES: usize = 8;
 /// It prints and parses as XLA's text, such as `(f32[2,3]{1,0}, token[])`. Cloning allocates
 /// nothing, and comparing a shape with its clone compares one pointer.
 #[derive(Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Shape {
     /// Elements of one type, in any number of dimensions.
     Array(ArrayShape),

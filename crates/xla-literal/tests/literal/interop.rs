@@ -31,6 +31,7 @@ fn assert_holds(contents: Contents, entry: &Value) {
             let metadata = entry["metadata"].as_object().cloned().unwrap_or_default();
             assert_eq!(serde_json::to_value(named.metadata()).unwrap(), Value::Object(metadata));
         }
+        other => panic!("{other:?} is neither a value nor named arrays"),
     }
 }
 

@@ -167,3 +167,18 @@ fn wider_types_convert_to_the_nearest_f32() {
         assert_eq!(literal.to_f32_vec().unwrap(), [expected], "{literal:?}");
     }
 }
+
+#[test]
+fn debug_output_shows_the_first_elements() {
+    let long = Literal::from((1..=9).collect::<Vec<i64>>());
+    let shown = "s64[9]{0} = [1, 2, 3, 4, 5, 6, 7, 8, ..]";
+    assert_eq!(format!("{long:?}"), format!("Literal({shown})"));
+    assert_eq!(format!("{:?}", long.view().unwrap()), format!("ArrayView({shown})"));
+
+    let byte = Literal::from_bytes(ArrayShape::scalar(ElementType::F8E5M2), &[0x3c]).unwrap();
+    let members = [Literal::scalar(1.5f32), Literal::scalar(Pred::TRUE), byte, Literal::token()];
+    assert_eq!(
+        format!("{:?}", Literal::tuple(members).unwrap()),
+        "Literal((f32[], pred[], f8e5m2[], token[]) = ([1.5], [true], [0x3c], token))"
+    );
+}

@@ -60,6 +60,8 @@ impl RunContext<'_> {
     /// [`run_ahead`](crate::ExecuteOptions::run_ahead) iterations ahead of the device, which bounds the
     /// memory in flight and the work left after a cancellation.
     ///
+    /// A cancellation does not cut this wait short: it is heard once the awaited iteration ends.
+    ///
     /// # Errors
     /// The reason for cancellation, or the stream's failure.
     pub fn pace(&self) -> Result<()> {

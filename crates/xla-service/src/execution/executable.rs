@@ -36,7 +36,7 @@ pub trait Executable: Send + Sync + 'static {
 /// What an execution may do to an argument.
 ///
 /// Whoever else shares its buffers never sees a change: they are copied first in that case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Passing {
     /// Only reads it.

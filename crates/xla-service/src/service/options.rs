@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Extension, Extensions};
+use crate::{Error, Extension, Extensions};
 
 /// Settings for one execution. The default is one replica, on device 0.
 #[derive(Debug)]
@@ -35,12 +35,24 @@ impl ExecuteOptions {
         self
     }
 
-    /// Gives one replica an extension, such as a queue.
+    /// Gives one replica an extension, in place of any other of its type.
+    ///
+    /// This is how an execution gets its queues: pass `xla-gpu`'s `InfeedManager` for it to read, and
+    /// its `OutfeedProducer` for it to write. With one device, `replica` is 0. If the launch is refused,
+    /// the extension [is told](Extension::finish), and a queue then fails with the same error.
     pub fn extension(mut self, replica: usize, extension: impl Extension) -> Self {
         let mut extensions = self.take_extensions(replica);
         extensions.insert(extension);
         self.extensions.push((replica, extensions));
         self
+    }
+
+    /// Tells the extensions why there will be no launch.
+    pub(super) fn refuse(self, error: Error) -> Error {
+        for (_, extensions) in self.extensions {
+            extensions.finish(&Err(error.clone()));
+        }
+        error
     }
 
     pub(super) fn take_extensions(&mut self, replica: usize) -> Extensions {

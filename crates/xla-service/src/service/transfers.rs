@@ -1,10 +1,14 @@
 //! The service's ways of moving data.
 
+use std::sync::Arc;
+
 use se_memory::Device;
 use xla_literal::Literal;
 
 use super::Service;
-use crate::{Code, DeviceValue, Download, Error, GlobalDataHandle, Result};
+use crate::{
+    Code, DeviceValue, Download, Error, Executable, ExecuteOptions, GlobalDataHandle, Result,
+};
 
 impl Service {
     /// Uploads a literal to one device, waits for it, and gives it a handle.
@@ -51,6 +55,43 @@ impl Service {
         let value = self.data.resolve(handle, replica)?;
         let stream = self.backend.borrow_stream_of(value.device())?;
         self.backend.transfer_manager().transfer_literal_from_device(&stream, &value, value.shape())
+    }
+
+    /// Uploads the arguments, runs an executable on one device and downloads its result.
+    ///
+    /// It leaves no handle behind, whatever fails, which suits a server's request. Updates to an
+    /// argument are lost with it.
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless `options` name exactly one device, or those of
+    /// [`Self::transfer_to_device`], [`Self::execute`] and [`Self::transfer_from_device`].
+    pub fn execute_and_transfer(
+        &self,
+        executable: Arc<dyn Executable>,
+        arguments: &[&Literal],
+        options: ExecuteOptions,
+    ) -> Result<Literal> {
+        let mut handles = Vec::with_capacity(arguments.len() + 1);
+        let uploaded = match options.devices[..] {
+            [device] => arguments.iter().try_for_each(|argument| {
+                self.transfer_to_device(argument, device).map(|handle| handles.push(handle))
+            }),
+            ref devices => Err(Error::invalid(format_args!(
+                "`execute_and_transfer` runs on 1 device, not {}",
+                devices.len()
+            ))),
+        };
+        let finished = match uploaded {
+            Ok(()) => self.execute(executable, &handles, options),
+            Err(error) => Err(options.refuse(error)),
+        };
+        let result = finished.and_then(|finished| {
+            handles.push(finished.result);
+            self.transfer_from_device(finished.result, 0)
+        });
+        // The launch has already freed those that were donated.
+        handles.into_iter().for_each(|handle| drop(self.unregister(handle)));
+        result
     }
 
     /// Downloads one replica of a value to pinned memory, on any async executor.

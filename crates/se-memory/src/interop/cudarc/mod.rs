@@ -31,6 +31,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+/// The release of cudarc whose types this module takes.
+pub use cudarc::driver;
 use cudarc::driver::sys::CUstreamCaptureStatus;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, DriverError};
 use se_platform::{Code, DeviceAddress, Error, Result};

@@ -54,7 +54,7 @@ impl Literal {
         &mut self,
     ) -> Result<ndarray::ArrayViewMut<'_, T, D>> {
         let shape = self.shape().expect_array()?.clone();
-        ndarray::ArrayViewMut::from_shape(strided(&shape)?, self.as_slice_mut()?)
+        ndarray::ArrayViewMut::from_shape(strided(&shape)?, self.as_mut_slice()?)
             .map_err(|error| unfit(&shape, &error))
     }
 }

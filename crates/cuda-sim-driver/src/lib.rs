@@ -1,7 +1,3 @@
 //! The simulated driver as a shared library. `cargo xtask sim-driver` installs it as `libcuda.so.1`.
 
 cuda_sim::export_driver!();
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/testing-without-a-gpu.md")]
-struct TheGuideIsTested;

@@ -1,4 +1,4 @@
-//! Runs the Rust in the README and under `docs/` as doctests.
+//! Runs the Rust in the READMEs and under `docs/` as doctests.
 //!
 //! The pages lie outside every published package, so no published crate can include them.
 
@@ -14,5 +14,19 @@ macro_rules! pages {
 
 pages! {
     Readme: "README.md",
+    Executions: "docs/executions.md",
     GettingStarted: "docs/getting-started.md",
+    Infeed: "docs/infeed.md",
+    Interop: "docs/interop.md",
+    Memory: "docs/memory.md",
+    Programs: "docs/programs.md",
+    TestingWithoutAGpu: "docs/testing-without-a-gpu.md",
+    Tracing: "docs/tracing.md",
+    Values: "docs/values.md",
+    CudaSim: "crates/cuda-sim/README.md",
+    PtxVm: "crates/ptx-vm/README.md",
+    SeMemory: "crates/se-memory/README.md",
+    XlaGpu: "crates/xla-gpu/README.md",
+    XlaLiteral: "crates/xla-literal/README.md",
+    XlaService: "crates/xla-service/README.md",
 }

@@ -34,7 +34,7 @@ def add_on_device(ptx: bytes, values: list[int]) -> list[int]:
     pinned = check(cu.cuMemAllocHost(size))
     host = (ctypes.c_uint32 * len(values)).from_address(pinned)
 
-    host[:] = values
+    host[:] = [*values]
     check(cu.cuMemcpyHtoDAsync(source, pinned, size, upload))
     check(cu.cuEventRecord(uploaded, upload))
     check(cu.cuStreamWaitEvent(compute, uploaded, 0))

@@ -9,11 +9,12 @@ import sys
 import time
 from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_size_t, c_void_p, py_object
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-Array = npt.NDArray[np.generic]
+Array = npt.NDArray[Any]
 
 DTYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "?"]
 SHAPES = [(), (7,), (2, 1, 3), (3, 0)]
@@ -40,7 +41,7 @@ class Exported:
     def __init__(self, pointer: int, legacy: bool) -> None:
         self.capsule = python.PyCapsule_New(pointer, FRESH[legacy], None)
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         return self.capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:

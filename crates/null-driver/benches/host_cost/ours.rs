@@ -1,0 +1,147 @@
+//! Each piece of work on this runtime, as a step that can be repeated.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use anyhow::Result;
+use se_memory::{Device, DeviceBuffer, Kernel, LaunchDims, Platform, Stream};
+use xla_gpu::ProgramBuilder;
+use xla_literal::Literal;
+use xla_service::{Backend, ExecuteOptions, Service};
+
+pub const PTX: &str = ".version 7.0\n.target sm_75\n.address_size 64\n\
+    .visible .entry add(.param .u64 x, .param .u64 y, .param .u64 sum) { ret; }";
+pub const LEN: usize = 256;
+pub const GRAPH_KERNELS: usize = 100;
+
+const DIMS: LaunchDims = LaunchDims::linear(LEN);
+
+pub trait Step: FnMut() -> Result<()> {}
+
+impl<F: FnMut() -> Result<()>> Step for F {}
+
+type Floats = DeviceBuffer<f32>;
+
+struct Setup {
+    device: Device,
+    stream: Stream,
+    kernel: Kernel,
+    weights: Floats,
+}
+
+impl Setup {
+    fn new() -> Result<Self> {
+        let device = Device::new(Platform::cuda()?.executor(0)?);
+        let stream = device.create_stream()?;
+        let kernel = device.executor().load_ptx(PTX)?.kernel("add")?;
+        Ok(Self { weights: stream.zeros(LEN)?, device, stream, kernel })
+    }
+
+    #[inline]
+    fn add(&self, stream: &Stream, x: &Floats, sum: &mut Floats) -> se_memory::Result<()> {
+        // SAFETY: the kernel touches nothing, and no test or benchmark looks at what it wrote.
+        unsafe { stream.launch(&self.kernel, DIMS, (x, &self.weights, sum.as_output())) }
+    }
+}
+
+pub fn launch() -> Result<impl Step> {
+    let on = Setup::new()?;
+    let (x, mut sum) = (on.stream.zeros(LEN)?, on.stream.allocate(LEN)?);
+    Ok(move || Ok(on.add(&on.stream, &x, &mut sum)?))
+}
+
+pub fn fresh_buffer() -> Result<impl Step> {
+    let on = Setup::new()?;
+    let x = on.stream.zeros(LEN)?;
+    Ok(move || Ok(on.add(&on.stream, &x, &mut on.stream.allocate(LEN)?)?))
+}
+
+pub fn fresh_temporary() -> Result<impl Step> {
+    let on = Setup::new()?;
+    let x = on.stream.zeros(LEN)?;
+    Ok(move || {
+        let mut sum = on.stream.temporaries().allocate_array(LEN)?;
+        Ok(on.add(&on.stream, &x, &mut sum)?)
+    })
+}
+
+pub fn pipeline_step() -> Result<impl Step> {
+    let on = Setup::new()?;
+    let uploads = on.device.create_stream()?;
+    let (input, mut output) =
+        (on.device.pinned_from_slice(&[0.0; LEN])?, on.device.allocate_pinned(LEN)?);
+    let (mut x, mut sum) = (uploads.allocate(LEN)?, on.stream.allocate(LEN)?);
+    Ok(move || {
+        uploads.copy(&input, &mut x)?;
+        on.add(&on.stream, &x, &mut sum)?;
+        Ok(on.stream.copy(&sum, &mut output)?)
+    })
+}
+
+pub fn decode_step() -> Result<impl Step> {
+    let Setup { stream, kernel, weights, .. } = Setup::new()?;
+    let buffers = (stream.zeros::<f32>(LEN)?, weights, stream.allocate::<u32>(1)?);
+    let graph = stream.capture(buffers, |stream, (x, weights, token)| {
+        // SAFETY: as in `Setup::add`.
+        (0..GRAPH_KERNELS).try_for_each(|_| unsafe {
+            stream.launch(&kernel, DIMS, (&*x, &*weights, token.as_output()))
+        })
+    });
+    let mut graph = graph.map_err(se_memory::Error::from)?;
+    Ok(move || {
+        let mut token = [0];
+        stream.replay(&mut graph)?;
+        stream.read(&graph.buffers().2, &mut token)?;
+        black_box(token);
+        Ok(())
+    })
+}
+
+/// Allocates, launches and drops on each of `count` streams in turn. All read the same weights.
+pub fn among_streams(count: usize) -> Result<impl Step> {
+    let on = Setup::new()?;
+    let lane = |_| on.device.create_stream().and_then(|stream| Ok((stream.zeros(LEN)?, stream)));
+    let lanes = (0..count).map(lane).collect::<Result<Vec<_>, _>>()?;
+    let mut turns = (0..count).cycle();
+    Ok(move || {
+        let (x, stream) = &lanes[turns.next().unwrap_or_default()];
+        Ok(on.add(stream, x, &mut stream.allocate(LEN)?)?)
+    })
+}
+
+/// Replaces the oldest of `count` live buffers with a kernel's output from it.
+pub fn among_buffers(count: usize) -> Result<impl Step> {
+    let on = Setup::new()?;
+    let mut live = (0..count).map(|_| on.stream.zeros(LEN)).collect::<Result<Vec<_>, _>>()?;
+    let mut turns = (0..count).cycle();
+    Ok(move || {
+        let oldest = &mut live[turns.next().unwrap_or_default()];
+        let mut sum = on.stream.allocate(LEN)?;
+        on.add(&on.stream, oldest, &mut sum)?;
+        *oldest = sum;
+        Ok(())
+    })
+}
+
+/// Waits for the oldest of `count` outstanding executions, and launches another.
+pub fn among_executions(count: usize) -> Result<impl Step> {
+    let Setup { device, kernel, .. } = Setup::new()?;
+    let mut builder = ProgramBuilder::new("double");
+    let (x, sum) = (builder.parameter::<f32>([LEN]), builder.result::<f32>([LEN]));
+    // SAFETY: as in `Setup::add`.
+    unsafe { builder.kernel([&kernel], DIMS, (x, x, sum.output())) };
+    let (program, service) = (Arc::new(builder.build()?), Service::new(Backend::new([device])?));
+    let x = service.transfer_to_device(&Literal::from(vec![0.0f32; LEN]), 0)?;
+
+    let launch = move |service: &Service| {
+        service.execute_async(program.clone(), &[x], ExecuteOptions::new())
+    };
+    let mut outstanding = (0..count).map(|_| launch(&service)).collect::<Result<Vec<_>, _>>()?;
+    let mut turns = (0..count).cycle();
+    Ok(move || {
+        let oldest = &mut outstanding[turns.next().unwrap_or_default()];
+        service.unregister(service.wait(*oldest)?.result)?;
+        *oldest = launch(&service)?;
+        Ok(())
+    })
+}

@@ -1,0 +1,18 @@
+//! The costs that are exact: driver calls, heap allocations, and what an idle runtime does.
+
+mod heap;
+mod idle;
+#[path = "../../benches/host_cost/ours.rs"]
+mod ours;
+#[path = "../../benches/host_cost/peer.rs"]
+mod peer;
+mod steps;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Driver calls and threads belong to the whole process, so the tests take turns.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    null_driver::NullDriver::install();
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}

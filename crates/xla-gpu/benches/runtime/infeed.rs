@@ -1,0 +1,109 @@
+//! Items from a producer to a consumer, beside bare threads that make the same copies.
+
+use std::hint::black_box;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use criterion::Criterion;
+use crossbeam::channel::bounded;
+use se_memory::Device;
+use xla_gpu::{InfeedManager, InfeedProducer, QueueOptions};
+use xla_literal::{Literal, Shape};
+
+const DEPTH: usize = 8;
+const SMALL_BYTES: usize = 4 << 10;
+const LARGE_BYTES: usize = 4 << 20;
+
+/// A copy between buffers that are not aligned alike can be several times slower.
+#[derive(Clone, Copy)]
+#[repr(align(4096))]
+struct Page(#[expect(dead_code, reason = "it is only copied")] [u8; 4096]);
+
+/// Times `items` calls of `send` until the last item is on the device, and checks its last byte.
+fn feed(
+    device: &Device,
+    items: u64,
+    mut send: impl FnMut(&InfeedProducer) -> xla_gpu::Result<()> + Send,
+    last_byte: u8,
+) -> Result<Duration> {
+    let (producer, infeed) = InfeedManager::open(device, QueueOptions::new().max_items(DEPTH));
+    let stream = device.create_stream()?;
+    let started = Instant::now();
+    let last = thread::scope(|scope| {
+        scope.spawn(move || {
+            (0..items)
+                .try_for_each(|_| send(&producer))
+                .unwrap_or_else(|error| producer.fail(error))
+        });
+        (1..items).try_for_each(|_| infeed.recv().map(drop))?;
+        infeed.recv()
+    })?;
+    let last = last.context("the feed ended early")?;
+    let bytes = last.leaf::<u8>(0)?;
+    let end = bytes.len();
+    assert_eq!(stream.download(bytes.slice(end - 1..end)?)?, [last_byte]);
+    Ok(started.elapsed())
+}
+
+/// A producer copies each item to staging, a second thread copies that to "device" memory, and a
+/// third takes it. The buffers are warm, and go round.
+fn bare_pipeline(items: u64) -> Duration {
+    let source = Box::new(Page([7; SMALL_BYTES]));
+    let slots: Vec<_> = (0..DEPTH).map(|_| Box::new([*source; 2])).collect();
+    let [(free, empty), (stage, staged), (deliver, delivered)] = [(); 3].map(|()| bounded(DEPTH));
+    slots.into_iter().for_each(|slot| free.send(slot).expect("room for every slot"));
+    let started = Instant::now();
+    thread::scope(|scope| {
+        let (source, empty) = (&source, &empty);
+        scope.spawn(move || {
+            empty.iter().take(items as usize).try_for_each(|mut slot| {
+                slot[0] = **black_box(source);
+                stage.send(slot)
+            })
+        });
+        scope.spawn(move || {
+            staged.into_iter().try_for_each(|mut slot| {
+                slot[1] = slot[0];
+                deliver.send(slot)
+            })
+        });
+        delivered.into_iter().for_each(|slot| free.send(black_box(slot)).expect("an open channel"));
+    });
+    started.elapsed()
+}
+
+pub fn small(criterion: &mut Criterion) -> Result<()> {
+    let (device, item) = (crate::host_device()?, Literal::from(vec![7u8; SMALL_BYTES]));
+    let ours = |items| feed(&device, items, |producer| producer.send(&item), 7).expect("a feed");
+    criterion
+        .benchmark_group("infeed_small")
+        .bench_function("ours", |bencher| bencher.iter_custom(ours))
+        .bench_function("baseline", |bencher| bencher.iter_custom(bare_pipeline));
+    Ok(())
+}
+
+pub fn large(criterion: &mut Criterion) -> Result<()> {
+    let (device, shape) = (crate::host_device()?, Shape::array::<u8>(&[LARGE_BYTES])?);
+    let fill = |bytes: &mut [u8]| bytes.fill(black_box(7));
+    let send = |producer: &InfeedProducer| {
+        producer.reserve(&shape)?.commit_with(|slot| slot.leaf_mut(0).map(fill))
+    };
+
+    let mut memory = vec![1u8; 2 * LARGE_BYTES + size_of::<Page>()];
+    let start = memory.as_ptr().align_offset(align_of::<Page>());
+    let (staging, on_device) = memory[start..][..2 * LARGE_BYTES].split_at_mut(LARGE_BYTES);
+    criterion
+        .benchmark_group("infeed_large")
+        .sampling_mode(criterion::SamplingMode::Flat)
+        .bench_function("ours", |bencher| {
+            bencher.iter_custom(|items| feed(&device, items, send, 7).expect("a feed"));
+        })
+        .bench_function("baseline", |bencher| {
+            bencher.iter(|| {
+                fill(staging);
+                black_box(&mut *on_device).copy_from_slice(black_box(staging));
+            });
+        });
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! Executions, queues and the whole classifier, each beside the least that the same work can cost.
+
+mod classify;
+#[path = "../../examples/classify/dense.rs"]
+mod dense;
+mod execute;
+mod infeed;
+#[path = "../../examples/classify/model.rs"]
+mod model;
+mod overlap;
+#[path = "../../examples/classify/pipeline.rs"]
+#[expect(dead_code, reason = "only the example reports the figures")]
+mod pipeline;
+#[path = "../../examples/gpu_bench/stages.rs"]
+mod stages;
+
+use criterion::Criterion;
+use se_memory::{Device, Platform};
+
+fn host_device() -> se_memory::Result<Device> {
+    Platform::host().executor(0).map(Device::new)
+}
+
+fn main() -> anyhow::Result<()> {
+    let mut criterion = Criterion::default().configure_from_args();
+    execute::bench(&mut criterion)?;
+    infeed::small(&mut criterion)?;
+    infeed::large(&mut criterion)?;
+    overlap::bench(&mut criterion)?;
+    classify::bench(&mut criterion);
+    criterion.final_summary();
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Runs the benchmarks that have targets, and sets each figure beside its baseline.
+
+mod figures;
+mod keys;
+mod report;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::figures::Figures;
+use self::keys::{KEYS, Key, Measure, Suite};
+use crate::shell;
+
+const PAGE: &str = "docs/performance.md";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only the keys that start with one of these.
+    #[arg(conflicts_with = "gpu")]
+    keys: Vec<String>,
+    /// End with one line of JSON, which maps each key to its ratio and target.
+    #[arg(long)]
+    json: bool,
+    /// Also write the table to docs/performance.md.
+    #[arg(long, conflicts_with_all = ["keys", "gpu"])]
+    markdown: bool,
+    /// Fail if a target is missed.
+    #[arg(long, conflicts_with = "gpu")]
+    check: bool,
+    /// Measure a GPU instead, beside cudarc and the bare driver.
+    #[arg(long)]
+    gpu: bool,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    if options.gpu {
+        let mut cargo = shell::cargo();
+        cargo.args(["run", "--release", "--package=xla-gpu", "--features=cuda"]);
+        return shell::run(
+            cargo.args(["--example=gpu_bench", "--"]).args(options.json.then_some("--json")),
+        );
+    }
+    let keys = keys::select(&options.keys)?;
+    let figures = measure(&keys)?;
+    let rows = keys.iter().map(|key| figures.row(key)).collect::<Result<Vec<_>>>()?;
+
+    let machine = report::machine()?;
+    println!("{machine}\n\n{}", report::plain(&rows));
+    if options.markdown {
+        let page = shell::workspace_root().join(PAGE);
+        let table = format!("{machine}\n\n{}", report::markdown(&rows));
+        fs::write(&page, report::replace_table(&fs::read_to_string(&page)?, &table)?)?;
+    }
+    if options.json {
+        println!("{}", report::json(&rows));
+    }
+    let missed: Vec<_> = rows.iter().filter(|row| !row.is_met).map(|row| row.key.name).collect();
+    ensure!(!options.check || missed.is_empty(), "missed: {}", missed.join(", "));
+    Ok(())
+}
+
+fn measure(keys: &[&Key]) -> Result<Figures> {
+    let mut suites: Vec<_> = keys.iter().map(|key| key.suite).collect();
+    suites.sort();
+    suites.dedup();
+    let programs = build(&suites)?;
+
+    // A folder of its own, so that no figure can be left over from an earlier run.
+    let (results, mut figures) = (tempfile::tempdir()?, Figures::default());
+    for (suite, program) in suites.into_iter().zip(programs) {
+        let (space, timed): (Vec<&Key>, Vec<&Key>) = keys
+            .iter()
+            .filter(|key| key.suite == suite)
+            .partition(|key| matches!(key.measure, Measure::Space(_)));
+        for key in timed {
+            eprintln!("measuring {}", key.name);
+            figures.read_lines(&shell::output(&mut criterion(&program, key, results.path()))?);
+        }
+        if !space.is_empty() {
+            eprintln!("measuring the allocator's use of space");
+            figures.read_lines(&shell::output(Command::new(&program).arg("space"))?);
+        }
+    }
+    figures.read_criterion(results.path())?;
+    Ok(figures)
+}
+
+fn criterion(program: &Path, key: &Key, results: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env("CRITERION_HOME", results).args(["--bench", &format!("^{}/", key.name)]);
+    command.args(["--warm-up-time=0.5", "--measurement-time=2", "--sample-size=20"]);
+    command.args(["--nresamples=2000", "--noplot", "--quiet"]);
+    command
+}
+
+/// Builds everything before anything is timed. Every package is named whatever the selection, so that
+/// features stay the same and nothing is built twice.
+fn build(suites: &[Suite]) -> Result<Vec<PathBuf>> {
+    let mut cargo = shell::cargo();
+    cargo.args(["bench", "--no-run", "--all-features", "--message-format=json-render-diagnostics"]);
+    cargo.args(KEYS.iter().flat_map(|key| ["--package", key.suite.package]));
+    cargo.args(suites.iter().flat_map(|suite| ["--bench", suite.bench]));
+    let messages = shell::output(&mut cargo)?;
+    let messages: Vec<Value> = messages.lines().flat_map(serde_json::from_str).collect();
+    let program = |suite: &Suite| {
+        let mut named = messages.iter().filter(|built| built["target"]["name"] == suite.bench);
+        let path = named.find_map(|built| built["executable"].as_str());
+        path.map(PathBuf::from).with_context(|| format!("cargo built no {}", suite.bench))
+    };
+    suites.iter().map(program).collect()
+}

@@ -1,0 +1,81 @@
+//! Every target, and the benchmark that measures it.
+
+use anyhow::{Result, ensure};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Suite {
+    pub package: &'static str,
+    pub bench: &'static str,
+}
+
+const HOST_COST: Suite = Suite { package: "null-driver", bench: "host_cost" };
+const HOST_ENQUEUE: Suite = Suite { package: "se-memory", bench: "host_enqueue" };
+const ALLOCATOR: Suite = Suite { package: "se-memory", bench: "allocator" };
+const RUNTIME: Suite = Suite { package: "xla-gpu", bench: "runtime" };
+const RELAYOUT: Suite = Suite { package: "xla-literal", bench: "relayout" };
+const DIGITS: Suite = Suite { package: "cuda-sim", bench: "digits" };
+
+#[derive(Clone, Copy)]
+pub enum Measure {
+    /// The time of `<key>/ours` over that of `<key>/baseline`, for the worst input.
+    Time,
+    /// The same, with the most driver calls that ours may make.
+    TimeAndCalls(u64),
+    /// The time of `<key>/ours` over this many seconds.
+    Budget(f64),
+    Space(Space),
+}
+
+#[derive(Clone, Copy)]
+pub enum Space {
+    TightLimit,
+    Reserved,
+    Arena,
+}
+
+pub struct Key {
+    pub name: &'static str,
+    pub suite: Suite,
+    pub measure: Measure,
+    /// The highest ratio that meets it.
+    pub target: f64,
+}
+
+const fn key(name: &'static str, suite: Suite, measure: Measure, target: f64) -> Key {
+    Key { name, suite, measure, target }
+}
+
+pub const KEYS: &[Key] = &[
+    key("launch", HOST_COST, Measure::TimeAndCalls(1), 0.5),
+    key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), 1.0),
+    key("pipeline_step", HOST_COST, Measure::TimeAndCalls(7), 1.0),
+    key("decode_step", HOST_COST, Measure::TimeAndCalls(4), 1.0),
+    key("host_enqueue", HOST_ENQUEUE, Measure::Time, 1.0),
+    key("execute", RUNTIME, Measure::Time, 8.0),
+    key("infeed_small", RUNTIME, Measure::Time, 1.5),
+    key("infeed_large", RUNTIME, Measure::Time, 1.1),
+    key("overlap", RUNTIME, Measure::Time, 1.1),
+    key("relayout", RELAYOUT, Measure::Time, 2.0),
+    key("classify", RUNTIME, Measure::Time, 1.1),
+    key("flat_streams", HOST_COST, Measure::Time, 1.25),
+    key("flat_buffers", HOST_COST, Measure::Time, 1.25),
+    key("flat_executions", HOST_COST, Measure::Time, 1.25),
+    key("allocate_free", ALLOCATOR, Measure::Time, 1.5),
+    key("typed_buffer", ALLOCATOR, Measure::Time, 3.0),
+    key("live_blocks", ALLOCATOR, Measure::Time, 2.0),
+    key("paged_limit", ALLOCATOR, Measure::Space(Space::TightLimit), 0.0),
+    key("paged_reserved", ALLOCATOR, Measure::Space(Space::Reserved), 1.0 / 0.9),
+    key("arena", ALLOCATOR, Measure::Space(Space::Arena), 1.0),
+    key("sim_digits", DIGITS, Measure::Budget(2.0), 1.0),
+];
+
+/// The keys that start with any of the prefixes, or all of them if there is none.
+pub fn select(prefixes: &[String]) -> Result<Vec<&'static Key>> {
+    let names: Vec<_> = KEYS.iter().map(|key| key.name).collect();
+    for prefix in prefixes {
+        let known = names.iter().any(|name| name.starts_with(prefix));
+        ensure!(known, "no key starts with {prefix}: the keys are {}", names.join(", "));
+    }
+    let chosen = |key: &&Key| prefixes.iter().any(|prefix| key.name.starts_with(prefix));
+    Ok(KEYS.iter().filter(|key| prefixes.is_empty() || chosen(key)).collect())
+}

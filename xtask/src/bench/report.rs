@@ -1,0 +1,94 @@
+//! The table, for a terminal, for the docs and for programs.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::figures::Row;
+use crate::shell;
+
+const HEADINGS: [&str; 7] =
+    ["Key", "Ours", "Baseline", "Ratio", "Target", "Driver calls", "Result"];
+const START: &str = "<!-- cargo xtask bench --markdown writes from here -->\n";
+const END: &str = "<!-- to here -->";
+
+/// Rows that rest on a simulator say so wherever they go.
+fn is_simulated(row: &Row) -> bool {
+    ["overlap", "sim_digits"].contains(&row.key.name)
+}
+
+pub fn machine() -> Result<String> {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
+    let compiler = shell::output(Command::new("rustc").arg("--version"))?;
+    Ok(format!(
+        "Measured with no GPU, on {} cores of {}, with {}.",
+        std::thread::available_parallelism()?,
+        model.unwrap_or(std::env::consts::ARCH),
+        compiler.split(" (").next().unwrap_or_default().trim(),
+    ))
+}
+
+fn cells(row: &Row, quote: &str) -> [String; 7] {
+    let label = if is_simulated(row) { " (simulated)" } else { "" };
+    [
+        format!("{quote}{}{quote}{label}", row.key.name),
+        row.ours.clone(),
+        row.baseline.clone(),
+        format!("{:.2}", row.ratio),
+        format!("{:.2}", row.key.target),
+        row.calls.map(|[ours, theirs]| format!("{ours} against {theirs}")).unwrap_or_default(),
+        if row.is_met { "met" } else { "MISSED" }.into(),
+    ]
+}
+
+pub fn plain(rows: &[Row]) -> String {
+    let mut lines = vec![HEADINGS.map(String::from)];
+    lines.extend(rows.iter().map(|row| cells(row, "")));
+    let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
+    let padded = |line: &[String; 7]| {
+        let cells =
+            line.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    lines.iter().map(padded).collect::<Vec<_>>().join("\n")
+}
+
+pub fn markdown(rows: &[Row]) -> String {
+    let head = format!("| {} |\n|---|--:|--:|--:|--:|---|---|\n", HEADINGS.join(" | "));
+    rows.iter().fold(head, |table, row| format!("{table}| {} |\n", cells(row, "`").join(" | ")))
+}
+
+pub fn replace_table(page: &str, table: &str) -> Result<String> {
+    let parts =
+        page.split_once(START).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
+    let (before, after) = parts.with_context(|| format!("the page lacks {START:?} or {END:?}"))?;
+    Ok([before, START, table, END, after].concat())
+}
+
+pub fn json(rows: &[Row]) -> Value {
+    let entry = |row: &Row| {
+        let mut entry = json!({"ratio": row.ratio, "target": row.key.target, "met": row.is_met});
+        if let Some([ours, baseline]) = row.calls {
+            (entry["calls"], entry["baseline_calls"]) = (ours.into(), baseline.into());
+        }
+        if is_simulated(row) {
+            entry["simulated"] = true.into();
+        }
+        (row.key.name, entry)
+    };
+    rows.iter().map(entry).collect()
+}
+
+#[test]
+fn the_page_has_a_place_for_the_table_and_explains_every_key() -> Result<()> {
+    let page = fs::read_to_string(shell::workspace_root().join(super::PAGE))?;
+    let prose = replace_table(&page, "")?;
+    assert_eq!(replace_table(&replace_table(&prose, "a table\n")?, "")?, prose);
+    for key in super::keys::KEYS {
+        assert!(prose.contains(&format!("`{}`", key.name)), "{}", key.name);
+    }
+    Ok(())
+}

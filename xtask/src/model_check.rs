@@ -20,7 +20,9 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    shell::run(cargo("clippy").args(["--", "-D", "warnings"]))?;
+    // Shuttle's locks are far larger than the real ones.
+    let sizes = ["-Aclippy::large_enum_variant", "-Aclippy::result_large_err"];
+    shell::run(cargo("clippy").args(["--", "-Dwarnings"]).args(sizes))?;
 
     let mut tests = cargo("test")
         .args(["--config", "profile.dev.opt-level=1", "--", "--test-threads=1", "--show-output"])

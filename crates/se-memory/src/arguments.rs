@@ -55,7 +55,8 @@ impl<'a> ArgumentList<'a> {
         self
     }
 
-    #[inline]
+    /// Out of line, `usage` is stored by fields and loaded whole, which stalls the processor.
+    #[inline(always)]
     fn push_memory(&mut self, usage: Use<'a>, bytes: usize, access: Access) {
         self.raw.push_memory(usage.address(), bytes, access);
         self.uses.push(usage);
@@ -70,10 +71,12 @@ impl fmt::Debug for ArgumentList<'_> {
 
 /// Memory that the work writes whole before reading any of it. A host kernel receives it zeroed.
 #[derive(Debug)]
+#[must_use = "it does nothing until it is passed to a launch"]
 pub struct Output<'a, T>(ViewMut<'a, T>);
 
 /// Memory that is kept alive for the work, but causes no wait and is not seen as written.
 #[derive(Debug)]
+#[must_use = "it does nothing until it is passed to a launch"]
 pub struct Unordered<'a, T>(View<'a, T>);
 
 /// Buffers that the work reaches through pointers: they are ordered and kept alive, but not passed.

@@ -1,6 +1,7 @@
 //! Waiting for a future on the calling thread, so that each wait is written once for all its forms.
 
-use std::pin::pin;
+use std::cell::Cell;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
@@ -50,15 +51,32 @@ impl Signal {
     }
 }
 
+crate::sync::thread_local! {
+    /// Kept between waits, which then allocate nothing. A late wake only costs the next one a poll.
+    static SPARE: Cell<Option<(Arc<Signal>, Waker)>> = const { Cell::new(None) };
+}
+
 /// Polls `future` to its end, or gives `None` once `timeout` has passed. It is polled at least once.
 pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Option<F::Output> {
-    let mut future = pin!(future);
+    let (signal, waker) = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
+        let signal = Arc::new(Signal::default());
+        (signal.clone(), signal.into())
+    });
+    let output = poll_until(pin!(future), timeout, &signal, &waker);
+    let _ = SPARE.try_with(|spare| spare.set(Some((signal, waker))));
+    output
+}
+
+fn poll_until<F: Future>(
+    mut future: Pin<&mut F>,
+    timeout: Option<Duration>,
+    signal: &Signal,
+    waker: &Waker,
+) -> Option<F::Output> {
     // A timeout too long for the clock is no timeout.
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let signal = Arc::new(Signal::default());
-    let waker = Waker::from(signal.clone());
     loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
             return Some(output);
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {

@@ -18,7 +18,7 @@ use crate::timeline::{EventPool, Fences, add_fence};
 use crate::{Buffer, DeviceBuffer, PinnedBuffer, Stream};
 
 /// Settings for [`Device::with_options`].
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct DeviceOptions {
     memory: AllocatorOptions,
@@ -127,6 +127,12 @@ impl Device {
     /// The pinned pool behind downloads.
     pub fn download_allocator(&self) -> &BfcAllocator {
         &self.0.pools.downloads
+    }
+
+    /// Whether the two are clones. Devices that are equal need not be.
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     #[inline]

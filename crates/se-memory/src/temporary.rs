@@ -38,8 +38,10 @@ impl TemporaryKey {
 
 /// The manager holds records and never memory. A finalized temporary goes straight to the allocator
 /// with its fences, so none is stranded on a stream that nobody waits for.
-#[derive(Default)]
-pub(crate) struct Records(Mutex<State>);
+pub(crate) struct Records {
+    state: Mutex<State>,
+    timeline: Arc<Timeline>,
+}
 
 #[derive(Default)]
 struct State {
@@ -58,16 +60,20 @@ impl State {
 }
 
 impl Records {
+    pub(crate) fn new(timeline: &Arc<Timeline>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), timeline: timeline.clone() })
+    }
+
     pub(crate) fn reclaim_through(&self, settled: u64) {
-        self.0.lock().finalized.retain(|&(_, last_use)| last_use > settled);
+        self.state.lock().finalized.retain(|&(_, last_use)| last_use > settled);
     }
 
     fn is_finalized(&self, key: TemporaryKey) -> bool {
-        self.0.lock().find_live(key).is_none()
+        self.state.lock().find_live(key).is_none()
     }
 
     fn has_allocated(&self, key: TemporaryKey) -> bool {
-        let state = self.0.lock();
+        let state = self.state.lock();
         state.find_live(key).is_some() || state.finalized.iter().any(|(known, _)| *known == key)
     }
 }
@@ -99,18 +105,13 @@ impl<'a> TemporaryMemoryManager<'a> {
     /// Those of [`Stream::allocate`]. Nothing is recorded then.
     pub fn allocate_array<T: Pod>(self, len: usize) -> Result<TemporaryDeviceMemory<T>> {
         let buffer = self.stream.allocate(len)?;
-        let mut state = self.records.0.lock();
+        let mut state = self.records.state.lock();
         state.generation += 1;
         let key = TemporaryKey::new(buffer.address(), state.generation);
         state.finalized.clear();
         state.live.push_back(key);
         drop(state);
-        Ok(TemporaryDeviceMemory {
-            buffer,
-            key,
-            records: self.records.clone(),
-            timeline: self.stream.timeline().clone(),
-        })
+        Ok(TemporaryDeviceMemory { buffer, key, records: self.records.clone() })
     }
 
     /// Finalizes a temporary, as [`TemporaryDeviceMemory::finalize`] does.
@@ -125,7 +126,7 @@ impl<'a> TemporaryMemoryManager<'a> {
 
     /// Reclaims every temporary. A handle that is still alive keeps its memory, but its key is void.
     pub fn force_deallocate_all(self) {
-        let mut state = self.records.0.lock();
+        let mut state = self.records.state.lock();
         state.live.clear();
         state.finalized.clear();
     }
@@ -143,7 +144,7 @@ impl<'a> TemporaryMemoryManager<'a> {
 
 impl fmt::Debug for TemporaryMemoryManager<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = self.records.0.lock();
+        let state = self.records.state.lock();
         let (live, finalized) = (state.live.len(), state.finalized.len());
         drop(state);
         write!(f, "TemporaryMemoryManager({live} live, {finalized} finalized)")
@@ -157,7 +158,6 @@ pub struct TemporaryDeviceMemory<T> {
     buffer: DeviceBuffer<T>,
     key: TemporaryKey,
     records: Arc<Records>,
-    timeline: Arc<Timeline>,
 }
 
 impl<T: Pod> TemporaryDeviceMemory<T> {
@@ -184,10 +184,10 @@ impl<T: Pod> TemporaryDeviceMemory<T> {
 
 impl<T> Drop for TemporaryDeviceMemory<T> {
     fn drop(&mut self) {
-        let mut state = self.records.0.lock();
+        let mut state = self.records.state.lock();
         if let Some(index) = state.find_live(self.key) {
             state.live.remove(index);
-            state.finalized.push((self.key, self.timeline.issued()));
+            state.finalized.push((self.key, self.records.timeline.issued()));
         }
     }
 }

@@ -36,12 +36,14 @@ impl StreamExecutor {
     /// Refuses `what` unless it was made on this device.
     #[inline]
     pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
-        if self == owner {
-            return Ok(());
-        }
-        Err(Error::invalid(format_args!(
+        if self == owner { Ok(()) } else { Err(self.not_owned(what, owner)) }
+    }
+
+    #[cold]
+    fn not_owned(&self, what: &str, owner: &Self) -> Error {
+        Error::invalid(format_args!(
             "the {what} belongs to another device ({owner}, not this {self})"
-        )))
+        ))
     }
 
     /// The platform that the device belongs to.

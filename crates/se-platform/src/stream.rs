@@ -93,6 +93,7 @@ impl RawStream {
     ///
     /// # Errors
     /// The stream's failure, or the driver's refusal.
+    #[inline]
     pub unsafe fn copy_to_device(
         &self,
         from: *const u8,
@@ -110,6 +111,7 @@ impl RawStream {
     ///
     /// # Errors
     /// The stream's failure, or the driver's refusal.
+    #[inline]
     pub unsafe fn copy_to_host(
         &self,
         from: DeviceAddress,
@@ -223,6 +225,7 @@ impl RawStream {
     ///
     /// # Errors
     /// `InvalidArgument` for another device's graph, the stream's failure, or the driver's refusal.
+    #[inline]
     pub unsafe fn launch_graph(&self, graph: &RawGraph) -> Result<()> {
         self.refuse_in_capture("launching a graph")?;
         self.executor.check_owns("graph", &graph.executor)?;
@@ -255,6 +258,7 @@ impl RawStream {
     ///
     /// # Errors
     /// `InvalidArgument` for another device's event, or the driver's error.
+    #[inline]
     pub fn record(&self, event: &RawEvent) -> Result<()> {
         self.refuse_in_capture("recording an event")?;
         self.executor.check_owns("event", &event.executor)?;
@@ -278,6 +282,7 @@ impl RawStream {
     /// # Errors
     /// As [`Self::wait_event`].
     #[doc(hidden)]
+    #[inline]
     pub fn wait_event_inheriting(&self, event: &RawEvent, through: Option<u64>) -> Result<()> {
         self.refuse_in_capture("waiting for an event")?;
         self.check_same_kind("event", &event.executor)?;
@@ -297,11 +302,13 @@ impl RawStream {
     ///
     /// # Errors
     /// As [`Self::is_idle`].
+    #[inline]
     pub fn synchronize(&self) -> Result<()> {
         self.refuse_in_capture("waiting for the stream")?;
         self.backend.synchronize()
     }
 
+    #[inline]
     fn refuse_in_capture(&self, what: &str) -> Result<()> {
         if self.capturing {
             return Err(Error::new(Code::FailedPrecondition, format!("{what} cannot be captured")));
@@ -309,6 +316,7 @@ impl RawStream {
         Ok(())
     }
 
+    #[inline]
     fn check_same_kind(&self, what: &str, owner: &StreamExecutor) -> Result<()> {
         if owner.platform().kind() == self.executor.platform().kind() {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use se_memory::{Device, Platform};
@@ -29,6 +29,15 @@ fn runtime_threads() -> Result<Vec<String>> {
         }
     }
     Ok(threads)
+}
+
+/// An earlier test's threads call the driver as they clean up.
+pub fn outwait_runtime_threads() {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while let left @ [_, ..] = &runtime_threads().unwrap()[..] {
+        assert!(Instant::now() < deadline, "threads outlive their runtime: {left:#?}");
+        std::thread::yield_now();
+    }
 }
 
 /// The runtime's threads, once all have slept through a whole watch.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::storage::Target;
 use crate::{Buffer, Space, TemporaryDeviceMemory};
 
@@ -32,13 +34,24 @@ pub trait BufferSet {
 }
 
 /// Collects the buffers of a [`BufferSet`].
-pub struct BufferVisitor<'a>(Vec<Target<'a>>);
+pub struct BufferVisitor<'a>(Targets<'a>);
+
+/// Replaying a graph of up to this many buffers needs no heap.
+pub(super) const INLINE_BUFFERS: usize = 16;
+
+type Targets<'a> = SmallVec<[Target<'a>; INLINE_BUFFERS]>;
 
 impl<'a> BufferVisitor<'a> {
-    pub(super) fn collect(set: &'a mut impl BufferSet) -> Vec<Target<'a>> {
-        let mut visitor = Self(Vec::new());
-        set.visit(&mut visitor);
-        visitor.0
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self(Targets::new())
+    }
+
+    /// Lends the list, which is too large to move for nothing.
+    #[inline]
+    pub(super) fn collect(&mut self, set: &'a mut impl BufferSet) -> &mut Targets<'a> {
+        set.visit(self);
+        &mut self.0
     }
 
     /// Lists a buffer that the graph may read but not write.

@@ -7,7 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use se_platform::{Code, Error, Result};
+use smallvec::SmallVec;
 
+use self::buffer_set::INLINE_BUFFERS;
 pub use self::buffer_set::{BufferSet, BufferVisitor};
 pub(crate) use self::capture::Capture;
 use self::capture::{Captured, Effect, Role};
@@ -107,10 +109,10 @@ impl Stream {
         let attempt = || {
             self.raw_unless_capturing("another capture")?;
             let capture =
-                Abandon(Capture::begin(self.device(), &BufferVisitor::collect(&mut buffers))?);
+                Abandon(Capture::begin(self.device(), BufferVisitor::new().collect(&mut buffers))?);
             record(&Self::capturing(self.device(), capture.0.clone()), &mut buffers)?;
             let captured = capture.0.finish()?;
-            uses_of(&captured.effects, &mut buffers)?;
+            pair_up(&captured.effects, &mut buffers, &mut Uses::new())?;
             Ok(captured)
         };
         match { attempt }() {
@@ -130,7 +132,8 @@ impl Stream {
     pub fn replay<B: BufferSet>(&self, graph: &mut Graph<B>) -> Result<()> {
         self.raw_unless_capturing("replaying a graph")?;
         let Replays { captured: Some(captured), last } = &mut graph.replays else { return Ok(()) };
-        let mut uses = uses_of(&captured.effects, &mut graph.buffers)?;
+        let mut uses = Uses::new();
+        pair_up(&captured.effects, &mut graph.buffers, &mut uses)?;
         if let Some(last) = last.as_ref().filter(|last| !last.is_on(self.timeline())) {
             self.wait_fence(last, false)?;
         }
@@ -139,7 +142,10 @@ impl Stream {
         let number = self.submit(Activity::Replay, &mut uses, |raw| unsafe {
             raw.launch_graph(&captured.raw)
         })?;
-        *last = Some(Fence { timeline: self.timeline().clone(), number });
+        match last {
+            Some(last) if last.is_on(self.timeline()) => last.number = number,
+            _ => *last = Some(Fence { timeline: self.timeline().clone(), number }),
+        }
 
         for usage in &mut uses {
             if let Target::Write(storage) = &mut usage.target
@@ -152,10 +158,17 @@ impl Stream {
     }
 }
 
+type Uses<'a> = SmallVec<[Use<'a>; INLINE_BUFFERS]>;
+
 /// Pairs each effect with its buffer, which must be the very one that was captured.
-fn uses_of<'a>(effects: &[Effect], buffers: &'a mut impl BufferSet) -> Result<Vec<Use<'a>>> {
-    let mut targets = BufferVisitor::collect(buffers).into_iter();
-    let mut uses = Vec::with_capacity(effects.len());
+#[inline]
+fn pair_up<'a>(
+    effects: &[Effect],
+    buffers: &'a mut impl BufferSet,
+    uses: &mut Uses<'a>,
+) -> Result<()> {
+    let mut visitor = BufferVisitor::new();
+    let mut targets = visitor.collect(buffers).drain(..);
     for (index, effect) in effects.iter().enumerate() {
         let same = targets.next().filter(|target| target.storage().identity() == effect.identity);
         let target = match (effect.role, same) {
@@ -172,5 +185,5 @@ fn uses_of<'a>(effects: &[Effect], buffers: &'a mut impl BufferSet) -> Result<Ve
         let fills_to = if effect.role == Role::Write { effect.leaves } else { 0 };
         uses.push(Use { target, start: 0, needs: effect.needs, fills_to });
     }
-    Ok(uses)
+    Ok(())
 }

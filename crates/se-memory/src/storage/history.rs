@@ -23,36 +23,72 @@ pub(crate) struct History {
     other_reads: Mutex<Fences>,
 }
 
+#[inline(always)]
+fn is_at_most_one_on(fences: &[Fence], timeline: &Arc<Timeline>) -> bool {
+    match fences {
+        [] => true,
+        [only] => only.is_on(timeline),
+        _ => false,
+    }
+}
+
 impl History {
     #[inline]
     pub(super) fn after(earlier_users: Fences) -> Self {
         Self { other_reads: Mutex::new(earlier_users), ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn is_written_only_on(&self, timeline: &Arc<Timeline>) -> bool {
+        is_at_most_one_on(&self.writes, timeline)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_read_only_on(&mut self, timeline: &Arc<Timeline>) -> bool {
+        let is_usual = |usual: &Arc<Timeline>| Arc::ptr_eq(usual, timeline);
+        (*self.usual_read.get_mut() == 0 || self.usual_reader.get().is_some_and(is_usual))
+            && is_at_most_one_on(self.other_reads.get_mut(), timeline)
+    }
+
+    #[inline(always)]
     pub(crate) fn note_read(&self, timeline: &Arc<Timeline>, number: u64) {
         if Arc::ptr_eq(self.usual_reader.get_or_init(|| timeline.clone()), timeline) {
             self.usual_read.store(number, Ordering::Relaxed);
             return;
         }
-        let mut reads = self.other_reads.lock();
-        if let Some(read) = reads.iter_mut().find(|read| read.is_on(timeline)) {
-            read.number = number;
+        self.note_other_read(timeline, number);
+    }
+
+    /// The reads are sorted here, so that many streams can share a buffer at little cost.
+    fn note_other_read(&self, timeline: &Arc<Timeline>, number: u64) {
+        let (mut reads, stream) =
+            (self.other_reads.lock(), |read: &Fence| Arc::as_ptr(&read.timeline));
+        if let Ok(index) = reads.binary_search_by_key(&Arc::as_ptr(timeline), stream) {
+            reads[index].number = number;
         } else {
             // Weights that are never written again would otherwise remember every stream for ever.
             reads.retain(|read| !read.is_settled());
-            reads.push(Fence { timeline: timeline.clone(), number });
+            add_fence(&mut reads, Fence { timeline: timeline.clone(), number });
+            reads.sort_unstable_by_key(stream);
         }
     }
 
     /// The write is ordered after everything in the history, so it can stand for all of it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note_write(&mut self, timeline: &Arc<Timeline>, number: u64) {
-        self.forget_reads();
         match &mut self.writes[..] {
             [write] if write.is_on(timeline) => write.number = number,
-            _ => self.writes = Fences::from_buf([Fence { timeline: timeline.clone(), number }]),
+            _ => self.change_writer(timeline, number),
         }
+        self.forget_reads();
+    }
+
+    fn change_writer(&mut self, timeline: &Arc<Timeline>, number: u64) {
+        // Fresh memory was often last used by this stream, and that reference can be kept.
+        let earlier = self.other_reads.get_mut().pop().filter(|read| read.is_on(timeline));
+        let timeline = earlier.map_or_else(|| timeline.clone(), |read| read.timeline);
+        self.writes.clear();
+        self.writes.push(Fence { timeline, number });
     }
 
     /// Records an event after a write that the host will read, so that work queued later does not
@@ -67,7 +103,7 @@ impl History {
         self.writes.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     fn forget_reads(&mut self) {
         *self.usual_read.get_mut() = 0;
         self.landing = None;
@@ -99,9 +135,9 @@ impl History {
     /// Everything that may still touch the memory.
     #[inline]
     pub(super) fn take_fences(&mut self) -> Fences {
-        let mut fences = std::mem::take(self.other_reads.get_mut());
-        while let Some(write) = self.writes.pop() {
-            add_fence(&mut fences, write);
+        let mut fences = std::mem::take(&mut self.writes);
+        while let Some(read) = self.other_reads.get_mut().pop() {
+            add_fence(&mut fences, read);
         }
         if let (Some(timeline), number @ 1..) =
             (self.usual_reader.take(), *self.usual_read.get_mut())

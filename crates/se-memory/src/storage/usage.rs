@@ -63,6 +63,7 @@ impl<'a> Use<'a> {
         self.target.storage()
     }
 
+    #[inline]
     pub(crate) fn address(&self) -> DeviceAddress {
         self.storage().address.offset(self.start)
     }
@@ -101,6 +102,18 @@ impl<'a> Use<'a> {
         self.storage().check_written(self.needs)
     }
 
+    /// Whether it is plain that this stream's own order is all that the use needs.
+    #[inline(always)]
+    pub(crate) fn depends_only_on(&mut self, timeline: &Arc<Timeline>) -> bool {
+        match &mut self.target {
+            Target::Write(storage) => {
+                storage.history.is_written_only_on(timeline)
+                    && storage.history.is_read_only_on(timeline)
+            }
+            reading => reading.storage().history.is_written_only_on(timeline),
+        }
+    }
+
     /// Calls `order` with each fence to come after, and whether its failure would spoil this use.
     #[inline]
     pub(crate) fn try_each_dependency(
@@ -123,13 +136,13 @@ impl<'a> Use<'a> {
     }
 
     /// Notes that the work was queued as operation `number`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note(&mut self, timeline: &Arc<Timeline>, number: u64) {
         let written = self.written_after(self.storage().history.written);
         match &mut self.target {
             Target::Write(storage) => {
-                storage.history.note_write(timeline, number);
                 storage.history.written = written;
+                storage.history.note_write(timeline, number);
             }
             Target::Read(storage) | Target::ReadAnywhere(storage) | Target::Unordered(storage) => {
                 storage.history.note_read(timeline, number);

@@ -8,7 +8,7 @@ mod transfer;
 mod waits;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, atomic};
 
 use bytemuck::Pod;
 use se_platform::{Code, Error, RawStream, Result};
@@ -18,6 +18,7 @@ use self::order::Order;
 use crate::graph::Capture;
 use crate::storage::Pool;
 use crate::sync::Mutex;
+use crate::temporary::Records;
 use crate::timeline::Timeline;
 use crate::{Buffer, Device, DeviceBuffer, PooledStream, StreamPool, TemporaryMemoryManager};
 
@@ -39,7 +40,7 @@ struct Shared {
     /// The stream's lock, held from an operation's first wait until its number is issued. No thread
     /// holds two of them.
     order: Mutex<Order>,
-    temporaries: OnceLock<Arc<crate::temporary::Records>>,
+    temporaries: OnceLock<Arc<Records>>,
     sub_streams: OnceLock<StreamPool>,
 }
 
@@ -86,6 +87,7 @@ impl Stream {
     ///
     /// # Errors
     /// That error.
+    #[inline]
     pub fn health(&self) -> Result<()> {
         self.0.timeline.health()
     }
@@ -117,7 +119,8 @@ impl Stream {
 
     /// The manager of this stream's temporaries.
     pub fn temporaries(&self) -> TemporaryMemoryManager<'_> {
-        TemporaryMemoryManager::new(self, self.0.temporaries.get_or_init(Arc::default))
+        let records = self.0.temporaries.get_or_init(|| Records::new(self.timeline()));
+        TemporaryMemoryManager::new(self, records)
     }
 
     /// Borrows an idle, healthy stream for work that can run beside this one's.
@@ -129,14 +132,19 @@ impl Stream {
         self.0.sub_streams.get_or_init(|| StreamPool::new(self.device().clone())).borrow()
     }
 
+    #[inline]
     pub(crate) fn timeline(&self) -> &Arc<Timeline> {
         &self.0.timeline
     }
 
     pub(crate) fn is_last_handle(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+        let is_last = Arc::strong_count(&self.0) == 1;
+        // The count is read relaxed, and the caller relies on seeing what other handles queued.
+        atomic::fence(atomic::Ordering::Acquire);
+        is_last
     }
 
+    #[inline]
     pub(crate) fn raw_unless_capturing(&self, what: &str) -> Result<&RawStream> {
         match &self.0.mode {
             Mode::Live { raw, .. } => Ok(raw),

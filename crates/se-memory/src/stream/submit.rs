@@ -66,8 +66,19 @@ impl Stream {
         outcome.unwrap_or_else(|payload| resume_unwind(payload))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, uses: &[Use<'_>]) -> Result<()> {
+        let is_plainly_fine = |usage: &Use<'_>| {
+            let storage = usage.storage();
+            storage.device.is(self.device())
+                && storage.capture().is_none()
+                && usage.needs <= storage.history.written
+        };
+        if uses.iter().all(is_plainly_fine) { Ok(()) } else { self.check_closely(uses) }
+    }
+
+    #[inline(never)]
+    fn check_closely(&self, uses: &[Use<'_>]) -> Result<()> {
         uses.iter().try_for_each(|usage| {
             if usage.storage().capture().is_some() {
                 let message =
@@ -79,13 +90,26 @@ impl Stream {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn order_after(&self, order: &mut Order, raw: &RawStream, uses: &mut [Use<'_>]) -> Result<()> {
         self.health()?;
-        let ordered = uses.iter_mut().try_for_each(|usage| {
-            usage.try_each_dependency(|other, number, inherit| {
-                self.order_after_one(order, raw, other, number, inherit)
-            })
+        for usage in uses {
+            if !usage.depends_only_on(&self.0.timeline) {
+                self.order_after_others(order, raw, usage)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn order_after_others(
+        &self,
+        order: &mut Order,
+        raw: &RawStream,
+        usage: &mut Use<'_>,
+    ) -> Result<()> {
+        let ordered = usage.try_each_dependency(|other, number, inherit| {
+            self.order_after_one(order, raw, other, number, inherit)
         });
         ordered.inspect_err(|_| self.cover_waits(order, raw))
     }
@@ -96,7 +120,7 @@ impl Stream {
         self.issue(order, raw, &mut []);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn order_after_one(
         &self,
         order: &mut Order,
@@ -124,12 +148,14 @@ impl Stream {
     }
 
     /// Taking `order` proves that the stream's lock is held.
-    #[inline]
+    #[inline(always)]
     pub(super) fn issue(&self, _: &mut Order, raw: &RawStream, uses: &mut [Use<'_>]) -> u64 {
         let number = self.0.timeline.issue();
         // SAFETY: the raw stream is ours.
         unsafe { raw.set_step(number + 1) };
-        uses.iter_mut().for_each(|usage| usage.note(&self.0.timeline, number));
+        for usage in uses {
+            usage.note(&self.0.timeline, number);
+        }
         number
     }
 

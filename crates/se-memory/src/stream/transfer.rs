@@ -12,6 +12,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 
 const UPLOAD_FROM_SLICE: &str = "an upload from a slice, unlike one from a pinned buffer,";
 
+#[inline]
 fn check_lengths(from: usize, to: usize) -> Result<()> {
     if from == to {
         return Ok(());
@@ -190,14 +191,14 @@ impl Stream {
         from: View<'_, T>,
         mut deliver: impl FnMut(&[T]),
     ) -> Result<()> {
-        self.raw_unless_capturing("waiting for a download")?;
+        let raw = self.raw_unless_capturing("waiting for a download")?;
         let chunk_len = (self.chunk_bytes(Pool::Downloads) / size_of::<T>()).max(1);
         if from.len() <= chunk_len {
             let mut pinned: PinnedBuffer<T> =
                 Buffer::allocate(self.device(), Pool::Downloads, from.len(), None)?;
             if self.queue_copy(from, pinned.as_view_mut())? > 0 {
                 // One driver call where an event takes two. If it fails, reading waits again.
-                let _ = self.timeline().synchronize();
+                let _ = self.timeline().synchronize_by(Some(raw));
             }
             deliver(pinned.as_slice()?);
             return Ok(());

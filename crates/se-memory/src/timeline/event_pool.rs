@@ -1,11 +1,12 @@
 //! Reusable events, so that steady state neither creates one nor allocates for it.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use se_platform::{RawEvent, Result, StreamExecutor};
+
+use crate::sync::Mutex;
 
 pub(crate) struct EventPool {
     executor: StreamExecutor,
@@ -15,7 +16,6 @@ pub(crate) struct EventPool {
 
 struct Pooled {
     raw: RawEvent,
-    holders: AtomicUsize,
     pool: Weak<EventPool>,
 }
 
@@ -36,20 +36,23 @@ impl EventPool {
                 let executor = &self.executor;
                 let raw =
                     if timed { executor.create_timed_event() } else { executor.create_event() }?;
-                Arc::new(Pooled { raw, holders: AtomicUsize::new(0), pool: Arc::downgrade(self) })
+                Arc::new(Pooled { raw, pool: Arc::downgrade(self) })
             }
         };
-        pooled.holders.store(1, Ordering::Relaxed);
-        Ok(SharedEvent(pooled))
+        Ok(SharedEvent(Some(pooled)))
     }
 }
 
 /// An event that is not recorded again until every clone is gone.
-pub(crate) struct SharedEvent(Arc<Pooled>);
+#[derive(Clone)]
+pub(crate) struct SharedEvent(Option<Arc<Pooled>>);
 
 impl SharedEvent {
+    /// If it is not, every other holder's use of it is over.
     pub(super) fn is_shared(&self) -> bool {
-        self.0.holders.load(Ordering::Relaxed) > 1
+        let is_shared = self.0.as_ref().is_some_and(|pooled| Arc::strong_count(pooled) > 1);
+        fence(Ordering::Acquire);
+        is_shared
     }
 }
 
@@ -57,23 +60,22 @@ impl Deref for SharedEvent {
     type Target = RawEvent;
 
     fn deref(&self) -> &RawEvent {
-        &self.0.raw
-    }
-}
-
-impl Clone for SharedEvent {
-    fn clone(&self) -> Self {
-        self.0.holders.fetch_add(1, Ordering::Relaxed);
-        Self(self.0.clone())
+        &self.0.as_ref().expect("only `drop` takes the event").raw
     }
 }
 
 impl Drop for SharedEvent {
     fn drop(&mut self) {
-        if self.0.holders.fetch_sub(1, Ordering::AcqRel) == 1
-            && let Some(pool) = self.0.pool.upgrade()
+        let last = if self.is_shared() {
+            // The other holders may let go at this very moment, and one of us must keep it.
+            self.0.take().and_then(Arc::into_inner).map(Arc::new)
+        } else {
+            self.0.take()
+        };
+        if let Some(pooled) = last
+            && let Some(pool) = pooled.pool.upgrade()
         {
-            pool.idle[usize::from(self.is_timed())].lock().push(self.0.clone());
+            pool.idle[usize::from(pooled.raw.is_timed())].lock().push(pooled);
         }
     }
 }

@@ -22,10 +22,27 @@ pub(super) struct Marks {
 }
 
 impl Marks {
+    #[inline]
     pub(super) fn covering(&self, number: u64) -> Option<&Mark> {
+        // Most requests are for recent work, which only the newest mark covers, if any.
+        let mut covering = self.marks.iter().rev().take_while(|mark| mark.number >= number);
+        let newest = covering.next()?;
+        if covering.next().is_none() {
+            return Some(newest);
+        }
         self.marks.get(self.marks.partition_point(|mark| mark.number < number))
     }
 
+    /// The oldest mark's untimed event, if it may be recorded again. That saves a trip to the pool.
+    #[inline]
+    pub(super) fn take_spare(&mut self) -> Option<SharedEvent> {
+        let is_old = self.marks.len() > RECENT;
+        let is_spare =
+            |mark: &mut Mark| is_old && !mark.event.is_shared() && !mark.event.is_timed();
+        self.marks.pop_front_if(is_spare).map(|mark| mark.event)
+    }
+
+    #[inline]
     pub(super) fn push(&mut self, mark: Mark) {
         // A stream that the host never waits for must not collect events. An old one that nobody
         // holds can be reused without asking the driver, since a later one covers the same work.

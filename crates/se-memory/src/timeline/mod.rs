@@ -13,9 +13,8 @@ mod fence;
 mod marks;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicUsize;
 
-use parking_lot::Mutex;
 use se_platform::{Error, RawStream, Result};
 
 use self::completion::Completions;
@@ -26,6 +25,8 @@ pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::marks::Mark;
 use self::marks::Marks;
 use crate::recording::Track;
+use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::Mutex;
 
 pub(crate) struct Timeline {
     issued: AtomicU64,
@@ -37,6 +38,8 @@ pub(crate) struct Timeline {
     events: Arc<EventPool>,
     completions: Completions,
     pub(crate) track: Arc<Track>,
+    /// Where an allocator last found this stream among its own. It checks before it believes.
+    pub(crate) lane_hint: AtomicUsize,
 }
 
 struct Recorder {
@@ -56,6 +59,7 @@ impl Timeline {
             events,
             completions: Completions::default(),
             track: Track::new(),
+            lane_hint: AtomicUsize::new(0),
         })
     }
 
@@ -135,7 +139,9 @@ impl Timeline {
         };
         // Read first: the event then covers at least this number, whatever is queued meanwhile.
         let number = self.issued();
-        let event = self.events.take(timed).and_then(|event| raw.record(&event).map(|()| event));
+        let spare = if timed { None } else { recorder.marks.take_spare() };
+        let event = spare.map_or_else(|| self.events.take(timed), Ok);
+        let event = event.and_then(|event| raw.record(&event).map(|()| event));
         let mark = Mark { number, event: event.inspect_err(|error| self.note(error))? };
         if number > self.settled() {
             recorder.marks.push(mark.clone());
@@ -185,8 +191,13 @@ impl Timeline {
 
     /// Waits for everything issued so far, without an event. An error proves nothing.
     pub(crate) fn synchronize(&self) -> Result<()> {
+        self.synchronize_by(self.raw().as_deref())
+    }
+
+    /// The same for a caller that has the raw stream at hand, unless it is closed.
+    pub(crate) fn synchronize_by(&self, raw: Option<&RawStream>) -> Result<()> {
         let issued = self.issued();
-        let answer = match self.raw() {
+        let answer = match raw {
             Some(raw) => raw.synchronize(),
             None => self.synchronize_closed(),
         };

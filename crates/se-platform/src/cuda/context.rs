@@ -76,24 +76,33 @@ impl Context {
     }
 
     /// Runs `call` with this context current, and gives its status or that of a failed binding.
-    #[inline]
+    #[inline(always)]
     pub(super) fn status_of(&self, call: impl FnOnce() -> u32) -> u32 {
         let mut current = null_mut();
         // SAFETY: the driver writes one handle.
-        match unsafe { driver::cuCtxGetCurrent(&mut current) } {
-            SUCCESS if current == self.handle.0 => call(),
-            SUCCESS => self.instead_of(current, call),
-            failure => failure,
+        let mut status = unsafe { driver::cuCtxGetCurrent(&mut current) };
+        let must_bind = current != self.handle.0;
+        if status == SUCCESS && must_bind {
+            status = self.bind();
         }
+        if status == SUCCESS {
+            // Called in this one place, so that its arguments need not be gathered in memory.
+            status = call();
+            if must_bind {
+                self.restore(current);
+            }
+        }
+        status
     }
 
     #[cold]
-    fn instead_of(&self, callers: CUcontext, call: impl FnOnce() -> u32) -> u32 {
+    fn bind(&self) -> u32 {
         // SAFETY: we hold a reference to our context.
-        let status = match unsafe { driver::cuCtxSetCurrent(self.handle.0) } {
-            SUCCESS => call(),
-            failure => return failure,
-        };
+        unsafe { driver::cuCtxSetCurrent(self.handle.0) }
+    }
+
+    #[cold]
+    fn restore(&self, callers: CUcontext) {
         if callers.is_null() {
             // Unbinding would double the driver calls of every thread that only uses this runtime.
             LEFT_BOUND.set(self.handle.0);
@@ -101,10 +110,9 @@ impl Context {
             // SAFETY: the driver gave us that handle a moment ago.
             insist(|| unsafe { driver::cuCtxSetCurrent(callers) });
         }
-        status
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn call(&self, name: &str, call: impl FnOnce() -> u32) -> Result<()> {
         self.ledger.check()?;
         self.check(name, self.status_of(call))
@@ -177,8 +185,17 @@ impl Drop for Context {
     }
 }
 
+thread_local! {
+    pub(crate) static IS_BACKGROUND: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// Runs a call that would otherwise spoil any capture that other code has begun in global mode.
+///
+/// This costs two driver calls, so it is done only on our own threads, which no caller can hold back.
 pub(super) fn despite_captures(call: impl FnOnce() -> u32) -> u32 {
+    if !IS_BACKGROUND.get() {
+        return call();
+    }
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
     // SAFETY: the driver swaps one number.
     let mut swap = || unsafe { driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };

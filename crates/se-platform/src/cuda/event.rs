@@ -44,6 +44,7 @@ impl CudaEvent {
 
     /// # Safety
     /// `stream` is a live stream of the event's context.
+    #[inline]
     pub(super) unsafe fn record(&self, stream: CUstream, after: Option<Mark>) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { call!(self.context, cuEventRecord(self.handle.0, stream)) }?;
@@ -55,6 +56,7 @@ impl CudaEvent {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn recorded(&self) -> Option<Recorded> {
         match self.state.load(Ordering::Acquire) {
             UNRECORDED => None,

@@ -4,12 +4,12 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cust::sys::{CUgraph, CUgraphExec, CUstream, CUstreamCaptureStatus};
-use parking_lot::Mutex;
 
 use super::context::{Context, Handle};
 use super::driver::{self, status::SUCCESS};
 use crate::Result;
 use crate::backend::GraphBackend;
+use crate::sync::Mutex;
 
 pub(super) struct CudaGraph {
     context: Arc<Context>,

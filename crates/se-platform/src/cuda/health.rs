@@ -127,6 +127,7 @@ impl Health {
     }
 
     /// The end of what has been queued, unless nothing before it can fail any more.
+    #[inline]
     pub(super) fn mark(self: &Arc<Self>) -> Option<Mark> {
         let number = self.queued.load(Ordering::Acquire);
         let cleared = self.finished.load(Ordering::Acquire) >= number && self.check().is_ok();

@@ -42,7 +42,10 @@ pub(super) struct CudaStream {
 /// Like `call!`, on a stream that must not have failed.
 macro_rules! submit {
     ($stream:ident, $($call:tt)*) => {
-        $stream.health.check().and_then(|()| call!($stream.context, $($call)*))
+        match $stream.health.check() {
+            Ok(()) => call!($stream.context, $($call)*),
+            failure => failure,
+        }
     };
 }
 
@@ -96,11 +99,13 @@ impl CudaStream {
         Ok(stream)
     }
 
+    #[inline]
     fn check(&self) -> Result<()> {
         self.health.check().and_then(|()| self.context.ledger.check())
     }
 
     /// For a call that names another context too, and so may report a fault that is not ours.
+    #[inline(always)]
     fn call_across(&self, other: &Context, name: &str, call: impl FnOnce() -> u32) -> Result<()> {
         self.check()?;
         other.ledger.check()?;

@@ -1,6 +1,6 @@
 //! Everything by which the runtime's threads meet, so that a model checker can stand in for it.
 //!
-//! In an ordinary build these are plain re-exports. `cargo xtask model-check` swaps in shuttle's,
+//! In an ordinary build these are the machine's own. `cargo xtask model-check` swaps in shuttle's,
 //! which needs both `--cfg shuttle` and a private feature, so no user's build does so by accident.
 //!
 //! Take every lock from here: a thread that the checker suspends under any other would hang it.
@@ -12,5 +12,7 @@ mod chosen;
 #[cfg(not(all(shuttle, feature = "__shuttle")))]
 #[path = "native.rs"]
 mod chosen;
+#[cfg(not(all(shuttle, feature = "__shuttle")))]
+mod lock;
 
 pub use self::chosen::*;

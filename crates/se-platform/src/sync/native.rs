@@ -6,7 +6,7 @@ pub use std::sync::{OnceLock, atomic};
 pub use std::time::Instant;
 pub use std::{thread, thread_local};
 
-pub use parking_lot::{Condvar, Mutex, MutexGuard};
+pub use super::lock::{Condvar, Mutex, MutexGuard};
 
 /// Whether the model checker runs the threads. Limits shrink under it, so that it reaches them.
 pub const IS_MODEL: bool = false;

@@ -10,6 +10,9 @@ use super::state::End;
 use super::{Channel, Item, Patience};
 use crate::{Code, Result};
 
+/// From here on, asking after earlier copies costs little beside filling the item.
+const LARGE_ITEM_BYTES: usize = 512 << 10;
+
 /// The feed ends with the last of these.
 pub(crate) struct Producer<T: Item>(pub(crate) Arc<Channel<T>>);
 
@@ -52,6 +55,9 @@ impl<T: Item> Producer<T> {
             // It would wait for an empty queue only to be refused, so the pool refuses it now.
             drop(pool(&channel.device).allocate(bytes, 1)?);
         }
+        if bytes >= LARGE_ITEM_BYTES {
+            self.land_finished();
+        }
         let mut clock = WaitClock::new(channel, |stats| &mut stats.producer_wait);
         let mut claim = Claim { channel, number: None };
         loop {
@@ -71,6 +77,24 @@ impl<T: Item> Producer<T> {
                     channel.state.lock().land(serial);
                     landed.inspect_err(|error| channel.note(error))?;
                 }
+            }
+        }
+    }
+
+    /// Learns which copies are over, so that the next item gets staging that is still in the CPU's
+    /// cache. An error is left for whoever has to wait for that copy.
+    fn land_finished(&self) {
+        loop {
+            let state = self.0.state.lock();
+            let first = state.landing.front().map(|first| (first.serial, first.copied.clone()));
+            drop(state);
+            match first {
+                Some((serial, copied)) if copied.is_complete().unwrap_or(false) => {
+                    let mut state = self.0.state.lock();
+                    state.land(serial);
+                    state.wake(PRODUCERS);
+                }
+                _ => return,
             }
         }
     }

@@ -168,10 +168,11 @@ impl Heap {
             let upper = self.chunks.cut(id, part.end, Status::Claimed);
             self.list_remainder(upper, status, home);
         }
-        let mut fences = Fences::new();
-        if let Status::Pending { lane, number, .. } = status.within(part) {
-            fences.extend(self.lanes[lane as usize].lend_fence(number));
-        }
+        let fence = match status.within(part) {
+            Status::Pending { lane, number, .. } => self.lanes[lane as usize].lend_fence(number),
+            _ => None,
+        };
+        let fences = fence.map_or_else(Fences::new, |fence| Fences::from_buf([fence]));
         Claim { chunk: id, home, fences }
     }
 

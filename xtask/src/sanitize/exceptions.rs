@@ -12,7 +12,6 @@ pub struct Exception {
 
 pub enum Treatment {
     MayLeak,
-    #[allow(dead_code)]
     NotRun,
 }
 
@@ -32,6 +31,12 @@ impl fmt::Display for Treatment {
 }
 
 pub const EXCEPTIONS: &[Exception] = &[
+    Exception {
+        package: "cuda-sim",
+        test: "checker::tests::a_million_operations_need_no_more_records_than_a_few_thousand",
+        treatment: Treatment::NotRun,
+        reason: "it is too slow under the sanitizer, and reaches only safe code",
+    },
     Exception {
         package: "se-memory",
         test: "futures::a_forgotten_future_does_not_corrupt",

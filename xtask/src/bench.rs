@@ -48,7 +48,7 @@ pub fn run(options: Options) -> Result<()> {
     let figures = measure(&keys)?;
     let rows = keys.iter().map(|key| figures.row(key)).collect::<Result<Vec<_>>>()?;
 
-    let machine = report::machine()?;
+    let machine = report::machine(figures.busy_share)?;
     println!("{machine}\n\n{}", report::plain(&rows));
     if options.markdown {
         let page = shell::workspace_root().join(PAGE);
@@ -72,21 +72,30 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
     // A folder of its own, so that no figure can be left over from an earlier run.
     let (results, mut figures) = (tempfile::tempdir()?, Figures::default());
     for (suite, program) in suites.into_iter().zip(programs) {
+        figures.busy_share = figures.busy_share.max(report::busy_share()?);
         let (space, timed): (Vec<&Key>, Vec<&Key>) = keys
             .iter()
             .filter(|key| key.suite == suite)
             .partition(|key| matches!(key.measure, Measure::Space(_)));
         for key in timed {
             eprintln!("measuring {}", key.name);
-            figures.read_lines(&shell::output(&mut criterion(&program, key, results.path()))?);
+            figures.read_lines(&quietly(&mut criterion(&program, key, results.path()))?);
         }
         if !space.is_empty() {
             eprintln!("measuring the allocator's use of space");
-            figures.read_lines(&shell::output(Command::new(&program).arg("space"))?);
+            figures.read_lines(&quietly(Command::new(&program).arg("space"))?);
         }
     }
     figures.read_criterion(results.path())?;
     Ok(figures)
+}
+
+/// Returns standard output, and shows criterion's commentary only if the benchmark fails.
+fn quietly(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    let commentary = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} ended with {}:\n{commentary}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 fn criterion(program: &Path, key: &Key, results: &Path) -> Command {

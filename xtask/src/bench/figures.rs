@@ -16,6 +16,8 @@ pub struct Figures {
     nanoseconds: BTreeMap<String, f64>,
     calls: BTreeMap<String, u64>,
     traces: Vec<Trace>,
+    /// The most of the machine that other programs were seen to use.
+    pub busy_share: f64,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +83,7 @@ impl Figures {
         let row = match key.measure {
             Measure::Time => self.worst_input(key),
             Measure::TimeAndCalls(most) => self.with_calls(key, most),
+            Measure::TimeIfAwake(seconds) => self.against_capped_baseline(key, seconds * 1e9),
             Measure::Budget(seconds) => self.against_budget(key, seconds * 1e9),
             Measure::Space(space) => self.space(key, space),
         };
@@ -107,6 +110,12 @@ impl Figures {
         };
         let (row, calls) = (self.worst_input(key)?, [calls_of("ours")?, calls_of("baseline")?]);
         Some(Row { calls: Some(calls), is_met: row.is_met && calls[0] <= most, ..row })
+    }
+
+    fn against_capped_baseline(&self, key: &'static Key, cap: f64) -> Option<Row> {
+        let (row, &baseline) =
+            (self.worst_input(key)?, self.nanoseconds.get(&format!("{}/baseline", key.name))?);
+        Some(Row { is_met: row.is_met && baseline <= cap, ..row })
     }
 
     fn against_budget(&self, key: &'static Key, budget: f64) -> Option<Row> {
@@ -187,6 +196,17 @@ mod tests {
                 .map(|(id, calls)| format!("noise\n{}\n", json!({"id": id, "calls": calls})));
             let row = row("launch", &[("ours", 1.0), ("baseline", 9.0)], &lines.concat())?;
             assert_eq!((row.calls, row.is_met), (Some([calls, 8]), is_met));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_round_trip_that_had_to_wait_for_a_core_proves_nothing() -> Result<()> {
+        for (baseline, is_met) in [(3e3, true), (3e7, false)] {
+            assert_eq!(
+                row("execute", &[("ours", 2e4), ("baseline", baseline)], "")?.is_met,
+                is_met
+            );
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -19,15 +20,31 @@ fn is_simulated(row: &Row) -> bool {
     ["overlap", "sim_digits"].contains(&row.key.name)
 }
 
-pub fn machine() -> Result<String> {
+/// The share of the machine that others use while this process sleeps for a moment.
+pub fn busy_share() -> Result<f64> {
+    let ticks = || -> Result<[f64; 2]> {
+        let stat = fs::read_to_string("/proc/stat")?;
+        let all: Vec<f64> = stat.split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
+        let idle = all.get(3..5).context("/proc/stat has no idle time")?;
+        Ok([idle.iter().sum(), all.iter().sum()])
+    };
+    let before = ticks()?;
+    std::thread::sleep(Duration::from_millis(500));
+    let after = ticks()?;
+    Ok(1.0 - (after[0] - before[0]) / (after[1] - before[1]).max(1.0))
+}
+
+pub fn machine(busy_share: f64) -> Result<String> {
+    let caveat = " Other programs kept it busy, so the times and their ratios are unreliable.";
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
     let compiler = shell::output(Command::new("rustc").arg("--version"))?;
     Ok(format!(
-        "Measured with no GPU, on {} cores of {}, with {}.",
+        "Measured with no GPU, on {} cores of {}, with {}.{}",
         std::thread::available_parallelism()?,
         model.unwrap_or(std::env::consts::ARCH),
         compiler.split(" (").next().unwrap_or_default().trim(),
+        if busy_share > 0.25 { caveat } else { "" },
     ))
 }
 

@@ -26,7 +26,14 @@ fn push(context: Handle) {
 }
 
 fn pop() -> Handle {
-    CURRENT.replace(BELOW.with(|below| below.borrow_mut().pop()).unwrap_or(Handle::NULL))
+    let next = BELOW.with(|below| {
+        let mut below = below.borrow_mut();
+        let next = below.pop();
+        // Nothing frees the list when its thread ends.
+        below.shrink_to_fit();
+        next
+    });
+    CURRENT.replace(next.unwrap_or(Handle::NULL))
 }
 
 impl Call<'_> {

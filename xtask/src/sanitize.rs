@@ -13,6 +13,13 @@ use anyhow::{Context, Result, ensure};
 use self::exceptions::{EXCEPTIONS, Exception, Treatment};
 use crate::shell;
 
+const FLAGS: [&str; 3] = [
+    "-Zsanitizer=address",
+    "-Cforce-frame-pointers=yes",
+    // The simulated driver's shared library finds the sanitizer in the program that loads it.
+    "-Clink-arg=-Wl,--export-dynamic-symbol=__asan_*",
+];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The crates to test. The default is each that has unsafe code or is built on one that has.
@@ -79,7 +86,7 @@ impl Suite {
         command.env("CARGO_TARGET_DIR", shell::target_dir().join("sanitize"));
         // The stable toolchain ships the sanitizer, but not the flag.
         command.env("RUSTC_BOOTSTRAP", "1");
-        command.env("CARGO_ENCODED_RUSTFLAGS", "-Zsanitizer=address\x1f-Cforce-frame-pointers=yes");
+        command.env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"));
         command
     }
 

@@ -32,10 +32,16 @@ impl fmt::Display for Treatment {
 
 pub const EXCEPTIONS: &[Exception] = &[
     Exception {
+        package: "xla-gpu",
+        test: "examples::a_short_soak_loses_nothing",
+        treatment: Treatment::NotRun,
+        reason: "it checks that memory stays flat, and the sanitizer holds freed memory back",
+    },
+    Exception {
         package: "cuda-sim",
         test: "checker::tests::a_million_operations_need_no_more_records_than_a_few_thousand",
         treatment: Treatment::NotRun,
-        reason: "it is too slow under the sanitizer, and reaches only safe code",
+        reason: "it is too slow under the sanitizer",
     },
     Exception {
         package: "se-memory",

@@ -5,8 +5,8 @@
 mod bench;
 mod check_examples;
 mod check_fallback;
-mod fuzz;
 mod check_python;
+mod fuzz;
 mod model_check;
 mod ptx;
 mod random_programs;
@@ -32,7 +32,7 @@ enum Task {
     CheckFallback,
     /// Fuzz the parsers, guided by coverage.
     Fuzz(fuzz::Options),
-    /// Check array files and DLPack tensors against NumPy and safetensors, which pip installs.
+    /// Type-check the scripts, and check files and tensors against NumPy and safetensors.
     CheckPython,
     /// Run the runtime's threads under a model checker, in many schedules.
     ModelCheck(model_check::Options),

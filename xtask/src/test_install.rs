@@ -77,10 +77,7 @@ impl Installer {
                 &format!("uses-{}", package.name),
                 &self.dependency(&package.name, &[]),
             )?;
-            fs::write(
-                project.join("src/main.rs"),
-                front_page_program(&package.name, &self.folder_of(package))?,
-            )?;
+            fs::write(project.join("src/main.rs"), front_page_program(&self.folder_of(package))?)?;
             self.cargo_run(&project, &[])?;
             println!("from {from}: {} alone runs the example on its front page", package.name);
         }
@@ -168,7 +165,7 @@ impl Installer {
 }
 
 /// The first example in a crate's documentation, as a program that depends on that crate alone.
-fn front_page_program(name: &str, package: &Path) -> Result<String> {
+fn front_page_program(package: &Path) -> Result<String> {
     let library = fs::read_to_string(package.join("src/lib.rs"))?;
     let page = library
         .lines()
@@ -186,14 +183,8 @@ fn front_page_program(name: &str, package: &Path) -> Result<String> {
         package.display()
     );
 
-    // The upper crates re-export those that their examples use.
-    let imports = match name {
-        "xla-gpu" => "use xla_gpu::{se_memory, xla_literal};",
-        "xla-service" => "use xla_service::{se_memory, xla_literal};",
-        _ => "",
-    };
     Ok(format!(
-        "#![allow(warnings)]\n{imports}\nfn main() {{\n(|| {{\n{}\n}})().unwrap();\n}}\n",
+        "#![allow(warnings)]\nfn main() {{\n(|| {{\n{}\n}})().unwrap();\n}}\n",
         body.join("\n")
     ))
 }

@@ -53,8 +53,8 @@
 //! begun to run its exit handlers, calls fail with [`Code::Unavailable`] and drops do nothing.
 //!
 //! While other code captures a stream in CUDA's global mode, the driver refuses to allocate, poll or
-//! wait on any thread, and spoils that capture. Only [`RawEvent::synchronize`] is exempt, as
-//! background threads sleep in it. Captures begun here are relaxed, and forbid none of that.
+//! wait on any thread, and spoils that capture. The runtime's completion threads are exempt
+//! while they sleep on an event. Captures begun here are relaxed, and forbid none of that.
 
 mod arguments;
 mod backend;
@@ -95,6 +95,12 @@ pub use stream::{Priority, RawStream};
 /// Shared with the other crates of this workspace. It is not public API.
 #[doc(hidden)]
 pub mod __private {
+    /// Says that this thread is the runtime's own, whose waits must spare other code's captures.
+    pub fn enter_background_thread() {
+        #[cfg(feature = "cuda")]
+        crate::cuda::MUST_RELAX.set(true);
+    }
+
     pub mod sync {
         pub use crate::sync::*;
     }

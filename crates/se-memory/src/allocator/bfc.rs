@@ -202,7 +202,12 @@ impl BfcAllocator {
         let (granted, reserved) = (heap.grant(claim, bytes), heap.reserved_bytes());
         drop(heap);
         if let Some(before) = before.filter(|&before| reserved > before) {
-            tracing::debug!(requested = bytes, bytes = reserved - before, reserved, "allocator grew");
+            tracing::debug!(
+                requested = bytes,
+                bytes = reserved - before,
+                reserved,
+                "allocator grew"
+            );
         }
         Ok(granted)
     }

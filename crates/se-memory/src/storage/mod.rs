@@ -222,9 +222,7 @@ impl Drop for Storage {
     fn drop(&mut self) {
         match &self.owner {
             Owner::Nobody => {}
-            Owner::Alone(block) => {
-                self.device.free(self.pool, *block, self.history.take_fences())
-            }
+            Owner::Alone(block) => self.device.free(self.pool, *block, self.history.take_fences()),
             Owner::Shared(memory) => memory.outlive(self.history.take_fences()),
         }
     }

@@ -166,6 +166,7 @@ impl Timeline {
     }
 
     fn serve(&self) {
+        se_platform::__private::enter_background_thread();
         SERVING.with(|serving| serving.set(true));
         while let Some((ticket, settled)) = self.next_ticket() {
             // One event at a time: sleeping on a later one would delay a job added for an earlier.

@@ -25,8 +25,8 @@ pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::marks::Mark;
 use self::marks::Marks;
 use crate::recording::Track;
-use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) struct Timeline {
     issued: AtomicU64,

@@ -186,25 +186,21 @@ impl Drop for Context {
 }
 
 thread_local! {
-    pub(crate) static IS_BACKGROUND: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    /// Set on the runtime's own threads, until their capture mode has been relaxed.
+    pub(crate) static MUST_RELAX: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
 /// Runs a call that would otherwise spoil any capture that other code has begun in global mode.
 ///
-/// This costs two driver calls, so it is done only on our own threads, which no caller can hold back.
+/// Only our own threads are exempted, once and for good. A caller's thread keeps its mode.
 pub(super) fn despite_captures(call: impl FnOnce() -> u32) -> u32 {
-    if !IS_BACKGROUND.get() {
-        return call();
+    if MUST_RELAX.get() {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        // SAFETY: the driver swaps one number.
+        let status = unsafe { driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };
+        MUST_RELAX.set(status != SUCCESS);
     }
-    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-    // SAFETY: the driver swaps one number.
-    let mut swap = || unsafe { driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };
-    let is_relaxed = swap() == SUCCESS;
-    let status = call();
-    if is_relaxed {
-        insist(swap);
-    }
-    status
+    call()
 }
 
 /// Gives a call that cannot report its failure a second try, unless that is sure to fail too.

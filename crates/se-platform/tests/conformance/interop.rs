@@ -59,20 +59,21 @@ on_cuda!(
         legacy.synchronize()
     }
 
-    fn a_wait_for_an_event_spoils_no_global_capture(rig: &Rig) -> Result<()> {
+    fn a_background_wait_spoils_no_global_capture(rig: &Rig) -> Result<()> {
         let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
         let (event, theirs) = (recorded(&new_stream(rig, 0)?)?, new_stream(rig, 0)?);
         let (handle, mut graph) = (theirs.native_handle().unwrap().cast(), null_mut());
         assert_eq!(unsafe { sys::cuStreamBeginCapture_v2(handle, global) }, CUDA_SUCCESS);
         let wait = || {
-            event.synchronize()?;
-            let mut mode = global;
-            assert_eq!(unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }, CUDA_SUCCESS);
-            assert_eq!(mode, global, "the thread's own mode is gone");
-            Result::<()>::Ok(())
+            se_platform::__private::enter_background_thread();
+            event.synchronize()
         };
         std::thread::scope(|scope| scope.spawn(wait).join().unwrap())?;
         assert_eq!(unsafe { sys::cuStreamEndCapture(handle, &mut graph) }, CUDA_SUCCESS);
+        event.synchronize()?;
+        let mut mode = global;
+        assert_eq!(unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }, CUDA_SUCCESS);
+        assert_eq!(mode, global, "the caller's thread lost its own mode");
         assert_eq!(unsafe { sys::cuGraphDestroy(graph) }, CUDA_SUCCESS);
         Ok(())
     }

@@ -28,13 +28,13 @@ pub fn open_input(path: &Path, width: usize) -> Result<npy::Reader> {
     Ok(input)
 }
 
-/// Each process of a launched job writes its own rows, to `NAME.rank0.npy` and so on.
+/// Each process of a launched job writes its own file: `logits.npy` becomes `logits.rank0.npy` and so on.
 pub fn output_path(path: &Path, rank: Rank) -> PathBuf {
     if rank.count() == 1 {
-        path.into()
-    } else {
-        path.with_extension(format!("rank{}.npy", rank.index()))
+        return path.into();
     }
+    let extension = path.extension().unwrap_or_default();
+    path.with_extension(format!("rank{}", rank.index())).with_added_extension(extension)
 }
 
 /// The file appears, whole, only when the writer is finished.

@@ -17,6 +17,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use se_memory::recording::Recording;
 use se_memory::{Device, HostOptions, Platform, PlatformKind};
 use xla_gpu::QueueStats;
 use xla_service::Rank;
@@ -54,6 +55,9 @@ struct Flags {
     /// How many devices to spread the batches over.
     #[arg(long, default_value = "1")]
     devices: NonZeroUsize,
+    /// Where to write a timeline of every stream, for Perfetto.
+    #[arg(long, value_name = "F.json")]
+    trace: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -95,6 +99,7 @@ fn classify(flags: Flags) -> Result<()> {
             "{wide_bar} {human_pos} of {human_len} rows, {eta} left",
         )?)
         .with_finish(ProgressFinish::AndClear);
+    let recording = flags.trace.is_some().then(|| Recording::start(&devices)).transpose()?;
     let started = Instant::now();
     let job = Job {
         devices: &devices,
@@ -110,6 +115,9 @@ fn classify(flags: Flags) -> Result<()> {
         progress.inc((logits.len() / model.classes) as u64);
         Ok(())
     })?;
+    if let Some((recording, path)) = recording.zip(flags.trace) {
+        recording.finish().save(files::output_path(&path, rank))?;
+    }
     output.map(|output| output.finish()).transpose()?;
     let (elapsed, count) = (started.elapsed(), rows.len());
     drop(progress);

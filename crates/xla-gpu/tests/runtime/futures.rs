@@ -117,7 +117,12 @@ on_every_platform!(
         let _waits = [(); 50].map(|()| wakes.waiting(site.wait_async(execution)));
         let _reads = [(); 50].map(|()| wakes.waiting(outfeed.recv_async()));
 
-        let calls = || rig.simulator().map_or(0, |lease| lease.calls().total());
+        // A completion thread relaxes its capture mode once, whenever it gets to start.
+        let calls = || {
+            let calls = rig.simulator().map(|lease| lease.calls());
+            calls
+                .map_or(0, |calls| calls.total() - calls.count("cuThreadExchangeStreamCaptureMode"))
+        };
         let before = calls();
         let (_producer, idle) = infeed_of(&site.device, 1);
         assert!(idle.recv_timeout(Duration::from_millis(30)).is_err());

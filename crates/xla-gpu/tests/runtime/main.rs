@@ -9,6 +9,7 @@ mod futures;
 mod handles;
 mod infeed;
 mod limits;
+mod observing;
 mod outfeed;
 mod program;
 mod replicas;

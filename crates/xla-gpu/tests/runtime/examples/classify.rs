@@ -87,6 +87,18 @@ fn an_input_with_no_rows_gives_an_output_with_none() {
 }
 
 #[test]
+fn a_trace_shows_each_batch_on_all_three_streams() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("trace.json");
+    stdout_of(classify().args(["--batch", "600", "--trace"]).arg(&path));
+    let trace: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    let count = |name: &str| events.iter().filter(|event| event["name"] == name).count();
+    // The weights go up in one more copy.
+    assert_eq!([count("upload"), count("dense"), count("download")], [4, 6, 3]);
+}
+
+#[test]
 fn a_launched_job_shares_the_rows_out_by_rank() {
     let folder = tempdir().unwrap();
     let (mut logits, mut correct) = (Vec::new(), 0);

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::exceptions::{EXCEPTIONS, Exception, Treatment};
+use self::exceptions::{EXCEPTIONS, Exception, Treatment, is_named};
 use crate::shell;
 
 const FLAGS: [&str; 3] = [
@@ -39,11 +39,13 @@ pub fn run(options: Options) -> Result<()> {
         EXCEPTIONS.iter().filter(|it| suite.crates.iter().any(|name| name == it.package)).collect();
     let (mut unchecked, mut not_run) = (Vec::new(), Vec::new());
     for exception in &exceptions {
-        let named: Vec<_> = tests.iter().copied().filter(|test| exception.names(test)).collect();
-        ensure!(!named.is_empty(), "`{}` is excused, but there is no such test", exception.test);
-        match exception.treatment {
-            Treatment::MayLeak => unchecked.extend(named),
-            Treatment::NotRun => not_run.extend(named),
+        for name in exception.tests {
+            let named: Vec<_> = tests.iter().copied().filter(|test| is_named(test, name)).collect();
+            ensure!(!named.is_empty(), "`{name}` is excused, but there is no such test");
+            match exception.treatment {
+                Treatment::MayLeak => unchecked.extend(named),
+                Treatment::NotRun => not_run.extend(named),
+            }
         }
     }
     let checked = tests.len() - unchecked.len() - not_run.len();
@@ -57,8 +59,8 @@ pub fn run(options: Options) -> Result<()> {
     }
 
     println!("\nUnder AddressSanitizer: {}", suite.crates.join(", "));
-    for Exception { package, test, treatment, reason } in exceptions {
-        println!("{treatment}: {package} {test}: {reason}");
+    for Exception { package, tests, treatment, reason } in exceptions {
+        tests.iter().for_each(|test| println!("{treatment}: {package} {test}: {reason}"));
     }
     println!("not run: the examples in the documentation");
     outcome.context("a test failed, or the sanitizer found a fault")?;

@@ -4,8 +4,8 @@ use std::fmt;
 
 pub struct Exception {
     pub package: &'static str,
-    /// Its whole name, which may leave out the platform at the end.
-    pub test: &'static str,
+    /// Whole names, which may leave out the platform at the end.
+    pub tests: &'static [&'static str],
     pub treatment: Treatment,
     pub reason: &'static str,
 }
@@ -15,10 +15,8 @@ pub enum Treatment {
     NotRun,
 }
 
-impl Exception {
-    pub fn names(&self, test: &str) -> bool {
-        matches!(test.strip_prefix(self.test), Some("" | "::host" | "::cuda"))
-    }
+pub fn is_named(test: &str, name: &str) -> bool {
+    matches!(test.strip_prefix(name), Some("" | "::host" | "::cuda"))
 }
 
 impl fmt::Display for Treatment {
@@ -33,38 +31,61 @@ impl fmt::Display for Treatment {
 pub const EXCEPTIONS: &[Exception] = &[
     Exception {
         package: "xla-gpu",
-        test: "examples::a_short_soak_loses_nothing",
+        tests: &["examples::a_short_soak_loses_nothing"],
         treatment: Treatment::NotRun,
         reason: "it checks that memory stays flat, and the sanitizer holds freed memory back",
     },
     Exception {
         package: "cuda-sim",
-        test: "checker::tests::a_million_operations_need_no_more_records_than_a_few_thousand",
+        tests: &["checker::tests::a_million_operations_need_no_more_records_than_a_few_thousand"],
         treatment: Treatment::NotRun,
         reason: "it is too slow under the sanitizer",
     },
     Exception {
         package: "se-memory",
-        test: "futures::a_forgotten_future_does_not_corrupt",
+        tests: &["futures::a_forgotten_future_does_not_corrupt"],
         treatment: Treatment::MayLeak,
         reason: "it forgets a future",
     },
     Exception {
         package: "se-memory",
-        test: "random::programs_that_forget_futures_agree_with_the_model",
+        tests: &["random::programs_that_forget_futures_agree_with_the_model"],
         treatment: Treatment::MayLeak,
         reason: "it forgets futures",
     },
     Exception {
         package: "xla-gpu",
-        test: "futures::dropped_and_forgotten_futures_lose_no_item_and_no_turn",
+        tests: &["futures::dropped_and_forgotten_futures_lose_no_item_and_no_turn"],
         treatment: Treatment::MayLeak,
         reason: "it forgets futures",
     },
     Exception {
         package: "test-support",
-        test: "a_leak_fails_the_test",
+        tests: &["a_leak_fails_the_test"],
         treatment: Treatment::MayLeak,
         reason: "it forgets an allocation",
+    },
+    Exception {
+        package: "cuda-sim",
+        tests: &[
+            "checker::pinned_memory_may_be_changed_in_stream_order",
+            "checker::the_host_changing_a_pending_upload_is_a_race",
+            "graphs::captured_work_runs_at_each_launch_and_launches_never_overlap",
+            "leases::the_end_of_a_lease_finishes_its_work_and_retires_its_handles",
+            "memory::allocations_are_counted_aligned_and_freed_by_their_base_once",
+            "memory::pointers_tell_what_they_point_at",
+            "streams::a_delay_occupies_its_own_stream_only",
+            "streams::a_gate_holds_its_own_stream_and_those_that_wait_for_it",
+            "streams::a_stream_waits_until_the_host_sets_a_word",
+            "streams::work_finishes_when_nobody_waits_and_after_its_stream_is_destroyed",
+        ],
+        treatment: Treatment::MayLeak,
+        reason: "it leaves pinned memory unfreed, which the simulator keeps past the lease",
+    },
+    Exception {
+        package: "cuda-sim",
+        tests: &["streams::a_fault_skips_host_functions_but_tells_callbacks"],
+        treatment: Treatment::MayLeak,
+        reason: "a skipped host function never frees its argument",
     },
 ];

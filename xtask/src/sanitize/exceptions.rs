@@ -100,4 +100,20 @@ pub const EXCEPTIONS: &[Exception] = &[
         treatment: Treatment::MayLeak,
         reason: "it forgets a gate, and exits with work queued",
     },
+    Exception {
+        package: "se-memory",
+        tests: &[
+            "interop::dlpack::a_malformed_tensor_is_deleted_once",
+            "interop::dlpack::a_refused_import_hands_the_tensor_back",
+            "interop::dlpack::read_only_memory_is_copied_and_offsets_count",
+        ],
+        treatment: Treatment::MayLeak,
+        reason: "it leaks the dimensions of its tensors",
+    },
+    Exception {
+        package: "se-memory",
+        tests: &["allocator::traces::one_region_need_be_no_larger_than_xallocs_on_average"],
+        treatment: Treatment::MayLeak,
+        reason: "its baseline, xalloc, leaks block headers",
+    },
 ];

@@ -13,6 +13,13 @@ use crate::workspace::{self, Package};
 /// What the manual tells people with no CUDA toolkit to add. Nothing else of ours reaches the projects.
 const NO_TOOLKIT_CONFIG: &str = "[env]\nCUDA_LIBRARY_PATH = \"/\"\n";
 
+const CUDARC: &str = r#"
+[dependencies.cudarc]
+version = "0.19"
+default-features = false
+features = ["std", "driver", "nvrtc", "dynamic-loading", "cuda-13000"]
+"#;
+
 const CLASSIFY_DEPENDENCIES: &str = r#"
 anyhow = "1"
 clap = { version = "4", features = ["derive"] }
@@ -73,10 +80,10 @@ fn unpack(packages: &[Package], scratch: &Path) -> Result<PathBuf> {
 impl Installer {
     fn try_everything(&self, from: &str) -> Result<()> {
         for package in &self.packages {
-            let project = self.new_project(
-                &format!("uses-{}", package.name),
-                &self.dependency(&package.name, &[]),
-            )?;
+            // A driver needs a client, and the simulator's page shows somebody else's.
+            let client = if package.name == "cuda-sim" { CUDARC } else { "" };
+            let dependencies = self.dependency(&package.name, &[]) + client;
+            let project = self.new_project(&format!("uses-{}", package.name), &dependencies)?;
             fs::write(project.join("src/main.rs"), front_page_program(&self.folder_of(package))?)?;
             self.cargo_run(&project, &[])?;
             println!("from {from}: {} alone runs the example on its front page", package.name);

@@ -33,7 +33,14 @@ fn refusal() -> Error {
 unsafe fn map(at: *mut u8, bytes: usize, protection: i32, flags: i32) -> Result<NonNull<u8>> {
     // SAFETY: without `MAP_FIXED` this touches no existing mapping; with it, the caller's contract.
     let start = unsafe { libc::mmap(at.cast(), bytes, protection, ANONYMOUS | flags, -1, 0) };
-    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED).ok_or_else(refusal)
+    let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED).ok_or_else(refusal)?;
+    // Large copies run up to a third faster on huge pages. It is only advice, so it may fail.
+    #[cfg(target_os = "linux")]
+    if bytes >= PAGE_SIZE {
+        // SAFETY: the range was just mapped, and the advice changes none of its contents.
+        unsafe { libc::madvise(start.as_ptr(), bytes, libc::MADV_HUGEPAGE) };
+    }
+    Ok(start.cast())
 }
 
 pub(super) fn allocate_zeroed(bytes: usize) -> Result<NonNull<u8>> {

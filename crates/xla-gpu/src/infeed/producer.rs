@@ -14,7 +14,7 @@ pub(super) const ROOM: &str = "room in the infeed";
 
 /// The sending side of an [`InfeedManager`](crate::InfeedManager). Clone it for each producer.
 ///
-/// Sending waits for room and never for the copy. The feed ends when the last clone is dropped, and
+/// Sending waits for room and never for its own copy. The feed ends when the last clone is dropped, and
 /// fails if one is dropped by a panic. A send that fails or gives up has queued nothing and holds no
 /// room, and the value is still the caller's.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use se_memory::{Device, Event, Stream};
 
 use super::channel::{CONSUMERS, Locked, PRODUCERS, WaitClock};
 use super::state::End;
-use super::{Channel, Item, Patience};
+use super::{Channel, Direction, Item, Patience};
 use crate::{Code, Result};
 
 /// From here on, asking after earlier copies costs little beside filling the item.
@@ -56,6 +56,9 @@ impl<T: Item> Producer<T> {
             drop(pool(&channel.device).allocate(bytes, 1)?);
         }
         if bytes >= LARGE_ITEM_BYTES {
+            if T::DIRECTION == Direction::Infeed && matches!(patience, Patience::Forever) {
+                self.keep_pace_with_copies();
+            }
             self.land_finished();
         }
         let mut clock = WaitClock::new(channel, |stats| &mut stats.producer_wait);
@@ -79,6 +82,13 @@ impl<T: Item> Producer<T> {
                 }
             }
         }
+    }
+
+    /// With two copies queued the link is already busy, and a third item staged now would only push
+    /// theirs out of the CPU's cache. An error is left for whoever needs that copy.
+    fn keep_pace_with_copies(&self) {
+        let last_but_one = self.0.state.lock().copies().nth_back(1).cloned();
+        let _ = last_but_one.map(|copied| copied.wait());
     }
 
     /// Learns which copies are over, so that the next item gets staging that is still in the CPU's

@@ -122,6 +122,12 @@ impl<T> State<T> {
         self.serials
     }
 
+    /// The ends of the copies that may still be under way, in order of delivery.
+    pub(super) fn copies(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        let queued = self.entries.iter().filter_map(|entry| Some(&entry.content.as_ref()?.1));
+        self.landing.iter().map(|landing| &landing.copied).chain(queued)
+    }
+
     pub(super) fn position_of(&self, serial: u64) -> Option<usize> {
         self.entries.binary_search_by_key(&serial, |entry| entry.serial).ok()
     }

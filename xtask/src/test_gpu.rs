@@ -45,6 +45,8 @@ pub fn run(options: Options) -> Result<()> {
     let mut programs = build_tests(&packages)?;
     programs.push(Program { built: build_probe()?, place: "bin/devices".into() });
     if let Some(folder) = &options.bundle {
+        // The rig is no layer of the runtime, and its own tests would take the bundle past its limit.
+        programs.retain(|program| !program.place.starts_with("tests/test-support-"));
         programs.extend(build_examples(&packages)?);
         return bundle(folder, &programs);
     }

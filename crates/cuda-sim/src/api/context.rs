@@ -14,8 +14,9 @@ use crate::world::Handle;
 const ALL_FLAGS: u32 = 0xff;
 
 thread_local! {
-    /// The contexts under the current one. Exit handlers may still pop, so it is never dropped.
-    static BELOW: ManuallyDrop<RefCell<Vec<Handle>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+    /// The contexts under the current one. Exit handlers may still pop, so it is never dropped,
+    /// and lies inline so that a thread that ends without popping leaks nothing.
+    static BELOW: ManuallyDrop<RefCell<smallvec::SmallVec<[Handle; 16]>>> = ManuallyDrop::default();
 }
 
 fn push(context: Handle) {

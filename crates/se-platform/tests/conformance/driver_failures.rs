@@ -70,15 +70,23 @@ fn tour(lease: &Lease, callbacks_owed: &Arc<AtomicUsize>) -> Result<()> {
     Ok(())
 }
 
+const RARE_CALLS: [&str; 5] = [
+    "cuMemMap",
+    "cuMemFree",
+    "cuStreamEndCapture",
+    "cuStreamAddCallback",
+    "cuDevicePrimaryCtxRelease",
+];
+
 /// Arms the first call of the tour, then the second, and so on. Returns the functions that failed.
 fn sweep(
     arm: impl Fn(&Lease, Call) -> Trigger + Sync,
     check: impl Fn(&Lease, Result<()>) + Sync,
 ) -> BTreeSet<&'static str> {
-    let attempt = |nth| {
+    let attempt = |nth, call| {
         let (lease, owed) =
             (Lease::builder().devices(2).seed(nth).build().unwrap(), Arc::default());
-        let trigger = arm(&lease, Call::any().nth(nth));
+        let trigger = arm(&lease, call);
         let outcome = tour(&lease, &owed);
         trigger.disarm();
         let call = trigger.fired_on()?;
@@ -90,9 +98,11 @@ fn sweep(
         Some(call)
     };
     // A thread each, so that no attempt meets a context that another left bound.
-    (1..)
-        .map_while(|nth| std::thread::scope(|s| s.spawn(|| attempt(nth)).join().unwrap()))
-        .collect()
+    let alone = |nth, call| std::thread::scope(|s| s.spawn(|| attempt(nth, call)).join().unwrap());
+    // Schedules differ in length by a few calls, so counting alone can step over one. The rare ones
+    // are also armed by name.
+    let by_name = RARE_CALLS.into_iter().filter_map(|name| alone(0, Call::named(name)));
+    (1..).map_while(|nth| alone(nth, Call::any().nth(nth))).chain(by_name).collect()
 }
 
 on_simulator!(
@@ -107,7 +117,7 @@ on_simulator!(
                 tour(lease, &Arc::default()).unwrap();
             },
         );
-        for call in ["cuMemMap", "cuMemFree", "cuStreamEndCapture", "cuDevicePrimaryCtxRelease"] {
+        for call in RARE_CALLS {
             assert!(failed.contains(call), "{call} is missing from {failed:?}");
         }
     }

@@ -11,6 +11,7 @@ use se_platform::{DeviceAddress, Priority, Result, StreamExecutor};
 use crate::allocator::{
     AllocatorOptions, BfcAllocator, Block, CudaHostAllocator, DeviceSubAllocator,
 };
+use crate::readback::{Readback, Slot};
 use crate::recording::Switch;
 use crate::storage::{Pool, Storage};
 use crate::sync::Mutex;
@@ -63,6 +64,7 @@ struct Caches {
     /// Taken only by `drop`.
     pools: ManuallyDrop<Pools>,
     events: Arc<EventPool>,
+    readback: Readback,
     recording: Switch,
     /// What other devices' streams may still do with freed memory. Our own keep us alive instead.
     guests: Mutex<Fences>,
@@ -103,6 +105,7 @@ impl Device {
             pools: ManuallyDrop::new(pools),
             guests: Mutex::default(),
             events: EventPool::new(executor.clone()),
+            readback: Readback::default(),
             recording: Switch::default(),
             executor,
         }))
@@ -147,6 +150,11 @@ impl Device {
     #[inline]
     pub(crate) fn recording(&self) -> &Switch {
         &self.0.recording
+    }
+
+    #[inline]
+    pub(crate) fn claim_readback<T>(&self, stream: u64, len: usize) -> Option<Slot<'_>> {
+        self.0.readback.claim::<T>(self.executor(), stream, len)
     }
 
     /// Frees a block that the work behind `fences` may still touch.

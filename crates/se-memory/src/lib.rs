@@ -41,6 +41,7 @@ mod graph;
 pub mod interop;
 #[cfg(doctest)]
 mod misuse;
+mod readback;
 pub mod recording;
 mod rejected;
 mod storage;

@@ -218,7 +218,8 @@ impl RawStream {
         unsafe { self.backend.launch(self.step(), kernel, &dims, arguments) }
     }
 
-    /// Queues all the work of a graph with one driver call.
+    /// Queues all the work of a graph with one driver call. A driver does not lock its graphs, so
+    /// the borrow is exclusive.
     ///
     /// # Safety
     /// The contract of each captured operation holds again, and the graph outlives this run.
@@ -226,7 +227,7 @@ impl RawStream {
     /// # Errors
     /// `InvalidArgument` for another device's graph, the stream's failure, or the driver's refusal.
     #[inline]
-    pub unsafe fn launch_graph(&self, graph: &RawGraph) -> Result<()> {
+    pub unsafe fn launch_graph(&self, graph: &mut RawGraph) -> Result<()> {
         self.refuse_in_capture("launching a graph")?;
         self.executor.check_owns("graph", &graph.executor)?;
         // SAFETY: the caller's contract.

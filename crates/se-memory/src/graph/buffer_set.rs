@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use se_platform::{Code, Error, Result};
 
-use crate::storage::Target;
+use super::effect::{Effect, Role};
+use crate::storage::{Target, Use};
 use crate::{Buffer, Space, TemporaryDeviceMemory};
 
 /// A value whose buffers a [`Graph`](crate::Graph) can own.
@@ -34,41 +35,88 @@ pub trait BufferSet {
 }
 
 /// Collects the buffers of a [`BufferSet`].
-pub struct BufferVisitor<'a>(Targets<'a>);
+pub struct BufferVisitor<'a>(Errand<'a>);
 
-/// Replaying a graph of up to this many buffers needs no heap.
-pub(super) const INLINE_BUFFERS: usize = 16;
-
-type Targets<'a> = SmallVec<[Target<'a>; INLINE_BUFFERS]>;
+enum Errand<'a> {
+    Describe(Vec<Effect>),
+    PairUp {
+        /// Those that have no buffer yet. It stops at the first whose buffer is the wrong one.
+        effects: &'a [Effect],
+        is_stuck: bool,
+        uses: Vec<Use<'a>>,
+    },
+}
 
 impl<'a> BufferVisitor<'a> {
-    #[inline]
-    pub(super) fn new() -> Self {
-        Self(Targets::new())
+    /// An effect for each buffer of a set that is about to be captured.
+    pub(super) fn describe(set: &'a mut impl BufferSet) -> Vec<Effect> {
+        let mut visitor = Self(Errand::Describe(Vec::new()));
+        set.visit(&mut visitor);
+        match visitor.0 {
+            Errand::Describe(effects) => effects,
+            Errand::PairUp { .. } => Vec::new(),
+        }
     }
 
-    /// Lends the list, which is too large to move for nothing.
-    #[inline]
-    pub(super) fn collect(&mut self, set: &'a mut impl BufferSet) -> &mut Targets<'a> {
-        set.visit(self);
-        &mut self.0
+    /// Adds to `uses` what a replay does with each buffer, which must be the very one captured.
+    #[inline(always)]
+    pub(super) fn pair_up(
+        set: &'a mut impl BufferSet,
+        effects: &'a [Effect],
+        uses: Vec<Use<'a>>,
+    ) -> Result<Vec<Use<'a>>> {
+        let mut visitor = Self(Errand::PairUp { effects, is_stuck: false, uses });
+        set.visit(&mut visitor);
+        let (unpaired, uses) = match visitor.0 {
+            Errand::PairUp { effects, uses, .. } => (effects, uses),
+            Errand::Describe(_) => (effects, Vec::new()),
+        };
+        match unpaired.iter().position(|effect| effect.role != Role::Unused) {
+            None => Ok(uses),
+            Some(missing) => Err(not_captured(effects.len() - unpaired.len() + missing)),
+        }
+    }
+
+    #[inline(always)]
+    fn meet(&mut self, target: Target<'a>) {
+        match &mut self.0 {
+            Errand::Describe(effects) => effects.push(Effect::none_on(&target)),
+            Errand::PairUp { effects, is_stuck, uses } => {
+                let ([effect, rest @ ..], false) = (*effects, *is_stuck) else { return };
+                if effect.role != Role::Unused {
+                    match effect.use_of(target) {
+                        Some(usage) => uses.push(usage),
+                        None => return *is_stuck = true,
+                    }
+                }
+                *effects = rest;
+            }
+        }
     }
 
     /// Lists a buffer that the graph may read but not write.
+    #[inline]
     pub fn read_only<T, S: Space>(&mut self, buffer: &'a Buffer<T, S>) {
-        self.0.push(Target::Read(&buffer.storage));
+        self.meet(Target::Read(&buffer.storage));
     }
+}
+
+#[cold]
+fn not_captured(index: usize) -> Error {
+    let message = format!("buffer {index} of the graph is not the one that was captured");
+    Error::new(Code::FailedPrecondition, message)
 }
 
 impl fmt::Debug for BufferVisitor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "BufferVisitor({} buffers)", self.0.len())
+        f.debug_struct("BufferVisitor").finish_non_exhaustive()
     }
 }
 
 impl<T, S: Space> BufferSet for Buffer<T, S> {
+    #[inline(always)]
     fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
-        visitor.0.push(Target::Write(&mut self.storage));
+        visitor.meet(Target::Write(&mut self.storage));
     }
 }
 
@@ -110,6 +158,7 @@ macro_rules! tuples {
     };
     ($first:ident $($rest:ident)*) => {
         impl<$first: BufferSet, $($rest: BufferSet),*> BufferSet for ($first, $($rest),*) {
+            #[inline(always)]
             #[allow(non_snake_case)]
             fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
                 let ($first, $($rest),*) = self;

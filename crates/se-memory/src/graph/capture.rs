@@ -7,33 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytemuck::Pod;
 use se_platform::{Code, Error, Module, RawCapture, RawGraph, RawStream, Result};
 
+use super::effect::{Effect, Role};
 use crate::buffer::element_size;
 use crate::storage::{Pool, SharedMemory, Storage, Target, Use, byte_size};
 use crate::stream::Activity;
 use crate::sync::Mutex;
 use crate::{Buffer, Device, DeviceBuffer};
-
-/// The strongest thing that the graph does with a buffer.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Role {
-    #[default]
-    Unused,
-    Unordered,
-    Read,
-    Write,
-}
-
-/// What a whole replay does with one buffer of the set, in bytes from its start.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Effect {
-    pub(super) identity: u64,
-    pub(super) role: Role,
-    /// How much must have been written before a replay.
-    pub(super) needs: usize,
-    /// How much has been written after one.
-    pub(super) leaves: usize,
-    writable: bool,
-}
 
 /// What a finished capture hands to its graph.
 pub(super) struct Captured {
@@ -63,14 +42,8 @@ fn refusal(message: &str) -> Error {
 }
 
 impl Capture {
-    pub(super) fn begin(device: &Device, buffers: &[Target<'_>]) -> Result<Arc<Self>> {
+    pub(super) fn begin(device: &Device, effects: Vec<Effect>) -> Result<Arc<Self>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let describe = |target: &Target<'_>| Effect {
-            identity: target.storage().identity(),
-            writable: matches!(target, Target::Write(_)),
-            ..Effect::default()
-        };
-        let effects: Vec<_> = buffers.iter().map(describe).collect();
         let notes = Notes {
             raw: Arc::new(device.executor().begin_capture()?),
             by_identity: effects

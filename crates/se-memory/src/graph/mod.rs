@@ -2,17 +2,17 @@
 
 mod buffer_set;
 mod capture;
+mod effect;
 
 use std::fmt;
+use std::mem::take;
 use std::sync::Arc;
 
-use se_platform::{Code, Error, Result};
-use smallvec::SmallVec;
+use se_platform::Result;
 
-use self::buffer_set::INLINE_BUFFERS;
 pub use self::buffer_set::{BufferSet, BufferVisitor};
 pub(crate) use self::capture::Capture;
-use self::capture::{Captured, Effect, Role};
+use self::capture::Captured;
 use crate::storage::{Target, Use};
 use crate::stream::Activity;
 use crate::timeline::Fence;
@@ -48,6 +48,8 @@ struct Replays {
     captured: Option<Captured>,
     /// Replays share their scratch, so each comes after the last.
     last: Option<Fence>,
+    /// Always empty. Its room is used again, so that a replay allocates nothing.
+    uses: Vec<Use<'static>>,
 }
 
 impl<B> Graph<B> {
@@ -109,16 +111,14 @@ impl Stream {
         let attempt = || {
             self.raw_unless_capturing("another capture")?;
             let capture =
-                Abandon(Capture::begin(self.device(), BufferVisitor::new().collect(&mut buffers))?);
+                Abandon(Capture::begin(self.device(), BufferVisitor::describe(&mut buffers))?);
             record(&Self::capturing(self.device(), capture.0.clone()), &mut buffers)?;
             let captured = capture.0.finish()?;
-            pair_up(&captured.effects, &mut buffers, &mut Uses::new())?;
-            Ok(captured)
+            let uses = emptied(BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?);
+            Ok(Replays { captured: Some(captured), last: None, uses })
         };
         match { attempt }() {
-            Ok(captured) => {
-                Ok(Graph { buffers, replays: Replays { captured: Some(captured), last: None } })
-            }
+            Ok(replays) => Ok(Graph { buffers, replays }),
             Err(error) => Err(Rejected::new(error, buffers)),
         }
     }
@@ -131,16 +131,15 @@ impl Stream {
     /// writer, or the driver's refusal.
     pub fn replay<B: BufferSet>(&self, graph: &mut Graph<B>) -> Result<()> {
         self.raw_unless_capturing("replaying a graph")?;
-        let Replays { captured: Some(captured), last } = &mut graph.replays else { return Ok(()) };
-        let mut uses = Uses::new();
-        pair_up(&captured.effects, &mut graph.buffers, &mut uses)?;
+        let Replays { captured: Some(captured), last, uses: room } = &mut graph.replays else { return Ok(()) };
+        let mut uses = BufferVisitor::pair_up(&mut graph.buffers, &captured.effects, take(room))?;
         if let Some(last) = last.as_ref().filter(|last| !last.is_on(self.timeline())) {
             self.wait_fence(last, false)?;
         }
         // SAFETY: each operation was checked when it was captured, and `uses` are the same buffers,
         // which `submit` orders and keeps alive. The graph's destructor sees to the rest.
         let number = self.submit(Activity::Replay, &mut uses, |raw| unsafe {
-            raw.launch_graph(&captured.raw)
+            raw.launch_graph(&mut captured.raw)
         })?;
         match last {
             Some(last) if last.is_on(self.timeline()) => last.number = number,
@@ -154,36 +153,14 @@ impl Stream {
                 storage.history.note_landing(self.timeline(), number);
             }
         }
+        *room = emptied(uses);
         Ok(())
     }
 }
 
-type Uses<'a> = SmallVec<[Use<'a>; INLINE_BUFFERS]>;
-
-/// Pairs each effect with its buffer, which must be the very one that was captured.
+/// Ends the borrows and keeps the allocation, which collecting into the same layout reuses.
 #[inline]
-fn pair_up<'a>(
-    effects: &[Effect],
-    buffers: &'a mut impl BufferSet,
-    uses: &mut Uses<'a>,
-) -> Result<()> {
-    let mut visitor = BufferVisitor::new();
-    let mut targets = visitor.collect(buffers).drain(..);
-    for (index, effect) in effects.iter().enumerate() {
-        let same = targets.next().filter(|target| target.storage().identity() == effect.identity);
-        let target = match (effect.role, same) {
-            (Role::Unused, _) => continue,
-            (Role::Unordered, Some(target)) => Target::Unordered(target.into_storage()),
-            (Role::Read, Some(target)) => Target::Read(target.into_storage()),
-            (Role::Write, Some(target @ Target::Write(_))) => target,
-            _ => {
-                let message =
-                    format!("buffer {index} of the graph is not the one that was captured");
-                return Err(Error::new(Code::FailedPrecondition, message));
-            }
-        };
-        let fills_to = if effect.role == Role::Write { effect.leaves } else { 0 };
-        uses.push(Use { target, start: 0, needs: effect.needs, fills_to });
-    }
-    Ok(())
+fn emptied(mut uses: Vec<Use<'_>>) -> Vec<Use<'static>> {
+    uses.clear();
+    uses.into_iter().map_while(|_| None).collect()
 }

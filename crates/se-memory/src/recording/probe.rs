@@ -48,7 +48,7 @@ impl Switch {
 
 /// What a stream is known by, which may outlive it.
 pub(crate) struct Track {
-    pub(super) number: u64,
+    pub(crate) number: u64,
     name: Mutex<Option<Cow<'static, str>>>,
 }
 

@@ -161,6 +161,11 @@ impl Storage {
         self.identity.load(Ordering::Relaxed)
     }
 
+    #[inline]
+    pub(crate) fn has_identity(&self, identity: u64) -> bool {
+        self.identity.load(Ordering::Relaxed) == identity
+    }
+
     pub(crate) fn set_label(&self, label: &'static str) {
         let block = match &self.owner {
             Owner::Nobody => None,

@@ -1,6 +1,7 @@
 //! The safe stream.
 
 mod activity;
+mod download;
 mod launch;
 mod order;
 mod submit;

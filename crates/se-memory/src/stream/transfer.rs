@@ -1,11 +1,11 @@
-//! Copies and fills.
+//! Copies, fills and uploads.
 
 use bytemuck::Pod;
 use se_platform::{Code, Error, Result};
 
 use super::{Activity, Stream};
 use crate::storage::{Pool, Target, Use};
-use crate::{Buffer, DeviceBuffer, PinnedBuffer, Route, Space, View, ViewMut};
+use crate::{DeviceBuffer, Route, Space, View, ViewMut};
 
 /// Pageable memory is staged in pieces this large, so that staging one overlaps sending another.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -13,7 +13,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 const UPLOAD_FROM_SLICE: &str = "an upload from a slice, unlike one from a pinned buffer,";
 
 #[inline]
-fn check_lengths(from: usize, to: usize) -> Result<()> {
+pub(super) fn check_lengths(from: usize, to: usize) -> Result<()> {
     if from == to {
         return Ok(());
     }
@@ -47,7 +47,7 @@ impl Stream {
     }
 
     /// Returns the copy's number, or 0 if nothing will run now.
-    fn queue_copy<T: Pod, S: Space, D: Space>(
+    pub(super) fn queue_copy<T: Pod, S: Space, D: Space>(
         &self,
         from: View<'_, T, S>,
         to: ViewMut<'_, T, D>,
@@ -135,95 +135,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Queues a copy to a new pinned buffer and returns at once.
-    ///
-    /// Reading the buffer waits for the copy and not for later work, and
-    /// [`ready`](PinnedBuffer::ready) does so without blocking.
-    ///
-    /// # Errors
-    /// Those of [`Self::copy`], `ResourceExhausted` if the download pool is full, and
-    /// `FailedPrecondition` during a capture.
-    pub fn download_pinned<'a, T: Pod>(
-        &self,
-        from: impl Into<View<'a, T>>,
-    ) -> Result<PinnedBuffer<T>> {
-        self.raw_unless_capturing("a download to a new buffer")?;
-        let from = from.into();
-        let mut pinned: PinnedBuffer<T> =
-            Buffer::allocate(self.device(), Pool::Downloads, from.len(), None)?;
-        self.copy(from, &mut pinned)?;
-        Ok(pinned)
-    }
-
-    /// Copies device memory to a new vector, after the work already queued, and waits for it.
-    ///
-    /// # Errors
-    /// As [`Self::read`], and `ResourceExhausted` if the vector cannot be allocated.
-    pub fn download<'a, T: Pod>(&self, from: impl Into<View<'a, T>>) -> Result<Vec<T>> {
-        let from = from.into();
-        let mut values = Vec::new();
-        values.try_reserve_exact(from.len()).map_err(|cause| {
-            Error::new(
-                Code::ResourceExhausted,
-                format!("downloading {} bytes: {cause}", from.range.len()),
-            )
-        })?;
-        self.download_in_chunks(from, |chunk| values.extend_from_slice(chunk))?;
-        Ok(values)
-    }
-
-    /// Copies device memory to a slice, after the work already queued, and waits for it.
-    ///
-    /// # Errors
-    /// Those of [`Self::download_pinned`], and the failure of the work waited for.
-    pub fn read<'a, T: Pod>(&self, from: impl Into<View<'a, T>>, to: &mut [T]) -> Result<()> {
-        let from = from.into();
-        check_lengths(from.len(), to.len())?;
-        let mut done = 0;
-        self.download_in_chunks(from, |chunk| {
-            to[done..done + chunk.len()].copy_from_slice(chunk);
-            done += chunk.len();
-        })
-    }
-
-    fn download_in_chunks<T: Pod>(
-        &self,
-        from: View<'_, T>,
-        mut deliver: impl FnMut(&[T]),
-    ) -> Result<()> {
-        let raw = self.raw_unless_capturing("waiting for a download")?;
-        let chunk_len = (self.chunk_bytes(Pool::Downloads) / size_of::<T>()).max(1);
-        if from.len() <= chunk_len {
-            let mut pinned: PinnedBuffer<T> =
-                Buffer::allocate(self.device(), Pool::Downloads, from.len(), None)?;
-            if self.queue_copy(from, pinned.as_view_mut())? > 0 {
-                // One driver call where an event takes two. If it fails, reading waits again.
-                let _ = self.timeline().synchronize_by(Some(raw));
-            }
-            deliver(pinned.as_slice()?);
-            return Ok(());
-        }
-        let mut in_flight: Option<PinnedBuffer<T>> = None;
-        let mut land = |piece: Option<PinnedBuffer<T>>| {
-            piece.map_or(Ok(()), |piece| piece.as_slice().map(&mut deliver))
-        };
-        for start in (0..from.len()).step_by(chunk_len) {
-            let chunk = from.clone().slice(start..from.len().min(start + chunk_len))?;
-            let next = match self.download_pinned(chunk.clone()) {
-                // Others hold most of the pool, so go one piece at a time.
-                Err(error) if error.code() == Code::ResourceExhausted && in_flight.is_some() => {
-                    land(in_flight.take())?;
-                    self.download_pinned(chunk)?
-                }
-                next => next?,
-            };
-            land(in_flight.replace(next))?;
-        }
-        land(in_flight)
-    }
-
     /// Small enough for several pieces to fit in a pool with a tight limit.
-    fn chunk_bytes(&self, pool: Pool) -> usize {
+    pub(super) fn chunk_bytes(&self, pool: Pool) -> usize {
         (self.device().pool(pool).limit() / 4).clamp(256, CHUNK_BYTES) & !255
     }
 }

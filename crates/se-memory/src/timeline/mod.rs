@@ -35,6 +35,8 @@ pub(crate) struct Timeline {
     failed_from: AtomicU64,
     failure: Failure,
     recorder: Mutex<Recorder>,
+    /// The number of the newest mark. It only saves a look at the marks, so it may lag.
+    marked: AtomicU64,
     events: Arc<EventPool>,
     completions: Completions,
     pub(crate) track: Arc<Track>,
@@ -56,6 +58,7 @@ impl Timeline {
             failed_from: AtomicU64::new(u64::MAX),
             failure: Failure::default(),
             recorder: Mutex::new(Recorder { raw, marks: Marks::default() }),
+            marked: AtomicU64::new(0),
             events,
             completions: Completions::default(),
             track: Track::new(),
@@ -145,11 +148,13 @@ impl Timeline {
         let mark = Mark { number, event: event.inspect_err(|error| self.note(error))? };
         if number > self.settled() {
             recorder.marks.push(mark.clone());
+            self.marked.store(number, Ordering::Relaxed);
         }
         Ok(mark)
     }
 
     /// Learns from the answer to a query or wait that covered `number`. An error proves nothing.
+    #[inline]
     pub(crate) fn absorb(&self, number: u64, answer: Result<bool>) -> Result<bool> {
         match answer {
             Ok(false) => return Ok(false),
@@ -157,10 +162,15 @@ impl Timeline {
             Err(error) if error.failed_step().is_some() => self.note(&error),
             Err(error) => return Err(error),
         }
-        if self.settled.fetch_max(number, Ordering::AcqRel) < number {
-            self.recorder.lock().marks.forget_through(number);
+        let before = self.settled.fetch_max(number, Ordering::AcqRel);
+        if before < number.min(self.marked.load(Ordering::Relaxed)) {
+            self.forget_marks_through(number);
         }
         Ok(true)
+    }
+
+    fn forget_marks_through(&self, number: u64) {
+        self.recorder.lock().marks.forget_through(number);
     }
 
     /// Whether `number` has settled, asking the device if need be. An error proves nothing.
@@ -195,6 +205,7 @@ impl Timeline {
     }
 
     /// The same for a caller that has the raw stream at hand, unless it is closed.
+    #[inline]
     pub(crate) fn synchronize_by(&self, raw: Option<&RawStream>) -> Result<()> {
         let issued = self.issued();
         let answer = match raw {

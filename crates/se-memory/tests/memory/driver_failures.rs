@@ -89,6 +89,22 @@ on_simulator!(
         stream.health()
     }
 
+    fn a_small_download_that_may_be_under_way_keeps_its_slot(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let x = new_iota(rig, &stream, 1, 2)?;
+        let pooled = || stream.device().download_allocator().stats().allocations;
+        let refuse = |call, nth| rig.lease().fail(Call::named(call).nth(nth), INVALID_VALUE);
+        let refusals = [refuse("cuStreamSynchronize", 1), refuse("cuStreamSynchronize", 2)];
+        refuse("cuEventSynchronize", 1);
+        assert_eq!(stream.download(&x).unwrap_err().driver_code(), Some(INVALID_VALUE));
+        assert!(refusals.iter().all(|refusal| refusal.fired()));
+        // The first of these proves that the copy has ended.
+        for _ in 0..2 {
+            assert_eq!((stream.download(&x)?, pooled()), (vec![1, 2], 1));
+        }
+        Ok(())
+    }
+
     fn a_dead_devices_read_does_not_spoil_a_living_ones_write(rig: &Rig) -> Result<()> {
         rig.with_fresh(|doomed_rig| {
             let ([living], [doomed]) = (streams(&device(rig)), streams(&device(doomed_rig)));

@@ -57,4 +57,21 @@ on_host!(
         assert!(counts[0] > 0 && counts[1..].contains(&0), "{counts:?}");
         Ok(())
     }
+
+    fn replaying_a_graph_of_many_buffers_needs_no_heap(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let buffers = (0..40).map(|_| stream.allocate::<u32>(1)).collect::<Result<Vec<_>>>()?;
+        let mut graph = stream.capture(buffers, |stream, buffers| {
+            buffers.iter_mut().try_for_each(|x| stream.fill(x, 7))
+        })?;
+        let mut counts = Vec::new();
+        for _ in 0..10 {
+            let before = ALLOCATIONS.get();
+            stream.replay(&mut graph)?;
+            counts.push(ALLOCATIONS.get() - before);
+            assert_eq!(stream.download(&graph.buffers()[39])?, [7]);
+        }
+        assert!(counts.contains(&0), "{counts:?}");
+        Ok(())
+    }
 );

@@ -42,6 +42,27 @@ on_every_platform!(
         Ok(())
     }
 
+    fn a_download_of_up_to_a_kibibyte_leaves_the_pool_alone(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        for (len, pooled) in [(1, 0), (256, 0), (257, 1)] {
+            assert_eq!(stream.download(&new_iota(rig, &stream, 5, len)?)?, counting(5, len));
+            assert_eq!(stream.device().download_allocator().stats().allocations, pooled);
+        }
+        Ok(())
+    }
+
+    fn threads_that_read_through_one_stream_each_get_their_own_values(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let read_often = |first| {
+            let x = new_iota(rig, &stream, first, 4)?;
+            (0..50).try_for_each(|_| stream.download(&x).map(|x| assert_eq!(x, counting(first, 4))))
+        };
+        thread::scope(|scope| {
+            let readers = [10, 20, 30].map(|first| scope.spawn(move || read_often(first)));
+            readers.into_iter().try_for_each(|reader| reader.join().unwrap())
+        })
+    }
+
     fn changing_a_pinned_source_waits_for_its_upload(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
         let mut source = stream.device().pinned_from_slice(&counting(0, 10_000))?;

@@ -9,12 +9,10 @@ use super::context::{Context, Handle};
 use super::driver::{self, status::SUCCESS};
 use crate::Result;
 use crate::backend::GraphBackend;
-use crate::sync::Mutex;
 
 pub(super) struct CudaGraph {
     context: Arc<Context>,
-    /// Unlike its other objects, the driver leaves a graph's locking to the caller.
-    pub(super) handle: Mutex<Handle<CUgraphExec>>,
+    pub(super) handle: Handle<CUgraphExec>,
 }
 
 impl CudaGraph {
@@ -27,7 +25,7 @@ impl CudaGraph {
             call!(context, cuStreamEndCapture(stream, &mut template))?;
             let made = call!(context, cuGraphInstantiateWithFlags(&mut handle, template, 0));
             destroy_template(context, template);
-            made.map(|()| Self { context: context.clone(), handle: Handle(handle).into() })
+            made.map(|()| Self { context: context.clone(), handle: Handle(handle) })
         }
     }
 
@@ -68,8 +66,7 @@ impl GraphBackend for CudaGraph {}
 
 impl Drop for CudaGraph {
     fn drop(&mut self) {
-        let handle = self.handle.get_mut().0;
         // SAFETY: the handle is ours, and the driver lets launches in flight finish.
-        self.context.dispose(|| unsafe { driver::cuGraphExecDestroy(handle) });
+        self.context.dispose(|| unsafe { driver::cuGraphExecDestroy(self.handle.0) });
     }
 }

@@ -223,8 +223,8 @@ impl StreamBackend for CudaStream {
     }
 
     unsafe fn launch_graph(&self, _: u64, graph: &dyn GraphBackend) -> Result<()> {
-        let graph = downcast::<CudaGraph>(graph)?.handle.lock();
-        // SAFETY: the caller lends the graph's memory again.
+        let graph = downcast::<CudaGraph>(graph)?.handle;
+        // SAFETY: the caller has the graph to itself, and lends its memory again.
         unsafe { submit!(self, cuGraphLaunch(graph.0, self.handle.0)) }
     }
 

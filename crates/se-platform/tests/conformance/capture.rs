@@ -21,12 +21,12 @@ on_every_platform!(
             capture.stream().copy_from_device(device, next.address(), sum.address(), 8)?;
             capture.stream().copy_to_host(sum.address(), host.add(4), 4)?;
         }
-        let graph = std::thread::spawn(|| capture.finish()).join().unwrap()?;
+        let mut graph = std::thread::spawn(|| capture.finish()).join().unwrap()?;
         assert_eq!(download::<u32>(&stream, &sum)?, [0, 0]);
 
         for (added, total) in [(3, 3), (40, 43)] {
             pinned[0] = added;
-            unsafe { stream.launch_graph(&graph) }?;
+            unsafe { stream.launch_graph(&mut graph) }?;
             stream.synchronize()?;
             assert_eq!(pinned[4], total);
         }
@@ -36,7 +36,7 @@ on_every_platform!(
     fn what_cannot_be_captured_does_not_spoil_the_capture(rig: &Rig) -> Result<()> {
         let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
         let (memory, event) = (device.allocate(4)?, recorded(&stream)?);
-        let (empty, capture) = (device.begin_capture()?.finish()?, device.begin_capture()?);
+        let (mut empty, capture) = (device.begin_capture()?.finish()?, device.begin_capture()?);
         let recording = capture.stream();
         for outcome in [
             recording.record(&event),
@@ -44,29 +44,14 @@ on_every_platform!(
             recording.synchronize(),
             recording.is_idle().map(drop),
             fail_with(recording, "never"),
-            unsafe { recording.launch_graph(&empty) },
+            unsafe { recording.launch_graph(&mut empty) },
         ] {
             refused(outcome, Code::FailedPrecondition, &["cannot be captured"]);
         }
         launch(recording, &rig.kernels(0).iota, &[&memory], &[4, 1])?;
-        let graph = capture.finish()?;
-        unsafe { stream.launch_graph(&empty).and_then(|()| stream.launch_graph(&graph)) }?;
+        let mut graph = capture.finish()?;
+        unsafe { stream.launch_graph(&mut empty).and_then(|()| stream.launch_graph(&mut graph)) }?;
         assert_eq!(download::<u32>(&stream, &memory)?, [4]);
-        Ok(())
-    }
-
-    /// The short queue keeps each thread inside the driver for long.
-    #[with(simulator(|options| options.queue_depth(1)))]
-    fn threads_launch_one_graph_at_once(rig: &Rig) -> Result<()> {
-        let stream = new_stream(rig, 0)?;
-        let (sum, capture) = (upload(&stream, &[0u32])?, rig.executor(0).begin_capture()?);
-        launch(capture.stream(), &rig.kernels(0).add_constant, &[&sum], &[1, 1])?;
-        let graph = capture.finish()?;
-        let repeat = || (0..25).try_for_each(|_| unsafe { stream.launch_graph(&graph) });
-        std::thread::scope(|scope| {
-            [(); 4].map(|()| scope.spawn(repeat)).into_iter().try_for_each(|t| t.join().unwrap())
-        })?;
-        assert_eq!(download::<u32>(&stream, &sum)?, [100]);
         Ok(())
     }
 

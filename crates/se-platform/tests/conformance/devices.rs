@@ -60,8 +60,8 @@ on_every_platform!(
         let (stream, other) = (new_stream(rig, 0)?, rig.executor(1));
         let owner = other.to_string();
         refused(stream.record(&other.create_event()?), Code::InvalidArgument, &[&owner]);
-        let graph = other.begin_capture()?.finish()?;
-        refused(unsafe { stream.launch_graph(&graph) }, Code::InvalidArgument, &[&owner]);
+        let mut graph = other.begin_capture()?.finish()?;
+        refused(unsafe { stream.launch_graph(&mut graph) }, Code::InvalidArgument, &[&owner]);
         if !rig.is_host() {
             refused(
                 launch(&stream, &rig.kernels(1).empty, &[], &[]),

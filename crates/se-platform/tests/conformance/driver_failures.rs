@@ -43,14 +43,14 @@ fn tour(lease: &Lease, callbacks_owed: &Arc<AtomicUsize>) -> Result<()> {
     let capture = near.begin_capture()?;
     let dims = LaunchDims::single().with_shared_bytes(60 << 10);
     unsafe { capture.stream().launch(&store, dims, &arguments(&[&memory], &[0x0101_0101])) }?;
-    let graph = capture.finish()?;
+    let mut graph = capture.finish()?;
 
     let _drained = Drained(&devices);
     let owed = callbacks_owed.clone();
     unsafe {
         stream.record(&start)?;
         stream.fill(memory.address(), &[0], 4)?;
-        stream.launch_graph(&graph)?;
+        stream.launch_graph(&mut graph)?;
         stream.copy_from_device(near, memory.address(), range.address(), 4)?;
         stream.call_host(move |_| {
             owed.fetch_sub(1, Ordering::SeqCst);

@@ -15,11 +15,19 @@ pub enum Error {
         name: &'static str,
     },
     /// The operating system refused something that the simulator needs.
-    #[error("cannot start the simulated driver: {0}")]
-    Start(String),
+    #[error("cannot start the simulated driver: {message}")]
+    #[non_exhaustive]
+    Start {
+        /// The reason, for a person to read.
+        message: String,
+    },
     /// An option or an environment variable has an unusable value.
-    #[error("invalid setting: {0}")]
-    InvalidSetting(String),
+    #[error("invalid setting: {message}")]
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The reason, for a person to read.
+        message: String,
+    },
     /// Other leases held the devices for a whole minute.
     #[error("{wanted} simulated devices are needed, but other leases leave only {free}")]
     #[non_exhaustive]

@@ -18,6 +18,9 @@ pub enum Kind {
     Uninitialized,
     /// Another broken rule of the driver API, such as a stale handle or a double free.
     Contract,
+    /// A class that a later release wrote to a report.
+    #[serde(other)]
+    Unknown,
 }
 
 impl fmt::Display for Kind {
@@ -28,6 +31,7 @@ impl fmt::Display for Kind {
             Self::OutOfBounds => "out-of-bounds",
             Self::Uninitialized => "uninitialized",
             Self::Contract => "contract",
+            Self::Unknown => "unknown",
         })
     }
 }

@@ -82,6 +82,9 @@ impl Lease {
     }
 
     /// Makes one call answer the `CUresult` `code` and do nothing. Later calls work as usual.
+    ///
+    /// Here and for faults, a code of 0 is no failure: it injects nothing, and leaves a
+    /// [warning](Self::warnings).
     pub fn fail(&self, call: Call, code: u32) -> Trigger {
         self.inject(call, code, false)
     }
@@ -91,7 +94,9 @@ impl Lease {
     /// Queued work and host functions are skipped, even behind a gate, and calls that use a
     /// context answer `code` from now on.
     pub fn fault(&self, code: u32) {
-        self.world.lock().fault_all(Code(code));
+        if self.is_failure(code) {
+            self.world.lock().fault_all(Code(code));
+        }
     }
 
     /// Raises a [`fault`](Self::fault) just before a chosen call.
@@ -188,9 +193,19 @@ impl Lease {
 
     fn inject(&self, call: Call, code: u32, sticky: bool) -> Trigger {
         let trigger = Trigger::default();
-        let injection = Injection { call, code, sticky, trigger: trigger.clone() };
-        self.world.lock().injections.push(injection);
+        if self.is_failure(code) {
+            let injection = Injection { call, code, sticky, trigger: trigger.clone() };
+            self.world.lock().injections.push(injection);
+        }
         trigger
+    }
+
+    /// A call that answered success and did nothing would leave its caller's outputs unwritten.
+    fn is_failure(&self, code: u32) -> bool {
+        if code == 0 {
+            self.world.lock().log.warn("code 0 is CUDA_SUCCESS, so no failure was injected".into());
+        }
+        code != 0
     }
 }
 

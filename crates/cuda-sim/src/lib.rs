@@ -73,8 +73,6 @@ mod resources;
 mod shim;
 mod world;
 
-#[doc(hidden)]
-pub use api::{ENTRIES, Entry};
 pub use bytemuck::Pod;
 pub use calls::{Call, Calls, Trigger};
 pub use error::Error;
@@ -82,3 +80,9 @@ pub use finding::{Finding, Kind, Leak, Operation};
 pub use kernel::Kernel;
 pub use lease::{Gate, Lease};
 pub use options::{Builder, Mode};
+
+/// For [`export_driver!`]. It is not public API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::api::{ENTRIES, Entry};
+}

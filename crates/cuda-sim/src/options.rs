@@ -139,7 +139,8 @@ impl Builder {
 
 /// Reads a number from the environment. An empty variable counts as unset.
 pub(crate) fn setting<T: FromStr>(name: &str) -> Result<Option<T>, Error> {
-    let invalid = |value| Error::InvalidSetting(format!("{name}={value} is not a whole number"));
+    let invalid =
+        |value| Error::InvalidSetting { message: format!("{name}={value} is not a whole number") };
     match env::var(name) {
         Err(VarError::NotPresent) => Ok(None),
         Err(VarError::NotUnicode(value)) => Err(invalid(value.display().to_string())),

@@ -88,7 +88,11 @@ fn mode(name: &str) -> std::result::Result<Mode, Error> {
         "blocking-load" => Mode::BlockingLoad,
         "blocking-pageable-copy" => Mode::BlockingPageableCopy,
         "shared-queue" => Mode::SharedQueue,
-        _ => return Err(Error::InvalidSetting(format!("CUDA_SIM_MODES has no mode `{name}`"))),
+        _ => {
+            return Err(Error::InvalidSetting {
+                message: format!("CUDA_SIM_MODES has no mode `{name}`"),
+            });
+        }
     })
 }
 

@@ -39,12 +39,12 @@ impl Slot {
 pub fn open(options: Builder) -> std::result::Result<Arc<World>, Error> {
     let wanted = options.devices;
     if !(1..=DEVICES).contains(&wanted) {
-        return Err(Error::InvalidSetting(format!(
-            "{wanted} devices: the range is 1 to {DEVICES}"
-        )));
+        return Err(Error::InvalidSetting {
+            message: format!("{wanted} devices: the range is 1 to {DEVICES}"),
+        });
     }
     if options.queue_depth == Some(0) {
-        return Err(Error::InvalidSetting("a queue depth of 0 admits no work".into()));
+        return Err(Error::InvalidSetting { message: "a queue depth of 0 admits no work".into() });
     }
     let seed = match options.seed {
         Some(seed) => seed,
@@ -68,7 +68,7 @@ pub fn open(options: Builder) -> std::result::Result<Arc<World>, Error> {
 
     pool.leases += 1;
     let world = Arc::new(World::new(pool.leases, ordinals, seed, options));
-    engine::start(&world).map_err(|error| Error::Start(error.to_string()))?;
+    engine::start(&world).map_err(|error| Error::Start { message: error.to_string() })?;
     for &ordinal in &world.ordinals {
         pool.slots[ordinal] = Slot { leased: true, last_lease: world.id, stale_retains: 0 };
     }

@@ -26,7 +26,7 @@ pub fn install() -> Result<(), Error> {
             return Err(Error::DriverAlreadyLoaded { name: name.to_str().unwrap_or_default() });
         }
         let loaded = SHIMS.iter().try_for_each(|(name, image)| load(name, image));
-        loaded.map_err(|error| Error::Start(error.to_string()))
+        loaded.map_err(|error| Error::Start { message: error.to_string() })
     };
     INSTALLED.get_or_init(install).clone()
 }
@@ -89,7 +89,8 @@ include!(concat!(env!("OUT_DIR"), "/jumps.rs"));
 #[macro_export]
 macro_rules! export_driver {
     () => {
-        static TABLE: [$crate::Entry; $crate::ENTRIES.len()] = $crate::ENTRIES;
+        static TABLE: [$crate::__private::Entry; $crate::__private::ENTRIES.len()] =
+            $crate::__private::ENTRIES;
         $crate::__export_jumps!();
     };
 }

@@ -12,7 +12,7 @@ pub enum ParseErrorKind {
     Malformed,
     /// The text may be valid, but it needs something that the interpreter lacks or exceeds a limit.
     Unsupported,
-    /// The `.version` is later than [`Module::NEWEST_VERSION`](crate::Module::NEWEST_VERSION).
+    /// The `.version` is later than the newest that this release accepts, 9.0.
     VersionTooNew,
 }
 

@@ -13,8 +13,7 @@ pub struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    /// The [instruction budget](Self::instruction_budget) of a launch that sets none.
-    pub const DEFAULT_INSTRUCTION_BUDGET: u64 = 500_000_000;
+    const DEFAULT_INSTRUCTION_BUDGET: u64 = 500_000_000;
 
     /// A launch of `grid` blocks of `block` threads each, with no arguments.
     pub fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
@@ -48,7 +47,8 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Sets how many instructions the launch may run, so that an endless kernel stops.
+    /// Sets how many instructions the launch may run, so that an endless kernel stops. The default
+    /// is 500 million.
     ///
     /// An instruction counts once for all the threads of a warp that run it together. A few, such as
     /// a `printf`, count several times.
@@ -59,7 +59,7 @@ impl<'a> Launch<'a> {
 }
 
 /// What a finished launch did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Instructions run, counted as [`Launch::instruction_budget`] counts them.

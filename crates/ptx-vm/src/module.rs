@@ -16,7 +16,7 @@ pub struct Module {
 
 impl Module {
     /// The newest PTX ISA version that is accepted, as (major, minor).
-    pub const NEWEST_VERSION: (u32, u32) = (9, 0);
+    pub(crate) const NEWEST_VERSION: (u32, u32) = (9, 0);
 
     /// Decodes PTX text. A final NUL is allowed.
     ///

@@ -207,10 +207,10 @@ impl Device {
     /// It stays valid, and is not captured, until the last clone of the wrapper is dropped.
     ///
     /// # Errors
-    /// Those of [`StreamExecutor::borrow_stream`].
-    pub unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Stream> {
+    /// Those of [`StreamExecutor::wrap_stream`].
+    pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Stream> {
         // SAFETY: the caller's contract.
-        Ok(Stream::live(self, unsafe { self.executor().borrow_stream(handle) }?, true))
+        Ok(Stream::live(self, unsafe { self.executor().wrap_stream(handle) }?, true))
     }
 
     /// Takes pinned memory from the pool. It cannot be read until something has written it.

@@ -41,7 +41,7 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
     unsafe fn decommit(&self, page: DeviceAddress) -> Result<()>;
 
     fn create_stream(&self, priority: Priority) -> Result<Box<dyn StreamBackend>>;
-    unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>>;
+    unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>>;
     /// A private stream that records instead of running. Dropping it abandons the capture.
     fn begin_capture(&self) -> Result<Box<dyn StreamBackend>>;
     fn create_event(&self, timed: bool) -> Result<Box<dyn EventBackend>>;

@@ -1,6 +1,5 @@
 //! The error type that every layer of the runtime shares.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -73,16 +72,6 @@ impl Error {
         Self::wrap(Code::Unknown, detail)
     }
 
-    /// Describes a panic caught in `culprit`, as [`Code::Internal`].
-    #[cold]
-    #[doc(hidden)]
-    pub fn from_panic(culprit: impl fmt::Display, payload: &(dyn Any + Send)) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        let text = text.unwrap_or("no message");
-        Self::new(Code::Internal, format_args!("{culprit} panicked: {text}"))
-    }
-
     /// Puts what was being done in front of the message, and keeps the rest.
     #[cold]
     #[must_use]
@@ -139,9 +128,16 @@ impl From<std::io::Error> for Error {
 
         let code = match error.kind() {
             ErrorKind::NotFound => Code::NotFound,
-            ErrorKind::InvalidInput | ErrorKind::InvalidData => Code::InvalidArgument,
-            ErrorKind::PermissionDenied => Code::FailedPrecondition,
-            ErrorKind::OutOfMemory | ErrorKind::StorageFull => Code::ResourceExhausted,
+            ErrorKind::InvalidInput
+            | ErrorKind::InvalidData
+            | ErrorKind::IsADirectory
+            | ErrorKind::NotADirectory
+            | ErrorKind::UnexpectedEof => Code::InvalidArgument,
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => Code::FailedPrecondition,
+            ErrorKind::OutOfMemory
+            | ErrorKind::StorageFull
+            | ErrorKind::QuotaExceeded
+            | ErrorKind::FileTooLarge => Code::ResourceExhausted,
             ErrorKind::TimedOut => Code::DeadlineExceeded,
             ErrorKind::Unsupported => Code::Unimplemented,
             _ => Code::Unknown,

@@ -121,9 +121,9 @@ impl StreamExecutor {
     /// # Errors
     /// `Unimplemented` on the host, and `InvalidArgument` for a stream of another context or for the
     /// per-thread default stream, which is not one stream.
-    pub unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<RawStream> {
+    pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<RawStream> {
         // SAFETY: the caller vouches for the handle.
-        Ok(RawStream::new(self, unsafe { self.backend().borrow_stream(handle) }?, false))
+        Ok(RawStream::new(self, unsafe { self.backend().wrap_stream(handle) }?, false))
     }
 
     /// Makes a stream that records its work for a graph instead of running it.

@@ -53,13 +53,6 @@ impl RawStream {
         Self { backend, executor, step, capturing, _owner: None }
     }
 
-    /// Keeps the owner of a [borrowed](StreamExecutor::borrow_stream) handle until this is dropped.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn holding(self, owner: impl Send + Sync + 'static) -> Self {
-        Self { _owner: Some(Box::new(owner)), ..self }
-    }
-
     /// The device that it runs on.
     #[inline]
     pub fn executor(&self) -> &StreamExecutor {
@@ -274,20 +267,7 @@ impl RawStream {
     /// # Errors
     /// `InvalidArgument` for another kind of platform's event, the stream's failure, or the driver's.
     pub fn wait_event(&self, event: &RawEvent) -> Result<()> {
-        self.wait_event_inheriting(event, Some(u64::MAX))
-    }
-
-    /// Like [`Self::wait_event`], but where streams fail alone this one inherits only a failure at or
-    /// before the event's stream's step `through`. With `None` it only keeps the order.
-    ///
-    /// # Errors
-    /// As [`Self::wait_event`].
-    #[doc(hidden)]
-    #[inline]
-    pub fn wait_event_inheriting(&self, event: &RawEvent, through: Option<u64>) -> Result<()> {
-        self.refuse_in_capture("waiting for an event")?;
-        self.check_same_kind("event", &event.executor)?;
-        self.backend.wait(self.step(), &*event.backend, through)
+        wait_event_inheriting(self, event, Some(u64::MAX))
     }
 
     /// Whether everything queued so far has finished.
@@ -335,6 +315,28 @@ fn pattern_of(bytes: &[u8]) -> Pattern {
         [a, b] => Pattern::U16(u16::from_ne_bytes([a, b])),
         _ => Pattern::U8(bytes[0]),
     }
+}
+
+/// Keeps the owner of a [wrapped](StreamExecutor::wrap_stream) handle until the stream is dropped.
+#[must_use]
+pub fn stream_holding(stream: RawStream, owner: impl Send + Sync + 'static) -> RawStream {
+    RawStream { _owner: Some(Box::new(owner)), ..stream }
+}
+
+/// Like [`RawStream::wait_event`], but where streams fail alone this one inherits only a failure at
+/// or before the event's stream's step `through`. With `None` it only keeps the order.
+///
+/// # Errors
+/// As [`RawStream::wait_event`].
+#[inline]
+pub fn wait_event_inheriting(
+    stream: &RawStream,
+    event: &RawEvent,
+    through: Option<u64>,
+) -> Result<()> {
+    stream.refuse_in_capture("waiting for an event")?;
+    stream.check_same_kind("event", &event.executor)?;
+    stream.backend.wait(stream.step(), &*event.backend, through)
 }
 
 impl fmt::Debug for RawStream {

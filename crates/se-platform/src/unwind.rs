@@ -1,15 +1,25 @@
 //! Running the caller's code on a thread that must not unwind: a stream's worker or the driver's.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Error, Result};
+use crate::{Code, Error, Result};
+
+/// Describes a panic caught in `culprit`, as [`Code::Internal`].
+#[cold]
+pub fn panic_error(culprit: impl Display, payload: &(dyn Any + Send)) -> Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+    let text = text.unwrap_or("no message");
+    Error::new(Code::Internal, format_args!("{culprit} panicked: {text}"))
+}
 
 /// Runs `body`, and turns its panic into an error that blames `culprit`.
 #[inline]
 pub(crate) fn catch<T>(culprit: impl Display, body: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).map_err(|payload| {
-        let error = Error::from_panic(culprit, &*payload);
+        let error = panic_error(culprit, &*payload);
         drop_quietly(payload);
         error
     })

@@ -74,7 +74,7 @@ impl GpuTransferManager {
     }
 
     /// A producer for the device's infeed. End the feed with [`InfeedProducer::close`].
-    pub fn infeed(&self, device: &Device) -> InfeedProducer {
+    pub fn infeed_producer(&self, device: &Device) -> InfeedProducer {
         self.pair(device).infeed.0.clone()
     }
 
@@ -84,7 +84,7 @@ impl GpuTransferManager {
     }
 
     /// A reader of the device's outfeed.
-    pub fn outfeed(&self, device: &Device) -> OutfeedManager {
+    pub fn outfeed_manager(&self, device: &Device) -> OutfeedManager {
         self.pair(device).outfeed.1.clone()
     }
 
@@ -105,15 +105,15 @@ impl GpuTransferManager {
 
 impl TransferManager for GpuTransferManager {
     fn transfer_literal_to_infeed(&self, device: &Device, literal: &Literal) -> Result<()> {
-        self.infeed(device).send(literal)
+        self.infeed_producer(device).send(literal)
     }
 
     fn transfer_buffer_to_infeed(&self, device: &Device, bytes: &[u8]) -> Result<()> {
-        self.infeed(device).send_bytes(bytes)
+        self.infeed_producer(device).send_bytes(bytes)
     }
 
     fn transfer_literal_from_outfeed(&self, device: &Device) -> Result<Option<Literal>> {
-        self.outfeed(device).recv()?.map(|download| download.to_literal()).transpose()
+        self.outfeed_manager(device).recv()?.map(|download| download.to_literal()).transpose()
     }
 
     /// Fails every queue of the device with `Cancelled`, the default pair and all others.

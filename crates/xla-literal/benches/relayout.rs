@@ -14,7 +14,7 @@ fn page_aligned(buffer: &mut [u8], len: usize) -> &mut [u8] {
 
 fn column_major_to_row_major(criterion: &mut Criterion) {
     let shape: ArrayShape = "f32[4096,4096]{0,1}".parse().expect("a valid shape");
-    let (len, row_major) = (shape.byte_size(), Layout::row_major(2));
+    let (len, row_major) = (shape.byte_size(), Layout::row_major(2).unwrap());
     // Written, so that every page is real memory before the clock starts.
     let mut buffers = [1, 2].map(|byte| vec![byte; len + PAGE_BYTES]);
     let [source, destination] = buffers.each_mut().map(|buffer| page_aligned(buffer, len));

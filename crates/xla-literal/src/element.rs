@@ -103,7 +103,9 @@ impl ElementType {
 }
 
 pub(crate) fn sub_byte_error(name: &str) -> Error {
-    Error::Unsupported(format!("element type {name} is not supported: it is smaller than a byte"))
+    Error::Unsupported {
+        message: format!("element type {name} is not supported: it is smaller than a byte"),
+    }
 }
 
 impl fmt::Display for ElementType {
@@ -119,7 +121,9 @@ impl FromStr for ElementType {
         match Self::ALL.iter().find(|known| known.name() == name) {
             Some(&known) => Ok(known),
             None if SUB_BYTE.contains(&name) => Err(sub_byte_error(name)),
-            None => Err(Error::InvalidShape(format!("unknown element type {}", Excerpt(name)))),
+            None => Err(Error::InvalidShape {
+                message: format!("unknown element type {}", Excerpt(name)),
+            }),
         }
     }
 }

@@ -32,8 +32,12 @@ pub enum Code {
 #[non_exhaustive]
 pub enum Error {
     /// Shape text, dimensions or a layout that describe no valid shape.
-    #[error("invalid shape: {0}")]
-    InvalidShape(String),
+    #[error("invalid shape: {message}")]
+    #[non_exhaustive]
+    InvalidShape {
+        /// What is wrong, for a person to read.
+        message: String,
+    },
     /// A value of one shape where another was needed.
     #[error("expected a value of shape {expected}, found {found}")]
     #[non_exhaustive]
@@ -66,21 +70,41 @@ pub enum Error {
         unit: &'static str,
     },
     /// A request that makes no sense for its value, such as the elements of a scalar.
-    #[error("{0}")]
-    InvalidArgument(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    InvalidArgument {
+        /// What is wrong, for a person to read.
+        message: String,
+    },
     /// Stored data that breaks the rules of its format.
-    #[error("{0}")]
-    Malformed(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Malformed {
+        /// What is wrong, for a person to read.
+        message: String,
+    },
     /// A name that none of a file's arrays has.
-    #[error("{0}")]
-    NotFound(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    NotFound {
+        /// What is wrong, for a person to read.
+        message: String,
+    },
     /// A position past the end of the data.
-    #[error("{0}")]
-    OutOfRange(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// What is wrong, for a person to read.
+        message: String,
+    },
     /// Valid input that this crate cannot represent.
-    #[error("{0}")]
-    Unsupported(String),
-    /// Input past one of the [`limits`](crate::limits).
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What is wrong, for a person to read.
+        message: String,
+    },
+    /// Input past one of the [limits](crate#limits).
     #[error("{what} is {found}, above the limit of {limit}")]
     #[non_exhaustive]
     LimitExceeded {
@@ -99,8 +123,12 @@ pub enum Error {
         bytes: usize,
     },
     /// Reading or writing failed.
-    #[error("{0}")]
-    Io(Arc<io::Error>),
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Io {
+        /// The operating system's error.
+        cause: Arc<io::Error>,
+    },
     /// An error in one of a file's named arrays.
     #[error("array {name:?}: {cause}")]
     #[non_exhaustive]
@@ -125,17 +153,17 @@ impl Error {
     /// The canonical code, for callers that handle classes of errors.
     pub fn code(&self) -> Code {
         match self {
-            Self::InvalidShape(_)
+            Self::InvalidShape { .. }
             | Self::ShapeMismatch { .. }
             | Self::TypeMismatch { .. }
             | Self::SizeMismatch { .. }
-            | Self::InvalidArgument(_)
-            | Self::Malformed(_) => Code::InvalidArgument,
-            Self::NotFound(_) => Code::NotFound,
-            Self::OutOfRange(_) => Code::OutOfRange,
-            Self::Unsupported(_) => Code::Unimplemented,
+            | Self::InvalidArgument { .. }
+            | Self::Malformed { .. } => Code::InvalidArgument,
+            Self::NotFound { .. } => Code::NotFound,
+            Self::OutOfRange { .. } => Code::OutOfRange,
+            Self::Unsupported { .. } => Code::Unimplemented,
             Self::LimitExceeded { .. } | Self::OutOfMemory { .. } => Code::ResourceExhausted,
-            Self::Io(error) => io_code(error.kind()),
+            Self::Io { cause } => io_code(cause.kind()),
             Self::Member { cause, .. } | Self::File { cause, .. } => cause.code(),
         }
     }
@@ -143,7 +171,7 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        Self::Io(Arc::new(error))
+        Self::Io { cause: Arc::new(error) }
     }
 }
 
@@ -160,6 +188,7 @@ fn io_code(kind: io::ErrorKind) -> Code {
         | Kind::IsADirectory
         | Kind::NotADirectory
         | Kind::UnexpectedEof => Code::InvalidArgument,
+        Kind::Unsupported => Code::Unimplemented,
         _ => Code::Unknown,
     }
 }

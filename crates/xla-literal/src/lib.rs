@@ -24,7 +24,24 @@
 //! of devices: `xla-service` transfers literals, and `xla-gpu` queues them.
 //!
 //! Input is not trusted. A size in a header is checked against the file before memory is taken for
-//! it, and against the [`limits`]. A file that is written appears whole or not at all.
+//! it, and against the limits below. A file that is written appears whole or not at all.
+//!
+//! # Limits
+//!
+//! Passing one gives [`Error::LimitExceeded`]. A later release may raise them.
+//!
+//! | Quantity | Limit |
+//! |---|---|
+//! | Dimensions of an array | 64 |
+//! | Nesting of tuples | 64 deep |
+//! | Values in a tuple, at all depths | 262,144 |
+//! | `.npy` header | 64 KiB |
+//! | safetensors header | 100,000,000 bytes |
+//! | Protobuf message | 2 GiB - 1 |
+//! | Expanded size of a `.npz` | 1 GiB, or 32 times the file's size if that is more |
+//! | Input from a pipe | 1 GiB |
+//!
+//! `ReadOptions::max_expanded_bytes` changes the last two.
 //!
 //! # Features
 //!
@@ -46,7 +63,7 @@ mod element;
 mod error;
 #[cfg(any(feature = "npy", feature = "proto", feature = "safetensors"))]
 mod file;
-pub mod limits;
+mod limits;
 mod literal;
 mod native;
 #[cfg(feature = "ndarray")]

@@ -74,7 +74,9 @@ fn write_archive<'a>(
             let name = name + SUFFIX;
             check_limit("the length of a member's name", name.len() as u64, u16::MAX.into())?;
             if name.contains('\0') {
-                return Err(Error::InvalidArgument(format!("NumPy cannot read the name {name:?}")));
+                return Err(Error::InvalidArgument {
+                    message: format!("NumPy cannot read the name {name:?}"),
+                });
             }
             let options = SimpleFileOptions::default()
                 .compression_method(method)
@@ -96,7 +98,7 @@ pub(crate) fn read_input(input: Input, options: &ReadOptions) -> Result<NamedArr
             read_member(&mut member, size, options).map_err(blame_data)
         })?;
         if named.arrays.insert(name.clone(), array).is_some() {
-            return Err(Error::Malformed(format!("two arrays are named {name:?}")));
+            return Err(Error::Malformed { message: format!("two arrays are named {name:?}") });
         }
     }
     Ok(named)
@@ -113,9 +115,7 @@ fn list_arrays(
         let member = archive.by_index_raw(index).map_err(zip_error)?;
         let name = member.name().map_err(zip_error)?;
         if name.ends_with("/data.pkl") {
-            return Err(Error::Unsupported(
-                "this is a PyTorch checkpoint, whose pickle is never evaluated: save it as safetensors".into(),
-            ));
+            return Err(Error::Unsupported { message: "this is a PyTorch checkpoint, whose pickle is never evaluated: save it as safetensors".into() });
         }
         // Archiving tools add these when an archive is packed again.
         if name.ends_with('/') || name.starts_with("__MACOSX/") {
@@ -126,9 +126,9 @@ fn list_arrays(
             CompressionMethod::Stored => 1,
             CompressionMethod::Deflated => MAX_DEFLATE_RATIO,
             other => in_member(name, || {
-                Err(Error::Unsupported(format!(
-                    "only deflate compression is supported, not {other}"
-                )))
+                Err(Error::Unsupported {
+                    message: format!("only deflate compression is supported, not {other}"),
+                })
             })?,
         };
         let most = member.compressed_size().saturating_mul(ratio);
@@ -157,7 +157,9 @@ fn read_member(member: &mut impl Read, size: u64, options: &ReadOptions) -> Resu
     // The checksum is verified on reaching the end.
     let rest = size - header.data_offset - bytes.len() as u64;
     if io::copy(&mut member.take(rest + 1), &mut io::sink())? != rest {
-        return Err(Error::Malformed(format!("the member does not have its stated {size} bytes")));
+        return Err(Error::Malformed {
+            message: format!("the member does not have its stated {size} bytes"),
+        });
     }
     array.into_row_major()
 }
@@ -165,17 +167,19 @@ fn read_member(member: &mut impl Read, size: u64, options: &ReadOptions) -> Resu
 fn zip_error(error: ZipError) -> Error {
     match error {
         ZipError::Io(error) => blame_data(error.into()),
-        ZipError::UnsupportedArchive(_) => Error::Unsupported(one_line(&error)),
-        _ => Error::Malformed(format!("not a .npz file, or a truncated one: {}", one_line(&error))),
+        ZipError::UnsupportedArchive(_) => Error::Unsupported { message: one_line(&error) },
+        _ => Error::Malformed {
+            message: format!("not a .npz file, or a truncated one: {}", one_line(&error)),
+        },
     }
 }
 
 /// The decompressor reports bad data as I/O errors, though none from the operating system.
 fn blame_data(error: Error) -> Error {
     match error {
-        Error::Io(cause) if cause.raw_os_error().is_none() => {
-            Error::Malformed(format!("the archive is truncated or corrupt: {}", one_line(&cause)))
-        }
+        Error::Io { cause } if cause.raw_os_error().is_none() => Error::Malformed {
+            message: format!("the archive is truncated or corrupt: {}", one_line(&cause)),
+        },
         other => other,
     }
 }

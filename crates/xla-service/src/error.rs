@@ -21,6 +21,11 @@ impl Error {
         Self(se_memory::Error::new(code, message))
     }
 
+    /// Wraps another error, which gives the message and can be had back with [`Self::detail`].
+    pub fn wrap(code: Code, detail: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(se_memory::Error::wrap(code, detail))
+    }
+
     /// Wraps an error of the caller's own, as [`Code::Unknown`].
     pub fn other(detail: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self(se_memory::Error::other(detail))
@@ -87,6 +92,6 @@ impl From<xla_literal::Error> for Error {
             xla_literal::Code::Unimplemented => Code::Unimplemented,
             _ => Code::Unknown,
         };
-        Self(se_memory::Error::wrap(code, error))
+        Self::wrap(code, error)
     }
 }

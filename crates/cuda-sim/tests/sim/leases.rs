@@ -1,6 +1,6 @@
 //! What a test can do with its lease.
 
-use cuda_sim::{Call, Error, Lease};
+use cuda_sim::{Call, Error, Finding, Kind, Lease};
 
 use crate::driver::*;
 
@@ -48,8 +48,29 @@ fn devices_come_back_clean() {
 fn unusable_options_are_refused() {
     let options = Lease::builder;
     for bad in [options().devices(0), options().devices(65), options().queue_depth(0)] {
-        assert!(matches!(bad.build(), Err(Error::InvalidSetting(_))));
+        assert!(matches!(bad.build(), Err(Error::InvalidSetting { .. })));
     }
+}
+
+#[test]
+fn success_is_not_injected_as_a_failure() {
+    once(|gpu| {
+        let triggers = [gpu.fail(Call::any(), 0), gpu.fault_at(Call::any(), 0)];
+        gpu.fault(0);
+        assert_ne!(stream(), 0);
+        assert!(triggers.iter().all(|trigger| !trigger.fired()));
+        assert!(gpu.warnings()[0].contains("no failure was injected"));
+    });
+}
+
+#[test]
+fn a_stored_report_opens_and_so_does_a_later_releases() {
+    let line = r#"{"kind":"use-after-free","message":"m","operations":[{"name":"add","stream":16},{"name":"cuMemFree","stream":null}],"range":{"start":256,"end":260},"seed":3}"#;
+    let finding: Finding = serde_json::from_str(line).unwrap();
+    assert_eq!((finding.kind, finding.range.clone()), (Kind::UseAfterFree, Some(256..260)));
+    assert_eq!(serde_json::to_string(&finding).unwrap(), line);
+    let later = line.replace(r#""use-after-free""#, r#""deadlock","threads":2"#);
+    assert_eq!(serde_json::from_str::<Finding>(&later).unwrap().kind, Kind::Unknown);
 }
 
 #[test]

@@ -65,7 +65,7 @@ const _: fn(se_memory::Stream, se_memory::Event, se_memory::PinnedBuffer<f32>) =
 const _: fn(xla_service::Service, xla_service::AsyncExecution, xla_service::Download) =
     |service, execution, download| {
         spawnable(service.wait_async(xla_service::ExecutionHandle::new(1)));
-        spawnable(service.download(execution.result(), 0));
+        spawnable(service.download_async(execution.result(), 0));
         spawnable(service.allocation_tracker().resolve_async(execution.result(), 0));
         spawnable(execution.done());
         spawnable(download.ready());

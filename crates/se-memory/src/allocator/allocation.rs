@@ -24,7 +24,7 @@ enum Owner<'a> {
 }
 
 /// The facts about one live allocation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AllocationInfo {
     /// Its number: the allocator's first allocation is 1, and each later one is 1 more.
@@ -35,8 +35,14 @@ pub struct AllocationInfo {
     pub size: usize,
     /// The bytes that were asked for.
     pub requested_size: usize,
+    pub(super) label: Option<&'static str>,
+}
+
+impl AllocationInfo {
     /// The name that it was given.
-    pub label: Option<&'static str>,
+    pub fn label(&self) -> Option<&str> {
+        self.label
+    }
 }
 
 impl<'a> Allocation<'a> {

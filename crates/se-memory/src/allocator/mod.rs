@@ -16,7 +16,7 @@
 //! let error = allocator.allocate(32 << 20, 256).unwrap_err();
 //! let account = error.detail::<Exhaustion>().unwrap();
 //! assert!(!account.never_fits());
-//! assert_eq!(account.largest_allocations()[0].label, Some("weights"));
+//! assert_eq!(account.largest_allocations()[0].label(), Some("weights"));
 //!
 //! drop(weights);
 //! assert_eq!(allocator.trim(), 48 << 20);

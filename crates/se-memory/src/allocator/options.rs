@@ -1,8 +1,7 @@
 //! Settings of an allocator.
 
 /// How an allocator gets more memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Growth {
     /// One range of addresses, backed page by page, so that all free memory can serve any request.
@@ -18,8 +17,7 @@ pub enum Growth {
 }
 
 /// Settings for [`BfcAllocator::new`](super::BfcAllocator::new).
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct AllocatorOptions {
     pub(super) limit: Option<usize>,

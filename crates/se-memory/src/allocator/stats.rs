@@ -4,7 +4,7 @@
 ///
 /// Byte figures count whole blocks, which are multiples of 256. `reserved_bytes` is the sum of the
 /// live, pending and cached bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct AllocatorStats {

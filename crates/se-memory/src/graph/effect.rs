@@ -41,7 +41,9 @@ impl Effect {
             (Role::Write, target @ Target::Write(_)) => (target, self.leaves),
             (Role::Write, _) => return None,
             (Role::Read, target) => (Target::Read(target.into_storage()), 0),
-            (Role::Unordered | Role::Unused, target) => (Target::Unordered(target.into_storage()), 0),
+            (Role::Unordered | Role::Unused, target) => {
+                (Target::Unordered(target.into_storage()), 0)
+            }
         };
         Some(Use { target, start: 0, needs: self.needs, fills_to })
     }

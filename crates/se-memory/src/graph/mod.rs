@@ -114,7 +114,8 @@ impl Stream {
                 Abandon(Capture::begin(self.device(), BufferVisitor::describe(&mut buffers))?);
             record(&Self::capturing(self.device(), capture.0.clone()), &mut buffers)?;
             let captured = capture.0.finish()?;
-            let uses = emptied(BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?);
+            let uses =
+                emptied(BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?);
             Ok(Replays { captured: Some(captured), last: None, uses })
         };
         match { attempt }() {
@@ -131,7 +132,9 @@ impl Stream {
     /// writer, or the driver's refusal.
     pub fn replay<B: BufferSet>(&self, graph: &mut Graph<B>) -> Result<()> {
         self.raw_unless_capturing("replaying a graph")?;
-        let Replays { captured: Some(captured), last, uses: room } = &mut graph.replays else { return Ok(()) };
+        let Replays { captured: Some(captured), last, uses: room } = &mut graph.replays else {
+            return Ok(());
+        };
         let mut uses = BufferVisitor::pair_up(&mut graph.buffers, &captured.effects, take(room))?;
         if let Some(last) = last.as_ref().filter(|last| !last.is_on(self.timeline())) {
             self.wait_fence(last, false)?;

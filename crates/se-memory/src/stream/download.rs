@@ -65,7 +65,8 @@ impl Stream {
     /// Gives `deliver` the elements in order, a piece at a time.
     #[inline]
     fn fetch<T: Pod>(&self, from: View<'_, T>, mut deliver: impl FnMut(&[T])) -> Result<()> {
-        let (raw, timeline) = (self.raw_unless_capturing("waiting for a download")?, self.timeline());
+        let (raw, timeline) =
+            (self.raw_unless_capturing("waiting for a download")?, self.timeline());
         let (source, len, bytes) = (from.address(), from.len(), from.range.len());
         let Some(slot) = self.device().claim_readback::<T>(timeline.track.number, len) else {
             return self.fetch_through_pool(raw, from, deliver);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::mem::take;
 use std::sync::{Arc, Weak};
 
+use se_platform::__private::wait_event_inheriting;
 use se_platform::{Module, RawStream, Result};
 use smallvec::SmallVec;
 
@@ -53,7 +54,7 @@ impl Order {
             return if inherit { other.outcome(number) } else { Ok(()) };
         };
         stream.recorded_wait(raw, &other.track, |raw| {
-            raw.wait_event_inheriting(&mark.event, inherit.then_some(number))
+            wait_event_inheriting(raw, &mark.event, inherit.then_some(number))
         })?;
 
         let inherits = match (raw.executor().description().streams_fail_alone, inherit) {

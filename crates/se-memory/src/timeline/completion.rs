@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 
+use se_platform::__private::panic_error;
 use se_platform::{Code, Error, Result};
 
 use super::{Mark, Timeline};
@@ -225,7 +226,7 @@ impl Timeline {
         match outcome {
             Ok(Ok(())) => {}
             Ok(Err(error)) => fail(error),
-            Err(payload) => fail(Error::from_panic("a stream callback", &*payload)),
+            Err(payload) => fail(panic_error("a stream callback", &*payload)),
         }
     }
 }

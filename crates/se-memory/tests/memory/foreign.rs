@@ -118,7 +118,7 @@ on_cuda!(
         let (device, owner) = (device(rig), rig.executor(0).create_stream(Default::default())?);
         let [other] = streams(&device);
         // SAFETY: the owner outlives the wrapper.
-        let borrowed = unsafe { device.borrow_stream(owner.native_handle().unwrap()) }?;
+        let borrowed = unsafe { device.wrap_stream(owner.native_handle().unwrap()) }?;
         let mut x = borrowed.allocate(2)?;
         borrowed.block_host_until_done()?;
         let gate = rig.stall(&owner);
@@ -136,7 +136,7 @@ on_cuda!(
     fn the_legacy_default_stream_can_be_borrowed(rig: &Rig) -> Result<()> {
         let [other] = streams(&device(rig));
         // SAFETY: the default stream lasts as long as its context.
-        let legacy = unsafe { other.device().borrow_stream(std::ptr::null_mut()) }?;
+        let legacy = unsafe { other.device().wrap_stream(std::ptr::null_mut()) }?;
         let mut x = other.upload(&[1u32, 2])?;
         add_constant(rig, &legacy, &mut x, 1)?;
         assert_eq!(other.download(&x)?, [2, 3]);
@@ -147,7 +147,7 @@ on_cuda!(
 on_host!(
     fn the_host_has_no_streams_to_borrow(rig: &Rig) {
         // SAFETY: it is refused.
-        let borrowed = unsafe { device(rig).borrow_stream(std::ptr::null_mut()) };
+        let borrowed = unsafe { device(rig).wrap_stream(std::ptr::null_mut()) };
         assert_eq!(code(borrowed), Code::Unimplemented);
     }
 );

@@ -164,7 +164,7 @@ impl DeviceBackend for CudaDevice {
         Ok(Box::new(CudaStream::create(&self.context, priority)?))
     }
 
-    unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>> {
+    unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>> {
         // SAFETY: the caller vouches for the handle.
         Ok(Box::new(unsafe { CudaStream::borrow(&self.context, handle.cast()) }?))
     }

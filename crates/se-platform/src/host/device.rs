@@ -122,7 +122,7 @@ impl DeviceBackend for HostDevice {
         Ok(Box::new(stream))
     }
 
-    unsafe fn borrow_stream(&self, _: *mut c_void) -> Result<Box<dyn StreamBackend>> {
+    unsafe fn wrap_stream(&self, _: *mut c_void) -> Result<Box<dyn StreamBackend>> {
         Err(Error::new(Code::Unimplemented, "the host platform has no native streams to borrow"))
     }
 

@@ -103,7 +103,7 @@ fn platforms_are_found_by_name() {
 fn the_host_has_no_gpu_code_or_native_streams() -> Result<()> {
     let device = Platform::host().executor(0)?;
     refused(device.load_ptx(test_support::Kernels::PTX), Code::Unimplemented, &[]);
-    refused(unsafe { device.borrow_stream(std::ptr::null_mut()) }, Code::Unimplemented, &[]);
+    refused(unsafe { device.wrap_stream(std::ptr::null_mut()) }, Code::Unimplemented, &[]);
     assert_ne!(device, Platform::host().executor(0)?);
     Ok(())
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "cuda")]
 use std::sync::mpsc;
 
+use se_platform::__private::wait_event_inheriting;
 use se_platform::{Code, Error, HostKernel, Result};
 use test_support::{Rig, on_cuda, on_every_platform, on_host, on_simulator};
 
@@ -91,7 +92,7 @@ on_simulator!(
         // This runs the kernel without the runtime hearing of it.
         rig.lease().assert_clean();
         let (ordered, reliant) = (new_stream(rig, 1)?, new_stream(rig, 1)?);
-        ordered.wait_event_inheriting(&event, None)?;
+        wait_event_inheriting(&ordered, &event, None)?;
         reliant.wait_event(&event)?;
         refused(reliant.synchronize(), Code::Internal, &[&rig.executor(0).to_string()]);
         ordered.synchronize()

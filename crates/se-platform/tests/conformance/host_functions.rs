@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::{self, Receiver};
 
+use se_platform::__private::wait_event_inheriting;
 use se_platform::{Code, Error, RawStream, Result};
 use test_support::{Rig, on_every_platform};
 
@@ -123,7 +124,7 @@ on_every_platform!(
             let waiters = [None, Some(4), Some(5), Some(u64::MAX)].map(|through| {
                 let waiter = new_stream(rig, 0).unwrap();
                 unsafe { waiter.set_step(90) };
-                waiter.wait_event_inheriting(&event, through).unwrap();
+                wait_event_inheriting(&waiter, &event, through).unwrap();
                 waiter
             });
             drop(gate);

@@ -24,7 +24,7 @@ on_cuda!(
         }
         let stream = new_stream(rig, 0)?;
         assert_eq!(download::<u8>(&stream, &upload(&stream, &[3u8])?)?, [3]);
-        let borrowed = unsafe { rig.executor(0).borrow_stream(their_stream.cast()) };
+        let borrowed = unsafe { rig.executor(0).wrap_stream(their_stream.cast()) };
         refused(borrowed, Code::InvalidArgument, &["primary context"]);
         drop(stream);
         assert_eq!(current_context(), theirs);
@@ -37,7 +37,7 @@ on_cuda!(
 
     fn a_borrowed_stream_is_the_same_queue_and_is_not_destroyed(rig: &Rig) -> Result<()> {
         let (owner, memory) = (new_stream(rig, 0)?, rig.executor(0).allocate(4)?);
-        let borrowed = unsafe { rig.executor(0).borrow_stream(owner.native_handle().unwrap()) }?;
+        let borrowed = unsafe { rig.executor(0).wrap_stream(owner.native_handle().unwrap()) }?;
         let gate = rig.stall(&owner);
         launch(&borrowed, &rig.kernels(0).iota, &[&memory], &[12, 1])?;
         assert!(!borrowed.is_idle()?);
@@ -48,13 +48,13 @@ on_cuda!(
 
     fn our_streams_do_not_wait_for_the_default_stream(rig: &Rig) -> Result<()> {
         let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
-        let legacy = unsafe { device.borrow_stream(null_mut()) }?;
+        let legacy = unsafe { device.wrap_stream(null_mut()) }?;
         let gate = rig.stall(&legacy);
         launch(&stream, &rig.kernels(0).empty, &[], &[])?;
         stream.synchronize()?;
         assert!(!legacy.is_idle()?);
         gate.open();
-        let per_thread = unsafe { device.borrow_stream(without_provenance_mut(2)) };
+        let per_thread = unsafe { device.wrap_stream(without_provenance_mut(2)) };
         refused(per_thread, Code::InvalidArgument, &["per-thread"]);
         legacy.synchronize()
     }

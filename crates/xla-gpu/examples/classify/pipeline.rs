@@ -34,8 +34,9 @@ impl Job<'_> {
             // Enough to keep the device busy, and few enough to stay in the CPU's cache.
             queues.open(device, QueueOptions::new().max_items(3), QueueOptions::new().max_items(3));
         }
-        let infeeds: Vec<_> = devices.iter().map(|device| queues.infeed(device)).collect();
-        let outfeeds: Vec<_> = devices.iter().map(|device| queues.outfeed(device)).collect();
+        let infeeds: Vec<_> = devices.iter().map(|device| queues.infeed_producer(device)).collect();
+        let outfeeds: Vec<_> =
+            devices.iter().map(|device| queues.outfeed_manager(device)).collect();
 
         let service = Service::new(Backend::new(devices.to_vec())?.with_transfer_manager(queues));
         let weights = service

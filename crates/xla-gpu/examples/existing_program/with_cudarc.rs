@@ -84,7 +84,8 @@ fn run(ordinal: usize) -> Result<()> {
     let program = Program::new(ordinal)?;
     // Both sides use the device's primary context.
     let device = Device::new(Platform::cuda()?.executor(ordinal)?);
-    let shared = SharedStream::new(&device, &program.stream)?;
+    // SAFETY: the program never captures its stream.
+    let shared = unsafe { SharedStream::new(&device, &program.stream) }?;
 
     data::check("the allocator", &only_the_allocator(&program, &shared)?)?;
     data::check("the pinned pool", &only_the_pinned_pool(&program, &shared)?)?;

@@ -104,7 +104,7 @@ fn only_the_pinned_pool(program: &Program, executor: &StreamExecutor) -> Result<
 fn only_the_infeed(program: &Program, executor: &StreamExecutor) -> Result<Vec<f32>> {
     let device = Device::new(executor.clone());
     // SAFETY: the stream is of the primary context, and outlives the wrapper.
-    let stream = unsafe { device.borrow_stream(program.stream.as_inner().cast()) }?;
+    let stream = unsafe { device.wrap_stream(program.stream.as_inner().cast()) }?;
     let theirs = program.zeros()?;
     program.stream.synchronize()?;
     let (address, context) =

@@ -15,8 +15,12 @@ pub trait HostOperands: Operands + sealed::Sealed {
 
     /// Takes one literal for each buffer, in order.
     #[doc(hidden)]
-    fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<Self::Slices<'a>>;
+    fn borrow<'a>(literals: &mut Literals<'a>) -> Result<Self::Slices<'a>>;
 }
+
+/// Users cannot make one, which keeps `HostOperands::borrow` out of the public API.
+#[derive(Debug)]
+pub struct Literals<'a>(pub(super) IterMut<'a, Literal>);
 
 mod sealed {
     pub trait Sealed {}
@@ -27,7 +31,7 @@ impl<T: NativeType> sealed::Sealed for Var<T> {}
 impl<T: NativeType> HostOperands for Var<T> {
     type Slices<'a> = &'a [T];
 
-    fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<&'a [T]> {
+    fn borrow<'a>(literals: &mut Literals<'a>) -> Result<&'a [T]> {
         Written::<T>::borrow(literals).map(|slice| &*slice)
     }
 }
@@ -37,8 +41,8 @@ impl<T: NativeType> sealed::Sealed for Written<T> {}
 impl<T: NativeType> HostOperands for Written<T> {
     type Slices<'a> = &'a mut [T];
 
-    fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<&'a mut [T]> {
-        Ok(literals.next().expect("each operand has a literal").as_mut_slice()?)
+    fn borrow<'a>(literals: &mut Literals<'a>) -> Result<&'a mut [T]> {
+        Ok(literals.0.next().expect("each operand has a literal").as_mut_slice()?)
     }
 }
 
@@ -50,7 +54,7 @@ macro_rules! tuples {
             type Slices<'a> = ($($part::Slices<'a>,)*);
 
             #[allow(unused_variables)]
-            fn borrow<'a>(literals: &mut IterMut<'a, Literal>) -> Result<Self::Slices<'a>> {
+            fn borrow<'a>(literals: &mut Literals<'a>) -> Result<Self::Slices<'a>> {
                 Ok(($($part::borrow(literals)?,)*))
             }
         }

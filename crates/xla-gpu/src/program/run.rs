@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use se_memory::{ArgumentList, Arguments, Indirect, Stream};
+use se_platform::__private::panic_error;
 use se_platform::Access;
 use xla_literal::Literal;
 use xla_service::{RunContext, TupleTables};
@@ -128,7 +129,7 @@ fn call_host(
 /// Turns a panic in the user's code into an error, which can then name the step.
 fn catching(call: impl FnOnce() -> Result<()>) -> Result<()> {
     catch_unwind(AssertUnwindSafe(call))
-        .unwrap_or_else(|payload| Err(se_memory::Error::from_panic("it", &*payload).into()))
+        .unwrap_or_else(|payload| Err(panic_error("it", &*payload).into()))
 }
 
 fn write_tables(thunk: &Thunk, stream: &Stream, loans: &Loans<'_>) -> Result<Vec<TupleTables>> {

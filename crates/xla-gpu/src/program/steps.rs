@@ -6,6 +6,7 @@ use se_memory::{DeviceAddress, HostKernel, Kernel, LaunchDims, RawStream};
 use xla_literal::{NativeType, Pred};
 use xla_service::RunContext;
 
+use super::callback::Literals;
 use super::operands::Operand;
 use super::thunk::{Action, Loop};
 use super::{HostOperands, OperandList, Operands, ProgramBuilder, Var};
@@ -99,7 +100,7 @@ impl ProgramBuilder {
         callback: impl Fn(&RunContext<'_>, B::Slices<'_>) -> Result<()> + Send + Sync + 'static,
     ) -> Step<'_> {
         let call = Action::HostCallback(Box::new(move |context, literals| {
-            callback(context, B::borrow(&mut literals.iter_mut())?)
+            callback(context, B::borrow(&mut Literals(literals.iter_mut()))?)
         }));
         self.append(call, buffers)
     }

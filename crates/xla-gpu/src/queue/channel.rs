@@ -127,7 +127,7 @@ impl<T: Item> Channel<T> {
     }
 
     pub(crate) fn stats(&self) -> QueueStats {
-        self.state.lock().stats
+        self.state.lock().stats.clone()
     }
 
     pub(super) fn error(&self, code: Code, what: &str) -> Error {

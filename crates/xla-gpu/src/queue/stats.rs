@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A queue's figures at one moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueStats {
     /// Items ever sent.

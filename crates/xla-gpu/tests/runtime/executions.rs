@@ -226,7 +226,7 @@ on_every_platform!(
 
     fn dropping_the_service_cancels_what_waits_on_the_host(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
-        let outfeed = site.manager.outfeed(&site.device);
+        let outfeed = site.manager.outfeed_manager(&site.device);
         site.detach(site.start(&relay(rig, 1), &[]))?;
         drop(site.service);
         assert_refused(outfeed.recv(), Code::Cancelled, &["service was dropped"]);
@@ -260,7 +260,7 @@ on_every_platform!(
         let execution = site.start(&relay, &[]);
         site.transfer_to_infeed(&item, 0)?;
         assert_eq!(site.transfer_from_outfeed(0)?, Some(number(103)));
-        site.manager.infeed(&site.device).close();
+        site.manager.infeed_producer(&site.device).close();
         site.wait(execution).map(drop)
     }
 );

@@ -30,7 +30,7 @@ on_every_platform!(
         let starved = site.start(&starved, &[result]);
         let record = site.execution_tracker().resolve(execution)?;
         let (awaited, download) =
-            (waiting(site.wait_async(execution)), waiting(site.download(result, 0)));
+            (waiting(site.wait_async(execution)), waiting(site.download_async(result, 0)));
 
         let (blocked, reader) = thread::scope(|scope| {
             let blocked = scope.spawn(|| record.block_until_done());

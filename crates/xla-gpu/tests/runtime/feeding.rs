@@ -67,7 +67,7 @@ on_every_platform!(
                 site.wait(training).and(feeding.join().unwrap())?;
             }
         }
-        site.manager.infeed(&site.device).close();
+        site.manager.infeed_producer(&site.device).close();
         site.wait(evaluation)?;
         assert_eq!(site.live_bytes(), 0);
         assert_eq!(site.device.download_allocator().stats().live_bytes, 0);

@@ -39,7 +39,7 @@ fn round_trip(rig: &Rig) -> impl Future<Output = Result<(Vec<u32>, u32)>> + Send
         assert_eq!(items.len(), 6);
         site.wait_async(relaying).await?;
         let result = site.wait_async(incrementing).await?.result;
-        Ok((outputs, site.download(result, 0).await?.leaf::<u32>(0)?[0]))
+        Ok((outputs, site.download_async(result, 0).await?.leaf::<u32>(0)?[0]))
     }
 }
 
@@ -98,8 +98,8 @@ on_every_platform!(
         let (x, gate) = site.put_behind_gate(rig, 3);
         let execution = site.start(&increment(rig), &[x]);
         results.send(&site.allocation_tracker().resolve(x, 0)?)?;
-        drop((waiting(outfeed.recv_async()), waiting(site.download(x, 0))));
-        std::mem::forget((waiting(outfeed.recv_async()), waiting(site.download(x, 0))));
+        drop((waiting(outfeed.recv_async()), waiting(site.download_async(x, 0))));
+        std::mem::forget((waiting(outfeed.recv_async()), waiting(site.download_async(x, 0))));
         std::mem::forget(waiting(site.wait_async(execution)));
         site.unregister(x)?;
         site.put(9);

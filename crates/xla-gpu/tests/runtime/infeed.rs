@@ -164,10 +164,15 @@ on_every_platform!(
     fn a_default_pair_is_opened_again_and_old_handles_keep_the_old_one(rig: &Rig) -> Result<()> {
         let Site { manager, device, .. } = Site::new(rig);
         manager.transfer_literal_to_infeed(&device, &number(1))?;
-        let (old, old_outfeed) = (manager.infeed_manager(&device), manager.outfeed(&device));
+        let (old, old_outfeed) =
+            (manager.infeed_manager(&device), manager.outfeed_manager(&device));
         manager.open(&device, QueueOptions::new().max_items(1), QueueOptions::new());
-        manager.infeed(&device).try_send(&number(2))?;
-        assert_refused(manager.infeed(&device).try_send(&number(3)), Code::Unavailable, &[]);
+        manager.infeed_producer(&device).try_send(&number(2))?;
+        assert_refused(
+            manager.infeed_producer(&device).try_send(&number(3)),
+            Code::Unavailable,
+            &[],
+        );
         assert_eq!((drain(&old)?, taken(manager.infeed_manager(&device).recv())), (vec![1], 2));
         assert!(old_outfeed.recv()?.is_none());
         Ok(())

@@ -57,7 +57,7 @@ on_every_platform!(
         assert_eq!(site.transfer_from_outfeed(0)?, Some(number(101)));
         drop(producer);
         assert!(site.try_wait(execution)?.is_none(), "replica 0 still waits");
-        site.manager.infeed(&site.device).close();
+        site.manager.infeed_producer(&site.device).close();
         site.wait(execution)?;
 
         assert_refused(site.transfer_to_infeed(&number(1), 2), Code::FailedPrecondition, &["0..2"]);

@@ -62,7 +62,7 @@ fn pipeline(ordinal: usize) -> Result<[Result<()>; 3]> {
     let outputs: Result<Vec<_>> = outputs.map(|item| Ok(item?.leaf::<u32>(0)?[0])).collect();
     let total = block_on(async {
         let result = service.wait_async(execution).await?.result;
-        Ok::<_, Error>(service.download(result, 0).await?.leaf::<u32>(0)?[0])
+        Ok::<_, Error>(service.download_async(result, 0).await?.leaf::<u32>(0)?[0])
     });
     Ok([
         feeding.join().unwrap(),

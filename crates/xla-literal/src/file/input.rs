@@ -27,10 +27,12 @@ impl Input {
         } else if is_pipe(&metadata) {
             Self::spool(file, options.expansion_limit(0))?
         } else {
-            return Err(Error::InvalidArgument("neither a regular file nor a pipe".into()));
+            return Err(Error::InvalidArgument {
+                message: "neither a regular file nor a pipe".into(),
+            });
         };
         if input.len == 0 {
-            return Err(Error::Malformed("the file is empty".into()));
+            return Err(Error::Malformed { message: "the file is empty".into() });
         }
         Ok(input)
     }
@@ -53,10 +55,12 @@ impl Input {
             .seek(io::SeekFrom::Start(offset))
             .and_then(|_| (&self.file).read_exact(buffer));
         result.map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => Error::Malformed(format!(
-                "truncated while it was being read: it had {} bytes when opened",
-                self.len
-            )),
+            io::ErrorKind::UnexpectedEof => Error::Malformed {
+                message: format!(
+                    "truncated while it was being read: it had {} bytes when opened",
+                    self.len
+                ),
+            },
             _ => error.into(),
         })
     }
@@ -75,9 +79,11 @@ fn is_pipe(_: &std::fs::Metadata) -> bool {
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub(crate) fn check_holds(what: impl std::fmt::Display, needed: u64, present: u64) -> Result<()> {
     if needed > present {
-        return Err(Error::Malformed(format!(
-            "truncated: {what} takes {needed} bytes, but only {present} are there"
-        )));
+        return Err(Error::Malformed {
+            message: format!(
+                "truncated: {what} takes {needed} bytes, but only {present} are there"
+            ),
+        });
     }
     Ok(())
 }

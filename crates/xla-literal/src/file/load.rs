@@ -54,7 +54,7 @@ pub fn load_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Conten
             return format.read(input, options);
         }
         if let Some((_, what)) = LOOKALIKES.iter().find(|(magic, _)| start.starts_with(magic)) {
-            return Err(Error::Malformed(format!("not an array file but {what}")));
+            return Err(Error::Malformed { message: format!("not an array file but {what}") });
         }
 
         // Protobuf has no signature, so it can only be tried.
@@ -71,10 +71,12 @@ pub fn load_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Conten
         // The name only chooses which reader explains the refusal.
         match named {
             Some(format) => format.read(input, options),
-            None => Err(Error::Malformed(format!(
-                "not a .npy, .npz, safetensors or LiteralProto file: it starts with \"{}\"",
-                start.escape_ascii()
-            ))),
+            None => Err(Error::Malformed {
+                message: format!(
+                    "not a .npy, .npz, safetensors or LiteralProto file: it starts with \"{}\"",
+                    start.escape_ascii()
+                ),
+            }),
         }
     })
 }

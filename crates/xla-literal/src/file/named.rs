@@ -63,16 +63,18 @@ impl NamedArrays {
         if self.len() > NAMES_SHOWN {
             names.push(format!("and {} more", self.len() - NAMES_SHOWN));
         }
-        Error::NotFound(format!("no array is named {name:?} among [{}]", names.join(", ")))
+        Error::NotFound {
+            message: format!("no array is named {name:?} among [{}]", names.join(", ")),
+        }
     }
 }
 
 impl IntoIterator for NamedArrays {
     type Item = (String, Literal);
-    type IntoIter = std::collections::btree_map::IntoIter<String, Literal>;
+    type IntoIter = std::vec::IntoIter<Self::Item>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.arrays.into_iter()
+        Vec::from_iter(self.arrays).into_iter()
     }
 }
 
@@ -88,7 +90,7 @@ pub(crate) fn collect_distinct<'a>(
         arrays.into_iter().map(|(name, array)| (name.into(), array)).collect();
     let mut seen = HashSet::new();
     if let Some((name, _)) = arrays.iter().find(|(name, _)| !seen.insert(name)) {
-        return Err(Error::InvalidArgument(format!("two arrays are named {name:?}")));
+        return Err(Error::InvalidArgument { message: format!("two arrays are named {name:?}") });
     }
     Ok(arrays)
 }

@@ -31,7 +31,7 @@ impl ReadOptions {
 
     /// Sets how many bytes an archive may expand to, and how many a pipe may deliver.
     ///
-    /// The default is [`DEFAULT_EXPANDED_BYTES`], or [`DEFAULT_EXPANSION_RATIO`] times the
+    /// The default is 1 GiB, or 32 times the
     /// archive's size if that is more.
     #[must_use]
     pub fn max_expanded_bytes(mut self, bytes: u64) -> Self {

@@ -105,7 +105,7 @@ impl Reader {
     pub fn seek(&mut self, row: usize) -> Result<()> {
         in_file(&self.path, || match self.rows() {
             rows if row > rows => {
-                Err(Error::OutOfRange(format!("cannot seek to row {row} of {rows}")))
+                Err(Error::OutOfRange { message: format!("cannot seek to row {row} of {rows}") })
             }
             _ => Ok(()),
         })?;

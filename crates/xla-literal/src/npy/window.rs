@@ -65,7 +65,7 @@ impl Window {
         let rows = first..dims[0].min(first + self.capacity);
         dims[0] = rows.len();
         let to = ArrayShape::new(header.shape.element_type(), &dims)?;
-        let from = to.with_layout(Layout::column_major(dims.len()))?;
+        let from = to.with_layout(Layout::column_major(dims.len())?)?;
 
         let gathered = &mut self.column_major[..from.byte_size()];
         gather(input, header, &rows, gathered)?;

@@ -48,7 +48,7 @@ pub fn write(path: impl AsRef<Path>, literal: &Literal) -> Result<()> {
 ///
 /// # Errors
 /// If the message is malformed, has no layout, has values that disagree with its shape, uses
-/// something unsupported or passes the [`limits`](crate::limits).
+/// something unsupported or passes the [limits](crate#limits).
 pub fn decode(bytes: &[u8]) -> Result<Literal> {
     decode_literal(copy_message(bytes)?, None)
 }
@@ -56,7 +56,7 @@ pub fn decode(bytes: &[u8]) -> Result<Literal> {
 /// Encodes a `LiteralProto`.
 ///
 /// # Errors
-/// If the message would be longer than [`MAX_PROTO_BYTES`].
+/// If the message would be longer than the [limit](crate#limits).
 pub fn encode(literal: &Literal) -> Result<Vec<u8>> {
     let mut message =
         LiteralProto { shape: Some(shape::to_message(literal.shape())), ..LiteralProto::default() };
@@ -113,18 +113,20 @@ fn decode_literal(bytes: Bytes, declared: Option<&Shape>) -> Result<Literal> {
     let shape = message
         .shape
         .take()
-        .ok_or_else(|| Error::Malformed("the LiteralProto has no shape".into()))?;
+        .ok_or_else(|| Error::Malformed { message: "the LiteralProto has no shape".into() })?;
     let shape = ShapeDecoder::default().convert(shape, 0)?;
     if let Some(declared) = declared.filter(|&declared| *declared != shape) {
         return Err(Error::ShapeMismatch { expected: declared.clone(), found: shape });
     }
     let elements = shape.as_tuple().unwrap_or_default();
     if elements.len() != message.tuple_literals.len() {
-        return Err(Error::Malformed(format!(
-            "{shape} takes {} tuple elements, but {} were given",
-            elements.len(),
-            message.tuple_literals.len()
-        )));
+        return Err(Error::Malformed {
+            message: format!(
+                "{shape} takes {} tuple elements, but {} were given",
+                elements.len(),
+                message.tuple_literals.len()
+            ),
+        });
     }
     match &shape {
         Shape::Array(array) => decode_array(array, message.values(array.element_type())),
@@ -163,7 +165,9 @@ fn parse<M: Message + Default>(bytes: Bytes) -> Result<M> {
             .skip_while(|part| part.contains('.'))
             .collect::<Vec<_>>()
             .join(": ");
-        Error::Malformed(format!("the protobuf message is truncated or malformed: {cause}"))
+        Error::Malformed {
+            message: format!("the protobuf message is truncated or malformed: {cause}"),
+        }
     })
 }
 

@@ -26,16 +26,16 @@ impl ArrayShape {
     ///
     /// # Errors
     /// If a dimension or the size in bytes is above `isize::MAX`, or there are more than
-    /// [`MAX_RANK`](crate::limits::MAX_RANK) dimensions.
+    /// [64](crate#limits) dimensions.
     pub fn new(element_type: ElementType, dims: &[usize]) -> Result<Self> {
         check_rank(dims.len())?;
         let element_count = count_elements(dims, element_type).ok_or_else(|| {
-            Error::InvalidShape(format!(
+            Error::InvalidShape { message: format!(
                 "the size of {element_type}[{}] overflows: at most {MAX_SIZE} bytes are possible",
                 Commas(dims)
-            ))
+            ) }
         })?;
-        let layout = Layout::row_major(dims.len());
+        let layout = Layout::default_for(dims.len());
         Ok(Self(Arc::new(Parts { element_type, element_count, dims: dims.into(), layout })))
     }
 
@@ -49,7 +49,7 @@ impl ArrayShape {
 
     /// An array with no dimensions and one element.
     pub fn scalar(element_type: ElementType) -> Self {
-        let layout = Layout::row_major(0);
+        let layout = Layout::default_for(0);
         Self(Arc::new(Parts { element_type, element_count: 1, dims: SmallVec::new(), layout }))
     }
 
@@ -59,7 +59,7 @@ impl ArrayShape {
             element_type: T::ELEMENT_TYPE,
             element_count: values.len(),
             dims: smallvec![values.len()],
-            layout: Layout::row_major(1),
+            layout: Layout::default_for(1),
         }))
     }
 
@@ -74,13 +74,15 @@ impl ArrayShape {
 
     pub(crate) fn check_layout(&self, layout: &Layout) -> Result<()> {
         if layout.rank() != self.rank() {
-            return Err(Error::InvalidShape(format!(
-                "the layout has rank {}, but {}[{}] has rank {}",
-                layout.rank(),
-                self.element_type(),
-                Commas(self.dims()),
-                self.rank()
-            )));
+            return Err(Error::InvalidShape {
+                message: format!(
+                    "the layout has rank {}, but {}[{}] has rank {}",
+                    layout.rank(),
+                    self.element_type(),
+                    Commas(self.dims()),
+                    self.rank()
+                ),
+            });
         }
         Ok(())
     }
@@ -88,7 +90,7 @@ impl ArrayShape {
     /// The same type and dimensions in the default layout.
     #[must_use]
     pub fn to_row_major(&self) -> Self {
-        self.replace_layout(Layout::row_major(self.rank()))
+        self.replace_layout(Layout::default_for(self.rank()))
     }
 
     fn replace_layout(&self, layout: Layout) -> Self {

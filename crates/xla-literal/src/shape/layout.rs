@@ -17,7 +17,7 @@ impl Layout {
     /// The layout that lists these dimensions, the fastest-varying first.
     ///
     /// # Errors
-    /// If the list is not a permutation of `0..len`, or is longer than [`MAX_RANK`].
+    /// If the list is not a permutation of `0..len`, or is longer than the [limit](crate#limits).
     pub fn new(minor_to_major: &[usize]) -> Result<Self> {
         let rank = minor_to_major.len();
         check_rank(rank)?;
@@ -25,27 +25,40 @@ impl Layout {
         let mut seen = [false; MAX_RANK];
         for &dim in minor_to_major {
             if dim >= rank {
-                return Err(Error::InvalidShape(format!(
-                    "layout {layout} names dimension {dim}, but the rank is {rank}"
-                )));
+                return Err(Error::InvalidShape {
+                    message: format!(
+                        "layout {layout} names dimension {dim}, but the rank is {rank}"
+                    ),
+                });
             }
             if std::mem::replace(&mut seen[dim], true) {
-                return Err(Error::InvalidShape(format!(
-                    "layout {layout} repeats dimension {dim}"
-                )));
+                return Err(Error::InvalidShape {
+                    message: format!("layout {layout} repeats dimension {dim}"),
+                });
             }
         }
         Ok(layout)
     }
 
     /// The default layout, as in C: the last dimension varies fastest.
-    pub fn row_major(rank: usize) -> Self {
+    ///
+    /// # Errors
+    /// If the rank is past the [limit](crate#limits).
+    pub fn row_major(rank: usize) -> Result<Self> {
+        check_rank(rank).map(|()| Self::default_for(rank))
+    }
+
+    /// For a rank that is known to be within the limit.
+    pub(crate) fn default_for(rank: usize) -> Self {
         Self { minor_to_major: (0..rank).rev().collect() }
     }
 
     /// The layout of Fortran: the first dimension varies fastest.
-    pub fn column_major(rank: usize) -> Self {
-        Self { minor_to_major: (0..rank).collect() }
+    ///
+    /// # Errors
+    /// If the rank is past the [limit](crate#limits).
+    pub fn column_major(rank: usize) -> Result<Self> {
+        check_rank(rank).map(|()| Self { minor_to_major: (0..rank).collect() })
     }
 
     /// The dimensions from fastest-varying to slowest.

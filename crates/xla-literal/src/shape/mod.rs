@@ -54,7 +54,7 @@ impl Shape {
     /// A tuple of the given shapes.
     ///
     /// # Errors
-    /// If it passes the [`limits`](crate::limits) on nesting, or its arrays together take more
+    /// If it passes the [limits](crate#limits) on nesting, or its arrays together take more
     /// than `isize::MAX` bytes.
     pub fn tuple(elements: impl IntoIterator<Item = Shape>) -> Result<Self> {
         TupleShape::new(elements).map(Self::Tuple)
@@ -80,7 +80,9 @@ impl Shape {
 
     /// The arrays in this shape, depth first. Tokens are not among them.
     #[inline]
-    pub fn leaves(&self) -> slice::Iter<'_, ArrayShape> {
+    pub fn leaves(
+        &self,
+    ) -> impl ExactSizeIterator<Item = &ArrayShape> + DoubleEndedIterator + Clone {
         match self {
             Self::Array(array) => slice::from_ref(array).iter(),
             Self::Tuple(tuple) => tuple.leaves().iter(),
@@ -142,6 +144,6 @@ impl Shape {
     }
 
     pub(crate) fn wrong_kind(&self, expected: &str) -> crate::Error {
-        crate::Error::InvalidArgument(format!("expected {expected}, found {self}"))
+        crate::Error::InvalidArgument { message: format!("expected {expected}, found {self}") }
     }
 }

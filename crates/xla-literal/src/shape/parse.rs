@@ -41,7 +41,9 @@ impl<'a> Parser<'a> {
         }
         match self.take_while(|c| c.is_ascii_alphanumeric() || c == '_')? {
             "" => Err(self.expected("an element type or '('")),
-            "opaque" => Err(Error::Unsupported("opaque shapes are not supported".into())),
+            "opaque" => {
+                Err(Error::Unsupported { message: "opaque shapes are not supported".into() })
+            }
             "token" => {
                 self.require("[")?;
                 self.require("]")?;
@@ -76,10 +78,12 @@ impl<'a> Parser<'a> {
         }
         let order = self.numbers(|parser| parser.number("a dimension number"), &['}', ':'])?;
         if self.eat(":")? && !self.rest.starts_with('}') {
-            return Err(Error::Unsupported(format!(
-                "layout attributes such as tiles are not supported: {}",
-                Excerpt(before_layout)
-            )));
+            return Err(Error::Unsupported {
+                message: format!(
+                    "layout attributes such as tiles are not supported: {}",
+                    Excerpt(before_layout)
+                ),
+            });
         }
         self.require("}")?;
         if dims.is_empty() {
@@ -88,7 +92,7 @@ impl<'a> Parser<'a> {
         }
         if order.len() != dims.len() {
             // Reports the rank, which says more than a range error would.
-            return shape.with_layout(Layout::row_major(order.len()));
+            return shape.with_layout(Layout::row_major(order.len())?);
         }
         shape.with_layout(Layout::new(&order)?)
     }
@@ -110,10 +114,9 @@ impl<'a> Parser<'a> {
 
     fn dimension(&mut self) -> Result<usize> {
         if self.rest.starts_with("<=") || self.rest.starts_with('?') {
-            return Err(Error::Unsupported(format!(
-                "dynamic dimensions are not supported: {}",
-                Excerpt(self.text)
-            )));
+            return Err(Error::Unsupported {
+                message: format!("dynamic dimensions are not supported: {}", Excerpt(self.text)),
+            });
         }
         self.number("a dimension")
     }
@@ -124,11 +127,8 @@ impl<'a> Parser<'a> {
         }
         match self.take_while(|c| c.is_ascii_digit())? {
             "" => Err(self.expected(what)),
-            digits => digits.parse().map_err(|_| {
-                Error::InvalidShape(format!(
-                    "{} overflows: the most is {MAX_SIZE}",
-                    Excerpt(digits)
-                ))
+            digits => digits.parse().map_err(|_| Error::InvalidShape {
+                message: format!("{} overflows: the most is {MAX_SIZE}", Excerpt(digits)),
             }),
         }
     }
@@ -172,9 +172,11 @@ impl<'a> Parser<'a> {
             rest => Excerpt(rest).to_string(),
         };
         let offset = self.text.len() - self.rest.len();
-        Error::InvalidShape(format!(
-            "expected {what} at byte {offset} of {}, found {found}",
-            Excerpt(self.text)
-        ))
+        Error::InvalidShape {
+            message: format!(
+                "expected {what} at byte {offset} of {}, found {found}",
+                Excerpt(self.text)
+            ),
+        }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     limits::{MAX_DEPTH, MAX_NODES},
 };
 
-/// The elements of a [`Shape::Tuple`], within the [`limits`](crate::limits) on nesting and size.
+/// The elements of a [`Shape::Tuple`], within the [limits](crate#limits) on nesting and size.
 #[derive(Clone)]
 pub struct TupleShape(Arc<Parts>);
 
@@ -37,9 +37,11 @@ impl TupleShape {
             check_nesting(depth, nodes)?;
             leaf_bytes += shape.leaf_bytes();
             if leaf_bytes > MAX_SIZE {
-                return Err(Error::InvalidShape(format!(
-                    "the size of a tuple's arrays overflows: at most {MAX_SIZE} bytes are possible"
-                )));
+                return Err(Error::InvalidShape {
+                    message: format!(
+                        "the size of a tuple's arrays overflows: at most {MAX_SIZE} bytes are possible"
+                    ),
+                });
             }
             elements.push(shape);
         }

@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use xla_literal::{Code, ElementType, Literal, Shape, limits::MAX_DEPTH, proto};
+use xla_literal::{Code, ElementType, Literal, Shape, proto};
 
 use crate::support::{
-    Scratch, assert_refused, data, index, noise, peak_bytes, shape, shape_cases, text, unhex,
+    MAX_DEPTH, Scratch, assert_refused, data, index, noise, peak_bytes, shape, shape_cases, text,
+    unhex,
 };
 
 const SHAPE: u8 = 1;

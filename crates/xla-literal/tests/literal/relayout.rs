@@ -70,25 +70,25 @@ fn matrices_too_large_for_the_cache_are_right_at_every_alignment() {
     for shape in
         ["u8[2051,2112]", "f16[1029,2080]", "f32[1027,1040]", "f64[515,1032]", "c128[257,1028]"]
     {
-        check(&format!("{shape}{{0,1}}"), &Layout::row_major(2), &[0, 1, 16, 56]);
+        check(&format!("{shape}{{0,1}}"), &Layout::row_major(2).unwrap(), &[0, 1, 16, 56]);
     }
     // Rows that do not start on cache lines.
-    check("f64[733,727]{0,1}", &Layout::row_major(2), &[0]);
+    check("f64[733,727]{0,1}", &Layout::row_major(2).unwrap(), &[0]);
 }
 
 #[test]
 fn an_empty_array_may_have_huge_dimensions() {
     let shape = ArrayShape::new(ElementType::F32, &[1 << 62, 0, 1 << 62]).unwrap();
-    relayout(&[], &shape, &mut [], &Layout::column_major(3)).unwrap();
+    relayout(&[], &shape, &mut [], &Layout::column_major(3).unwrap()).unwrap();
 }
 
 #[test]
 fn wrong_sizes_are_refused() {
-    let (shape, layout) = ("u8[2,3]".parse().unwrap(), Layout::column_major(2));
+    let (shape, layout) = ("u8[2,3]".parse().unwrap(), Layout::column_major(2).unwrap());
     assert_refused(relayout(&[0; 5], &shape, &mut [0; 6], &layout), Code::InvalidArgument, "but 5");
     assert_refused(relayout(&[0; 6], &shape, &mut [0; 7], &layout), Code::InvalidArgument, "but 7");
     assert_refused(
-        relayout(&[0; 6], &shape, &mut [0; 6], &Layout::row_major(3)),
+        relayout(&[0; 6], &shape, &mut [0; 6], &Layout::row_major(3).unwrap()),
         Code::InvalidArgument,
         "rank 3",
     );

@@ -2,12 +2,12 @@
 
 use std::{collections::HashSet, iter};
 
-use xla_literal::{
-    ArrayShape, Code, ElementType, Layout, Shape,
-    limits::{MAX_DEPTH, MAX_NODES, MAX_RANK},
-};
+use xla_literal::{ArrayShape, Code, ElementType, Layout, Shape};
 
-use crate::support::{assert_refused, shape, shape_cases, text};
+use crate::support::{MAX_DEPTH, assert_refused, shape, shape_cases, text};
+
+const MAX_NODES: usize = 262_144;
+const MAX_RANK: usize = 64;
 
 #[test]
 fn element_types_have_xlas_names_and_sizes() {
@@ -110,7 +110,7 @@ fn sizes_stop_at_63_bits() {
 fn layouts_list_each_dimension_once_and_default_to_row_major() {
     let matrix = ArrayShape::of::<f32>(&[2, 3]).unwrap();
     assert_eq!(matrix.layout().minor_to_major(), [1, 0]);
-    assert_eq!(Layout::column_major(2), Layout::new(&[0, 1]).unwrap());
+    assert_eq!(Layout::column_major(2).unwrap(), Layout::new(&[0, 1]).unwrap());
     let mixed = Layout::new(&[0, 2, 1]).unwrap();
     assert!(!mixed.is_row_major() && !mixed.is_column_major());
     assert_refused(matrix.with_layout(mixed), Code::InvalidArgument, "rank 3");
@@ -166,6 +166,9 @@ fn limits_hold_for_text_and_for_constructors() {
 
     assert_eq!(ArrayShape::of::<u8>(&[1; MAX_RANK]).unwrap().rank(), MAX_RANK);
     assert_refused(Shape::array::<u8>(&[1; MAX_RANK + 1]), Code::ResourceExhausted, "dimensions");
+    for layout in [Layout::row_major, Layout::column_major] {
+        assert_refused(layout(usize::MAX), Code::ResourceExhausted, "dimensions");
+    }
     let long = format!("u8[{}1]", "1,".repeat(1_000_000));
     assert_refused(long.parse::<Shape>(), Code::ResourceExhausted, "dimensions is 65");
 

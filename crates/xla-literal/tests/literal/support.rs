@@ -11,6 +11,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 use xla_literal::{ArrayShape, Code, Error, Literal, Shape};
 
+/// The documented limit on nesting.
+pub const MAX_DEPTH: usize = 64;
+
 pub fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
 use se_memory::__private::Scope;
+use se_memory::se_platform::__private::panic_error;
 use se_memory::{Event, Stream};
 use smallvec::SmallVec;
 use xla_literal::Shape;
@@ -96,7 +97,7 @@ impl ReplicaRun {
     /// The name and the payload's destructor are the user's code too, and waiters depend on us.
     fn panicked(&self, payload: Box<dyn Any + Send>) -> Error {
         let name = catch_unwind(AssertUnwindSafe(|| self.executable.name())).unwrap_or("?");
-        let error = se_memory::Error::from_panic(format_args!("executable `{name}`"), &*payload);
+        let error = panic_error(format_args!("executable `{name}`"), &*payload);
         let _ = catch_unwind(AssertUnwindSafe(move || drop(payload)));
         error.into()
     }

@@ -100,7 +100,11 @@ impl Service {
     ///
     /// # Errors
     /// As [`Self::transfer_from_device`], and `ResourceExhausted` if the download pool cannot hold it.
-    pub async fn download(&self, handle: GlobalDataHandle, replica: usize) -> Result<Download> {
+    pub async fn download_async(
+        &self,
+        handle: GlobalDataHandle,
+        replica: usize,
+    ) -> Result<Download> {
         let value = self.data.resolve_async(handle, replica).await?;
         let stream = self.backend.borrow_stream_of(value.device())?;
         let download = Download::start(&stream, &value)?;

@@ -1,4 +1,4 @@
-//! Sharing streams and memory with cudarc, in safe code.
+//! Sharing streams and memory with cudarc.
 //!
 //! ```
 //! use cudarc::driver::CudaContext;
@@ -9,7 +9,8 @@
 //! # let ordinal = lease.ordinal();
 //! let theirs = CudaContext::new(ordinal)?.new_stream()?;
 //! let device = Device::new(Platform::cuda()?.executor(ordinal)?);
-//! let shared = SharedStream::new(&device, &theirs)?;
+//! // SAFETY: nothing captures the stream.
+//! let shared = unsafe { SharedStream::new(&device, &theirs) }?;
 //!
 //! let ours = device.create_stream()?;
 //! let (x, mut y) = (ours.upload(&[1.0f32, 2.0])?, ours.zeros::<f32>(2)?);
@@ -35,6 +36,7 @@ use bytemuck::Pod;
 pub use cudarc::driver;
 use cudarc::driver::sys::CUstreamCaptureStatus;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, DriverError};
+use se_platform::__private::stream_holding;
 use se_platform::{Code, DeviceAddress, Error, Result};
 
 pub use self::loan::{Lend, Loan, LoanMut, PinnedLoan};
@@ -43,9 +45,6 @@ use crate::storage::Storage;
 use crate::{ArgumentList, Device, DeviceBuffer, Rejected, Stream};
 
 /// One of cudarc's streams as a [`Stream`], which it dereferences to. Both may queue work on it.
-///
-/// cudarc's graph capture knows no lifetimes, of its own memory or ours. While it captures the stream,
-/// lending is refused, and nothing else of this runtime may use the stream either.
 #[derive(Clone)]
 pub struct SharedStream {
     ours: Stream,
@@ -55,13 +54,20 @@ pub struct SharedStream {
 impl SharedStream {
     /// Wraps the stream, and keeps it alive for as long as any clone of the wrapper needs it.
     ///
+    /// # Safety
+    /// cudarc's graphs know no lifetimes, so none may record this runtime's work. While cudarc
+    /// captures the stream, neither the wrapper nor a buffer with unfinished work on it is used or
+    /// dropped, and no capture takes in a loan. [`Self::lend`] and [`Self::adopt`] refuse one that has
+    /// already begun on this stream.
+    ///
     /// # Errors
     /// `InvalidArgument` for a stream that is not of the device's primary context and for the
     /// per-thread default stream, `Unimplemented` on the host platform, or the driver's error.
-    pub fn new(device: &Device, stream: &Arc<CudaStream>) -> Result<Self> {
-        // SAFETY: the raw stream holds the handle's owner, and its context is checked.
-        let raw = unsafe { device.executor().borrow_stream(stream.cu_stream().cast()) }?;
-        let ours = Stream::live(device, raw.holding(stream.clone()), true);
+    pub unsafe fn new(device: &Device, stream: &Arc<CudaStream>) -> Result<Self> {
+        // SAFETY: the raw stream holds the handle's owner, its context is checked, and the caller
+        // keeps captures away.
+        let raw = unsafe { device.executor().wrap_stream(stream.cu_stream().cast()) }?;
+        let ours = Stream::live(device, stream_holding(raw, stream.clone()), true);
         Ok(Self { ours, theirs: stream.clone() })
     }
 

@@ -10,7 +10,7 @@ use crate::{Buffer, DeviceBuffer, OnDevice, PinnedBuffer, Rejected, Space, Strea
 impl Tensor {
     /// Gives a buffer away, to a consumer that will use it on `consumer`.
     ///
-    /// That is the stream which `__dlpack__` is told of, [borrowed](crate::Device::borrow_stream), and
+    /// That is the stream which `__dlpack__` is told of, [borrowed](crate::Device::wrap_stream), and
     /// the tensor keeps a clone of it. It is made to wait for the buffer's work. When the deleter is
     /// called, the memory stays out of reuse until the work then on that stream is over. On the host
     /// platform the consumer is the CPU, so this call does the waiting.

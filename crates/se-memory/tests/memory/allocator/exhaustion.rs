@@ -23,7 +23,7 @@ on_every_platform!(
         let live: usize = held.iter().map(|buffer| buffer.len().next_multiple_of(256)).sum();
         assert_eq!((stats.live_bytes, stats.limit), (live, 16 * MIB));
         assert!(live + account.requested_bytes() > 16 * MIB);
-        assert_eq!(account.largest_allocations()[0].label, Some("weights"));
+        assert_eq!(account.largest_allocations()[0].label(), Some("weights"));
         for part in [
             format!("{} bytes do not fit now", account.requested_bytes()),
             format!("live {live}, pending 0, cached {}", stats.reserved_bytes - live),

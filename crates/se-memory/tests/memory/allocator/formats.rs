@@ -33,7 +33,7 @@ fn a_later_versions_fields_and_states_do_not_stop_a_snapshot_from_opening() -> a
 fn a_label_ends_with_its_allocation() -> Result<()> {
     let (allocator, _) = over_ledger(AllocatorOptions::new());
     allocator.allocate(8, 1)?.set_label("gone");
-    assert_eq!(allocator.allocate(8, 1)?.info().label, None);
+    assert_eq!(allocator.allocate(8, 1)?.info().label(), None);
     Ok(())
 }
 

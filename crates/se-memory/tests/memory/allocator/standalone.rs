@@ -14,7 +14,7 @@ fn statistics_count_whole_blocks_and_a_free_lowers_only_what_is_live() -> Result
     let [first, second, _third] = [300, 1000, 1].map(|bytes| allocator.allocate(bytes, 1).unwrap());
     let info = second.info();
     assert_eq!((first.info().id, info.id, info.requested_size, info.size), (1, 2, 1000, 1024));
-    assert_eq!(allocator.allocation_at(second.address().offset(1023)), Some(info));
+    assert_eq!(allocator.allocation_at(second.address().offset(1023)), Some(info.clone()));
 
     drop(second);
     let stats = allocator.stats();

@@ -21,15 +21,20 @@ struct Both {
     ours: Stream,
 }
 
+fn share(device: &Device, stream: &Arc<CudaStream>) -> se_memory::Result<SharedStream> {
+    // SAFETY: the one test that captures only asks for a loan meanwhile, which is refused.
+    unsafe { SharedStream::new(device, stream) }
+}
+
 fn both(rig: &Rig) -> Result<Both> {
     let (context, device) = (CudaContext::new(rig.executor(0).ordinal())?, device(rig));
     let theirs = context.new_stream()?;
-    let shared = SharedStream::new(&device, &theirs)?;
+    let shared = share(&device, &theirs)?;
     Ok(Both { context, theirs, shared, ours: device.create_stream()? })
 }
 
 fn stall_theirs(rig: &Rig, stream: &Arc<CudaStream>) -> Result<Gate> {
-    Ok(stall(rig, &*SharedStream::new(&device(rig), stream)?))
+    Ok(stall(rig, &*share(&device(rig), stream)?))
 }
 
 /// The libraries are not there to run, so this only has to compile.
@@ -167,11 +172,11 @@ on_cuda!(
         let second = Device::new(rig.executor(1).clone());
         let far = second.create_stream()?.zeros::<u32>(1)?;
         assert_eq!(code(shared.lend(&far, |_| never("a stranger"))), Code::InvalidArgument);
-        assert_eq!(code(SharedStream::new(&second, &theirs)), Code::InvalidArgument);
+        assert_eq!(code(share(&second, &theirs)), Code::InvalidArgument);
         let per_thread = context.per_thread_stream();
-        assert_eq!(code(SharedStream::new(ours.device(), &per_thread)), Code::InvalidArgument);
+        assert_eq!(code(share(ours.device(), &per_thread)), Code::InvalidArgument);
         let host = Device::new(Platform::host().executor(0)?);
-        assert_eq!(code(SharedStream::new(&host, &theirs)), Code::Unimplemented);
+        assert_eq!(code(share(&host, &theirs)), Code::Unimplemented);
         let stray =
             CudaContext::new(second.executor().ordinal())?.new_stream()?.alloc_zeros::<u8>(3)?;
         assert_eq!(shared.adopt(stray).unwrap_err().into_inner().len(), 3);

@@ -252,7 +252,7 @@ on_cuda!(
         let address = buffer.address();
         // SAFETY: their stream outlives the tensor, and `result` the waits for their copies.
         let consuming = unsafe {
-            let consumer = device.borrow_stream(theirs.native_handle().unwrap())?;
+            let consumer = device.wrap_stream(theirs.native_handle().unwrap())?;
             let tensor = Tensor::from_device_buffer(buffer, &[1], &consumer)?;
             theirs.copy_to_host(address, result.as_mut_ptr(), 4)?;
             writing.open();

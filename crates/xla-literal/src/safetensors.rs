@@ -12,9 +12,11 @@ use crate::{
         ByteOrder, Input, Output, check_holds, collect_distinct, in_member, one_line, read_file,
         write_file,
     },
-    limits::MAX_SAFETENSORS_HEADER_BYTES,
     literal::zeroed_vec,
 };
+
+/// The longest header of a safetensors file, in bytes. The format's own library has the same limit.
+const MAX_SAFETENSORS_HEADER_BYTES: usize = 100_000_000;
 
 /// The file starts with the header's length in this many bytes, and pads the header to as many.
 const LENGTH_BYTES: usize = 8;

@@ -1,9 +1,12 @@
 //! Options for reading files.
 
-use crate::{
-    ElementType,
-    limits::{DEFAULT_EXPANDED_BYTES, DEFAULT_EXPANSION_RATIO},
-};
+use crate::ElementType;
+
+/// By default, any `.npz` archive may expand to this many bytes, and a pipe may deliver as many.
+const DEFAULT_EXPANDED_BYTES: u64 = 1 << 30;
+
+/// By default, an archive may also expand to this many times its own size.
+const DEFAULT_EXPANSION_RATIO: u64 = 32;
 
 /// How to read a file. The defaults suit files that nobody vouches for.
 #[derive(Clone, Debug, Default)]

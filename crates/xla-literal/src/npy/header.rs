@@ -9,8 +9,10 @@ use crate::{
     ArrayShape, Error, Layout, ReadOptions, Result,
     error::{Excerpt, check_limit},
     file::{ByteOrder, check_holds},
-    limits::MAX_NPY_HEADER_BYTES,
 };
+
+/// The longest header of a `.npy` file, in bytes.
+const MAX_NPY_HEADER_BYTES: usize = 1 << 16;
 
 /// NumPy starts the data at a multiple of this.
 const DATA_ALIGNMENT: usize = 64;

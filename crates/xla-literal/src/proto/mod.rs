@@ -15,10 +15,12 @@ use crate::{
     ArrayShape, Error, Literal, ReadOptions, Result, Shape,
     error::check_limit,
     file::{ByteOrder, Input, read_file, write_file},
-    limits::MAX_PROTO_BYTES,
     literal::zeroed_vec,
     shape::check_nesting,
 };
+
+/// The longest protobuf message, in bytes. XLA has the same limit.
+const MAX_PROTO_BYTES: usize = i32::MAX as usize;
 
 /// Reads a file that holds one `LiteralProto`.
 ///

@@ -11,7 +11,7 @@ use se_platform::{DeviceAddress, Priority, Result, StreamExecutor};
 use crate::allocator::{
     AllocatorOptions, BfcAllocator, Block, CudaHostAllocator, DeviceSubAllocator,
 };
-use crate::readback::{Readback, Slot};
+use crate::readback::{Slot, Slots};
 use crate::recording::Switch;
 use crate::storage::{Pool, Storage};
 use crate::sync::Mutex;
@@ -64,7 +64,7 @@ struct Caches {
     /// Taken only by `drop`.
     pools: ManuallyDrop<Pools>,
     events: Arc<EventPool>,
-    readback: Readback,
+    readback: Arc<Slots>,
     recording: Switch,
     /// What other devices' streams may still do with freed memory. Our own keep us alive instead.
     guests: Mutex<Fences>,
@@ -105,7 +105,7 @@ impl Device {
             pools: ManuallyDrop::new(pools),
             guests: Mutex::default(),
             events: EventPool::new(executor.clone()),
-            readback: Readback::default(),
+            readback: Arc::default(),
             recording: Switch::default(),
             executor,
         }))
@@ -152,9 +152,8 @@ impl Device {
         &self.0.recording
     }
 
-    #[inline]
-    pub(crate) fn claim_readback<T>(&self, stream: u64, len: usize) -> Option<Slot<'_>> {
-        self.0.readback.claim::<T>(self.executor(), stream, len)
+    pub(crate) fn take_readback_slot(&self) -> Option<Slot> {
+        self.0.readback.take(self.executor())
     }
 
     /// Frees a block that the work behind `fences` may still touch.

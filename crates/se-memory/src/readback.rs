@@ -1,63 +1,89 @@
 //! Pinned slots for small blocking reads, such as a sampled token or a loop's predicate.
 //!
-//! The reader waits for its copy, so it needs no block with a history from the download pool.
+//! The reader waits for its copy, so it needs no block with a history from the download pool. A slot
+//! belongs to one stream, whose order keeps each copy after the last, even one that nobody saw end.
 
-use se_platform::{PinnedMemory, StreamExecutor};
+use std::sync::Arc;
 
-use crate::sync::{Mutex, MutexGuard, OnceLock};
-use crate::timeline::Fence;
+use se_platform::{DeviceAddress, PinnedMemory, StreamExecutor};
 
-const SLOT_BYTES: usize = 1024;
-const SLOT_ALIGNMENT: usize = 256;
-const SLOTS: usize = 16;
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::{Mutex, OnceLock};
 
-/// A device's slots. A reader that finds its own taken goes to the pool instead.
+/// The size and the alignment of a slot.
+const SLOT_BYTES: usize = 256;
+const SLOTS: usize = u64::BITS as usize;
+
+/// Whether a slot can hold `len` elements, and so align them too.
+#[inline]
+pub(crate) fn fits<T>(len: usize) -> bool {
+    (1..=SLOT_BYTES / size_of::<T>()).contains(&len)
+}
+
+/// A device's slots, which are pinned when the first is taken.
 #[derive(Default)]
-pub(crate) struct Readback {
-    /// The streams keep their device, and so this, until their work has stopped.
+pub(crate) struct Slots {
     memory: OnceLock<PinnedMemory>,
-    /// For each slot, a copy to it whose end the driver refused to confirm.
-    unconfirmed: [Mutex<Option<Fence>>; SLOTS],
+    /// A bit for each slot.
+    taken: Mutex<u64>,
 }
 
-/// Pinned memory that nobody else uses and no copy is under way to.
-pub(crate) struct Slot<'a> {
-    pub(crate) start: *mut u8,
-    unconfirmed: MutexGuard<'a, Option<Fence>>,
+/// A stream's slot. The stream keeps it until its work has stopped.
+pub(crate) struct Slot {
+    start: DeviceAddress,
+    is_in_use: AtomicBool,
+    index: usize,
+    owner: Arc<Slots>,
 }
 
-impl Readback {
-    /// A slot for `len` elements, picked by the number of the stream. The first call pins them all.
-    #[inline]
-    pub(crate) fn claim<T>(
-        &self,
-        executor: &StreamExecutor,
-        stream: u64,
-        len: usize,
-    ) -> Option<Slot<'_>> {
-        if len == 0 || len > SLOT_BYTES / size_of::<T>() || align_of::<T>() > SLOT_ALIGNMENT {
-            return None;
-        }
-        let memory = self.memory.get().or_else(|| self.pin(executor))?;
-        let index = stream as usize % SLOTS;
-        let mut unconfirmed = self.unconfirmed[index].try_lock()?;
-        if unconfirmed.is_some() {
-            unconfirmed.take_if(|copy| copy.is_settled())?;
-        }
-        Some(Slot { start: memory.address().offset(index * SLOT_BYTES).as_ptr(), unconfirmed })
-    }
+/// One reader's sole use of a slot.
+pub(crate) struct Turn<'a>(&'a Slot);
 
-    /// Pinning may block, so it is done before the cell is locked. If it fails, the pool serves.
+impl Slots {
+    /// `None` if other streams have them all, or if the driver refuses to pin them.
     #[cold]
-    fn pin(&self, executor: &StreamExecutor) -> Option<&PinnedMemory> {
-        let memory = executor.allocate_pinned(SLOTS * SLOT_BYTES).ok()?;
-        Some(self.memory.get_or_init(|| memory))
+    pub(crate) fn take(self: &Arc<Self>, executor: &StreamExecutor) -> Option<Slot> {
+        let memory = self.memory.get().or_else(|| {
+            // Pinning may block, so it is done before the cell is locked.
+            let memory = executor.allocate_pinned(SLOTS * SLOT_BYTES).ok()?;
+            Some(self.memory.get_or_init(|| memory))
+        })?;
+        let mut taken = self.taken.lock();
+        let index = Some(taken.trailing_ones() as usize).filter(|&index| index < SLOTS)?;
+        *taken |= 1 << index;
+        let start = memory.address().offset(index * SLOT_BYTES);
+        Some(Slot { start, is_in_use: AtomicBool::new(false), index, owner: self.clone() })
     }
 }
 
-impl Slot<'_> {
-    /// Keeps the slot out of use until `copy` has settled.
-    pub(crate) fn leave_to(mut self, copy: Fence) {
-        *self.unconfirmed = Some(copy);
+impl Slot {
+    /// `None` while another thread has its turn. The caller holds the stream's lock, which saves a
+    /// locked instruction here.
+    #[inline]
+    pub(crate) fn turn(&self) -> Option<Turn<'_>> {
+        (!self.is_in_use.load(Ordering::Acquire)).then(|| {
+            self.is_in_use.store(true, Ordering::Relaxed);
+            Turn(self)
+        })
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        *self.owner.taken.lock() &= !(1 << self.index);
+    }
+}
+
+impl Turn<'_> {
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.0.start.as_ptr()
+    }
+}
+
+impl Drop for Turn<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.is_in_use.store(false, Ordering::Release);
     }
 }

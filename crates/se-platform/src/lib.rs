@@ -95,7 +95,7 @@ pub use stream::{Priority, RawStream};
 /// Shared with the other crates of this workspace. It is not public API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::stream::{stream_holding, wait_event_inheriting};
+    pub use crate::stream::{stream_holding, uncapturable, wait_event_inheriting};
     pub use crate::unwind::panic_error;
 
     /// Says that this thread is the runtime's own, whose waits must spare other code's captures.

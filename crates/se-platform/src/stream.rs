@@ -291,22 +291,28 @@ impl RawStream {
 
     #[inline]
     fn refuse_in_capture(&self, what: &str) -> Result<()> {
-        if self.capturing {
-            return Err(Error::new(Code::FailedPrecondition, format!("{what} cannot be captured")));
-        }
-        Ok(())
+        if self.capturing { Err(uncapturable(what)) } else { Ok(()) }
     }
 
     #[inline]
     fn check_same_kind(&self, what: &str, owner: &StreamExecutor) -> Result<()> {
-        if owner.platform().kind() == self.executor.platform().kind() {
-            return Ok(());
-        }
-        Err(Error::invalid(format_args!(
+        let is_same = owner.platform().kind() == self.executor.platform().kind();
+        if is_same { Ok(()) } else { Err(self.out_of_reach(what, owner)) }
+    }
+
+    #[cold]
+    fn out_of_reach(&self, what: &str, owner: &StreamExecutor) -> Error {
+        Error::invalid(format_args!(
             "the {what} is on {owner}, which {} cannot reach",
             self.executor
-        )))
+        ))
     }
+}
+
+/// The refusal of something that a capturing stream cannot record.
+#[cold]
+pub fn uncapturable(what: &str) -> Error {
+    Error::new(Code::FailedPrecondition, format_args!("{what} cannot be captured"))
 }
 
 fn pattern_of(bytes: &[u8]) -> Pattern {

@@ -35,63 +35,62 @@ pub trait BufferSet {
 }
 
 /// Collects the buffers of a [`BufferSet`].
-pub struct BufferVisitor<'a>(Errand<'a>);
-
-enum Errand<'a> {
-    Describe(Vec<Effect>),
-    PairUp {
-        /// Those that have no buffer yet. It stops at the first whose buffer is the wrong one.
-        effects: &'a [Effect],
-        is_stuck: bool,
-        uses: Vec<Use<'a>>,
-    },
+pub struct BufferVisitor<'a> {
+    /// Before a capture, where each buffer is described.
+    described: Option<&'a mut Vec<Effect>>,
+    /// Afterwards, the effects that have no buffer yet. It stops at the first whose buffer is wrong.
+    unpaired: &'a [Effect],
+    is_stuck: bool,
+    uses: Vec<Use<'a>>,
 }
 
 impl<'a> BufferVisitor<'a> {
     /// An effect for each buffer of a set that is about to be captured.
-    pub(super) fn describe(set: &'a mut impl BufferSet) -> Vec<Effect> {
-        let mut visitor = Self(Errand::Describe(Vec::new()));
-        set.visit(&mut visitor);
-        match visitor.0 {
-            Errand::Describe(effects) => effects,
-            Errand::PairUp { .. } => Vec::new(),
-        }
+    pub(super) fn describe(set: &mut impl BufferSet) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        let described = Some(&mut effects);
+        set.visit(&mut BufferVisitor {
+            described,
+            unpaired: &[],
+            is_stuck: false,
+            uses: Vec::new(),
+        });
+        effects
     }
 
-    /// Adds to `uses` what a replay does with each buffer, which must be the very one captured.
+    /// Fills the empty `uses` with what a replay does with each buffer, which must be the very one
+    /// that was captured.
     #[inline(always)]
     pub(super) fn pair_up(
         set: &'a mut impl BufferSet,
         effects: &'a [Effect],
-        uses: Vec<Use<'a>>,
+        mut uses: Vec<Use<'a>>,
     ) -> Result<Vec<Use<'a>>> {
-        let mut visitor = Self(Errand::PairUp { effects, is_stuck: false, uses });
+        if uses.capacity() < effects.len() {
+            uses = Vec::with_capacity(effects.len());
+        }
+        let mut visitor = Self { described: None, unpaired: effects, is_stuck: false, uses };
         set.visit(&mut visitor);
-        let (unpaired, uses) = match visitor.0 {
-            Errand::PairUp { effects, uses, .. } => (effects, uses),
-            Errand::Describe(_) => (effects, Vec::new()),
-        };
-        match unpaired.iter().position(|effect| effect.role != Role::Unused) {
-            None => Ok(uses),
-            Some(missing) => Err(not_captured(effects.len() - unpaired.len() + missing)),
+        match visitor.unpaired.iter().position(|effect| effect.role != Role::Unused) {
+            None => Ok(visitor.uses),
+            Some(missing) => Err(not_captured(effects.len() - visitor.unpaired.len() + missing)),
         }
     }
 
     #[inline(always)]
     fn meet(&mut self, target: Target<'a>) {
-        match &mut self.0 {
-            Errand::Describe(effects) => effects.push(Effect::none_on(&target)),
-            Errand::PairUp { effects, is_stuck, uses } => {
-                let ([effect, rest @ ..], false) = (*effects, *is_stuck) else { return };
-                if effect.role != Role::Unused {
-                    match effect.use_of(target) {
-                        Some(usage) => uses.push(usage),
-                        None => return *is_stuck = true,
-                    }
-                }
-                *effects = rest;
+        if let Some(described) = &mut self.described {
+            return described.push(Effect::none_on(target));
+        }
+        let ([effect, rest @ ..], false) = (self.unpaired, self.is_stuck) else { return };
+        if effect.role != Role::Unused {
+            match effect.use_of(target) {
+                // There is always room. Saying so keeps the visitor in registers.
+                Some(usage) if self.uses.len() < self.uses.capacity() => self.uses.push(usage),
+                _ => return self.is_stuck = true,
             }
         }
+        self.unpaired = rest;
     }
 
     /// Lists a buffer that the graph may read but not write.

@@ -145,7 +145,7 @@ impl Capture {
         usage.check_reach(notes.raw.stream().executor())?;
         let storage = usage.storage();
         match (storage.capture(), notes.effect_of(storage)) {
-            (Some(capture), _) if capture == self.id => usage.check_written(),
+            (Some(capture), _) if capture == self.id => usage.storage().check_written(usage.needs),
             (Some(_), _) => Err(refusal("the buffer was allocated during another capture")),
             (None, None) if storage.bytes == 0 => Ok(()),
             (None, None) => Err(refusal(

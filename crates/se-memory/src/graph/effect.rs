@@ -26,7 +26,8 @@ pub(super) struct Effect {
 
 impl Effect {
     /// The effect of a capture that has recorded nothing yet.
-    pub(super) fn none_on(target: &Target<'_>) -> Self {
+    #[inline]
+    pub(super) fn none_on(target: Target<'_>) -> Self {
         let writable = matches!(target, Target::Write(_));
         Self { identity: target.storage().identity(), writable, ..Self::default() }
     }

@@ -13,7 +13,7 @@ use se_platform::Result;
 pub use self::buffer_set::{BufferSet, BufferVisitor};
 pub(crate) use self::capture::Capture;
 use self::capture::Captured;
-use crate::storage::{Target, Use};
+use crate::storage::{Storage, Target, Use};
 use crate::stream::Activity;
 use crate::timeline::Fence;
 use crate::{Rejected, Stream};
@@ -48,6 +48,7 @@ struct Replays {
     captured: Option<Captured>,
     /// Replays share their scratch, so each comes after the last.
     last: Option<Fence>,
+    writes_pinned: bool,
     /// Always empty. Its room is used again, so that a replay allocates nothing.
     uses: Vec<Use<'static>>,
 }
@@ -114,9 +115,10 @@ impl Stream {
                 Abandon(Capture::begin(self.device(), BufferVisitor::describe(&mut buffers))?);
             record(&Self::capturing(self.device(), capture.0.clone()), &mut buffers)?;
             let captured = capture.0.finish()?;
-            let uses =
-                emptied(BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?);
-            Ok(Replays { captured: Some(captured), last: None, uses })
+            let mut uses = BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?;
+            let writes_pinned = uses.iter_mut().any(|usage| pinned_output(usage).is_some());
+            let uses = emptied(uses);
+            Ok(Replays { captured: Some(captured), last: None, writes_pinned, uses })
         };
         match { attempt }() {
             Ok(replays) => Ok(Graph { buffers, replays }),
@@ -132,7 +134,9 @@ impl Stream {
     /// writer, or the driver's refusal.
     pub fn replay<B: BufferSet>(&self, graph: &mut Graph<B>) -> Result<()> {
         self.raw_unless_capturing("replaying a graph")?;
-        let Replays { captured: Some(captured), last, uses: room } = &mut graph.replays else {
+        let Replays { captured: Some(captured), last, writes_pinned, uses: room } =
+            &mut graph.replays
+        else {
             return Ok(());
         };
         let mut uses = BufferVisitor::pair_up(&mut graph.buffers, &captured.effects, take(room))?;
@@ -149,15 +153,20 @@ impl Stream {
             _ => *last = Some(Fence { timeline: self.timeline().clone(), number }),
         }
 
-        for usage in &mut uses {
-            if let Target::Write(storage) = &mut usage.target
-                && storage.is_pinned()
-            {
+        if *writes_pinned {
+            for storage in uses.iter_mut().filter_map(pinned_output) {
                 storage.history.note_landing(self.timeline(), number);
             }
         }
         *room = emptied(uses);
         Ok(())
+    }
+}
+
+fn pinned_output<'a>(usage: &'a mut Use<'_>) -> Option<&'a mut Storage> {
+    match &mut usage.target {
+        Target::Write(storage) if storage.is_pinned() => Some(storage),
+        _ => None,
     }
 }
 

@@ -86,6 +86,7 @@ impl Stream {
     }
 
     /// As [`Self::recorded`], for a wait for the stream of `other`.
+    #[inline(always)]
     pub(crate) fn recorded_wait(
         &self,
         raw: &RawStream,

@@ -23,13 +23,10 @@ pub(crate) struct History {
     other_reads: Mutex<Fences>,
 }
 
+/// It may say no for a list that has once been longer, which saves looking where the list is.
 #[inline(always)]
-fn is_at_most_one_on(fences: &[Fence], timeline: &Arc<Timeline>) -> bool {
-    match fences {
-        [] => true,
-        [only] => only.is_on(timeline),
-        _ => false,
-    }
+fn is_at_most_one_on(fences: &Fences, timeline: &Arc<Timeline>) -> bool {
+    !fences.spilled() && fences.first().is_none_or(|only| only.is_on(timeline))
 }
 
 impl History {
@@ -76,8 +73,8 @@ impl History {
     /// The write is ordered after everything in the history, so it can stand for all of it.
     #[inline(always)]
     pub(crate) fn note_write(&mut self, timeline: &Arc<Timeline>, number: u64) {
-        match &mut self.writes[..] {
-            [write] if write.is_on(timeline) => write.number = number,
+        match (self.writes.spilled(), self.writes.first_mut()) {
+            (false, Some(write)) if write.is_on(timeline) => write.number = number,
             _ => self.change_writer(timeline, number),
         }
         self.forget_reads();
@@ -87,8 +84,7 @@ impl History {
         // Fresh memory was often last used by this stream, and that reference can be kept.
         let earlier = self.other_reads.get_mut().pop().filter(|read| read.is_on(timeline));
         let timeline = earlier.map_or_else(|| timeline.clone(), |read| read.timeline);
-        self.writes.clear();
-        self.writes.push(Fence { timeline, number });
+        self.writes = Fences::from_buf([Fence { timeline, number }]);
     }
 
     /// Records an event after a write that the host will read, so that work queued later does not
@@ -106,8 +102,10 @@ impl History {
     #[inline(always)]
     fn forget_reads(&mut self) {
         *self.usual_read.get_mut() = 0;
-        self.landing = None;
-        if !self.other_reads.get_mut().is_empty() {
+        if self.landing.is_some() {
+            self.landing = None;
+        }
+        if self.other_reads.get_mut().spilled() || !self.other_reads.get_mut().is_empty() {
             self.other_reads.get_mut().clear();
         }
     }

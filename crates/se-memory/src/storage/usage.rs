@@ -6,6 +6,7 @@ use std::sync::Arc;
 use se_platform::{Code, DeviceAddress, Error, Result, StreamExecutor};
 
 use super::Storage;
+use crate::Device;
 use crate::timeline::Timeline;
 
 pub(crate) enum Target<'a> {
@@ -71,7 +72,7 @@ impl<'a> Use<'a> {
     /// How much is readable afterwards, given how much was before.
     #[inline]
     pub(crate) fn written_after(&self, before: usize) -> usize {
-        if self.start <= before { before.max(self.fills_to) } else { before }
+        written_after(before, self.start, self.fills_to)
     }
 
     /// Whether nothing of the old contents is looked at or left, so that their fate does not matter.
@@ -79,6 +80,27 @@ impl<'a> Use<'a> {
     pub(crate) fn replaces_contents(&self) -> bool {
         let written = self.storage().history.written;
         self.needs == 0 && (written == 0 || (self.start == 0 && self.fills_to >= written))
+    }
+
+    /// Whether [`Self::check`] is sure to pass.
+    #[inline(always)]
+    pub(crate) fn is_plainly_valid_on(&self, device: &Device) -> bool {
+        let storage = self.storage();
+        storage.device.is(device)
+            && storage.capture().is_none()
+            && self.needs <= storage.history.written
+    }
+
+    /// Refuses what a live stream of this device may not do.
+    #[inline(never)]
+    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+        if self.storage().capture().is_some() {
+            let message =
+                "the buffer was allocated during a capture, and exists only inside its graph";
+            return Err(Error::new(Code::FailedPrecondition, message));
+        }
+        self.check_reach(device.executor())?;
+        self.storage().check_written(self.needs)
     }
 
     /// Refuses memory that this device cannot reach.
@@ -95,11 +117,6 @@ impl<'a> Use<'a> {
         let message =
             format!("the buffer belongs to another device ({owner}, not this {executor})");
         Err(Error::new(Code::InvalidArgument, message))
-    }
-
-    #[inline]
-    pub(crate) fn check_written(&self) -> Result<()> {
-        self.storage().check_written(self.needs)
     }
 
     /// Whether it is plain that this stream's own order is all that the use needs.
@@ -138,10 +155,10 @@ impl<'a> Use<'a> {
     /// Notes that the work was queued as operation `number`.
     #[inline(always)]
     pub(crate) fn note(&mut self, timeline: &Arc<Timeline>, number: u64) {
-        let written = self.written_after(self.storage().history.written);
+        let (start, fills_to) = (self.start, self.fills_to);
         match &mut self.target {
             Target::Write(storage) => {
-                storage.history.written = written;
+                storage.history.written = written_after(storage.history.written, start, fills_to);
                 storage.history.note_write(timeline, number);
             }
             Target::Read(storage) | Target::ReadAnywhere(storage) | Target::Unordered(storage) => {
@@ -159,6 +176,11 @@ impl<'a> Use<'a> {
             storage.history.written = storage.history.written.min(start);
         }
     }
+}
+
+#[inline(always)]
+fn written_after(before: usize, start: usize, fills_to: usize) -> usize {
+    if start <= before { before.max(fills_to) } else { before }
 }
 
 impl Storage {

@@ -3,10 +3,12 @@
 use bytemuck::Pod;
 use se_platform::{Code, Error, RawStream, Result};
 
+use super::order::Order;
 use super::transfer::check_lengths;
 use super::{Activity, Stream};
+use crate::readback::{self, Slot, Turn};
 use crate::storage::{Pool, Target, Use};
-use crate::timeline::Fence;
+use crate::sync::MutexGuard;
 use crate::{Buffer, PinnedBuffer, View};
 
 impl Stream {
@@ -65,26 +67,36 @@ impl Stream {
     /// Gives `deliver` the elements in order, a piece at a time.
     #[inline]
     fn fetch<T: Pod>(&self, from: View<'_, T>, mut deliver: impl FnMut(&[T])) -> Result<()> {
-        let (raw, timeline) =
-            (self.raw_unless_capturing("waiting for a download")?, self.timeline());
+        let raw = self.raw_unless_capturing("waiting for a download")?;
         let (source, len, bytes) = (from.address(), from.len(), from.range.len());
-        let Some(slot) = self.device().claim_readback::<T>(timeline.track.number, len) else {
-            return self.fetch_through_pool(raw, from, deliver);
-        };
+        let turn = readback::fits::<T>(len).then(|| self.turn_at_slot()).flatten();
+        let Some((order, turn)) = turn else { return self.fetch_through_pool(raw, from, deliver) };
         let uses = &mut [Use::reading(Target::Read(from.storage), from.range)];
-        // SAFETY: `submit` orders the source and keeps it alive. The slot is large enough, and stays
-        // ours until the copy has settled.
-        let number = self.submit(Activity::Download { bytes }, uses, |raw| unsafe {
-            raw.copy_to_host(source, slot.start, bytes)
-        })?;
-        if let Err(error) = timeline.synchronize_by(Some(raw)).or_else(|_| timeline.wait(number)) {
-            slot.leave_to(Fence { timeline: timeline.clone(), number });
-            return Err(error);
-        }
-        timeline.outcome(number)?;
-        // SAFETY: the copy has settled, the slot is aligned for `T`, and any bytes are a `T`.
-        deliver(unsafe { std::slice::from_raw_parts(slot.start.cast(), len) });
+        // SAFETY: the source is ordered and kept alive. The slot is large enough, and outlives the
+        // stream's work.
+        let number =
+            self.submit_locked(order, raw, Activity::Download { bytes }, uses, |raw| unsafe {
+                raw.copy_to_host(source, turn.start(), bytes)
+            })?;
+        self.timeline().wait_for_readback(raw, number, &turn)?;
+        // SAFETY: the copy has settled, the slot is ours and aligned for `T`, and any bytes are a `T`.
+        deliver(unsafe { std::slice::from_raw_parts(turn.start().cast(), len) });
         Ok(())
+    }
+
+    #[inline]
+    fn turn_at_slot(&self) -> Option<(MutexGuard<'_, Order>, Turn<'_>)> {
+        let slot = self.0.readback.get().or_else(|| self.take_slot())?;
+        let order = self.0.order.lock();
+        slot.turn().map(|turn| (order, turn))
+    }
+
+    #[cold]
+    fn take_slot(&self) -> Option<&Slot> {
+        let slot = self.device().take_readback_slot()?;
+        // Outside the cell's lock, a thread that came second gives its own back.
+        let _ = self.0.readback.set(slot);
+        self.0.readback.get()
     }
 
     #[inline(never)]

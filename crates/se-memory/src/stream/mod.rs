@@ -12,11 +12,13 @@ use std::fmt;
 use std::sync::{Arc, OnceLock, atomic};
 
 use bytemuck::Pod;
-use se_platform::{Code, Error, RawStream, Result};
+use se_platform::__private::uncapturable;
+use se_platform::{RawStream, Result};
 
 pub(crate) use self::activity::Activity;
 use self::order::Order;
 use crate::graph::Capture;
+use crate::readback::Slot;
 use crate::storage::Pool;
 use crate::sync::Mutex;
 use crate::temporary::Records;
@@ -41,6 +43,7 @@ struct Shared {
     /// The stream's lock, held from an operation's first wait until its number is issued. No thread
     /// holds two of them.
     order: Mutex<Order>,
+    readback: OnceLock<Slot>,
     temporaries: OnceLock<Arc<Records>>,
     sub_streams: OnceLock<StreamPool>,
 }
@@ -73,6 +76,7 @@ impl Stream {
             timeline,
             mode,
             order: Mutex::default(),
+            readback: OnceLock::new(),
             temporaries: OnceLock::new(),
             sub_streams: OnceLock::new(),
         }))
@@ -149,16 +153,15 @@ impl Stream {
     pub(crate) fn raw_unless_capturing(&self, what: &str) -> Result<&RawStream> {
         match &self.0.mode {
             Mode::Live { raw, .. } => Ok(raw),
-            Mode::Capturing(_) => {
-                Err(Error::new(Code::FailedPrecondition, format!("{what} cannot be captured")))
-            }
+            Mode::Capturing(_) => Err(uncapturable(what)),
         }
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.timeline.close((self.device.clone(), std::mem::take(self.order.get_mut())));
+        let order = std::mem::take(self.order.get_mut());
+        self.timeline.close((self.readback.take(), self.device.clone(), order));
     }
 }
 

@@ -3,11 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use se_platform::{Code, Error, RawStream, Result};
+use se_platform::{Error, RawStream, Result};
 
 use super::order::Order;
 use super::{Activity, Mode, Stream};
 use crate::storage::Use;
+use crate::sync::MutexGuard;
 use crate::timeline::Timeline;
 
 impl Stream {
@@ -25,9 +26,20 @@ impl Stream {
             Mode::Live { raw, .. } => raw,
             Mode::Capturing(capture) => return capture.record(activity, uses, work).map(|()| 0),
         };
-        self.check(uses).map_err(|error| error.context(activity))?;
-        let mut order = self.0.order.lock();
-        self.order_after(&mut order, raw, uses)?;
+        self.submit_locked(self.0.order.lock(), raw, activity, uses, work)
+    }
+
+    /// [`Self::submit`] for a caller that has locked a live stream.
+    #[inline(always)]
+    pub(super) fn submit_locked(
+        &self,
+        mut order: MutexGuard<'_, Order>,
+        raw: &RawStream,
+        activity: Activity<'_>,
+        uses: &mut [Use<'_>],
+        work: impl FnOnce(&RawStream) -> Result<()>,
+    ) -> Result<u64> {
+        self.prepare(&mut order, raw, activity, uses)?;
         if let Err(error) = self.recorded(raw, activity, work) {
             self.cover_waits(&mut order, raw);
             return Err(self.refused(error, activity));
@@ -56,8 +68,7 @@ impl Stream {
             Mode::Live { raw, .. } => raw,
             Mode::Capturing(capture) => return capture.record_many(activity, uses, work),
         };
-        self.check(uses).map_err(|error| error.context(activity))?;
-        self.order_after(&mut self.0.order.lock(), raw, uses)?;
+        self.prepare(&mut self.0.order.lock(), raw, activity, uses)?;
         let outcome = catch_unwind(AssertUnwindSafe(|| self.recorded(raw, activity, work)));
         if !matches!(outcome, Ok(Ok(_))) {
             uses.iter_mut().for_each(Use::break_off);
@@ -66,50 +77,48 @@ impl Stream {
         outcome.unwrap_or_else(|payload| resume_unwind(payload))
     }
 
+    /// Checks the uses, and then queues the waits that they need.
     #[inline(always)]
-    fn check(&self, uses: &[Use<'_>]) -> Result<()> {
-        let is_plainly_fine = |usage: &Use<'_>| {
-            let storage = usage.storage();
-            storage.device.is(self.device())
-                && storage.capture().is_none()
-                && usage.needs <= storage.history.written
-        };
-        if uses.iter().all(is_plainly_fine) { Ok(()) } else { self.check_closely(uses) }
-    }
-
-    #[inline(never)]
-    fn check_closely(&self, uses: &[Use<'_>]) -> Result<()> {
-        uses.iter().try_for_each(|usage| {
-            if usage.storage().capture().is_some() {
-                let message =
-                    "the buffer was allocated during a capture, and exists only inside its graph";
-                return Err(Error::new(Code::FailedPrecondition, message));
-            }
-            usage.check_reach(self.device().executor())?;
-            usage.check_written()
-        })
-    }
-
-    #[inline(always)]
-    fn order_after(&self, order: &mut Order, raw: &RawStream, uses: &mut [Use<'_>]) -> Result<()> {
-        self.health()?;
-        for usage in uses {
-            if !usage.depends_only_on(&self.0.timeline) {
-                self.order_after_others(order, raw, usage)?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn order_after_others(
+    fn prepare(
         &self,
         order: &mut Order,
         raw: &RawStream,
-        usage: &mut Use<'_>,
+        activity: Activity<'_>,
+        uses: &mut [Use<'_>],
     ) -> Result<()> {
-        let ordered = usage.try_each_dependency(|other, number, inherit| {
-            self.order_after_one(order, raw, other, number, inherit)
+        let (device, timeline) = (self.device(), self.timeline());
+        let is_plain = |usage: &mut Use<'_>| {
+            usage.is_plainly_valid_on(device) && usage.depends_only_on(timeline)
+        };
+        let mut rest = uses;
+        while let [first, ..] = rest
+            && is_plain(first)
+        {
+            rest = &mut rest[1..];
+        }
+        if rest.is_empty() {
+            self.health()
+        } else {
+            self.prepare_closely(order, raw, activity, rest)
+        }
+    }
+
+    #[inline(never)]
+    fn prepare_closely(
+        &self,
+        order: &mut Order,
+        raw: &RawStream,
+        activity: Activity<'_>,
+        uses: &mut [Use<'_>],
+    ) -> Result<()> {
+        for usage in uses.iter().filter(|usage| !usage.is_plainly_valid_on(self.device())) {
+            usage.check(self.device()).map_err(|error| error.context(activity))?;
+        }
+        self.health()?;
+        let ordered = uses.iter_mut().try_for_each(|usage| {
+            usage.try_each_dependency(|other, number, inherit| {
+                self.order_after_one(order, raw, other, number, inherit)
+            })
         });
         ordered.inspect_err(|_| self.cover_waits(order, raw))
     }

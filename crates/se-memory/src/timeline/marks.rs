@@ -25,9 +25,9 @@ impl Marks {
     #[inline]
     pub(super) fn covering(&self, number: u64) -> Option<&Mark> {
         // Most requests are for recent work, which only the newest mark covers, if any.
-        let mut covering = self.marks.iter().rev().take_while(|mark| mark.number >= number);
-        let newest = covering.next()?;
-        if covering.next().is_none() {
+        let newest = self.marks.back().filter(|mark| mark.number >= number)?;
+        if self.marks.get(self.marks.len().wrapping_sub(2)).is_none_or(|mark| mark.number < number)
+        {
             return Some(newest);
         }
         self.marks.get(self.marks.partition_point(|mark| mark.number < number))

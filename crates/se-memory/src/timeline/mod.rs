@@ -24,6 +24,7 @@ use self::failure::Failure;
 pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::marks::Mark;
 use self::marks::Marks;
+use crate::readback::Turn;
 use crate::recording::Track;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering};
@@ -31,6 +32,9 @@ use crate::sync::atomic::{AtomicU64, Ordering};
 pub(crate) struct Timeline {
     issued: AtomicU64,
     settled: AtomicU64,
+    /// Also settled. Only whoever has the turn at the stream's readback slot raises it, so a plain
+    /// store will do.
+    read_back: AtomicU64,
     /// The first number whose result cannot be trusted. It is lowered only after `failure` is set.
     failed_from: AtomicU64,
     failure: Failure,
@@ -55,6 +59,7 @@ impl Timeline {
         Arc::new(Self {
             issued: AtomicU64::new(0),
             settled: AtomicU64::new(0),
+            read_back: AtomicU64::new(0),
             failed_from: AtomicU64::new(u64::MAX),
             failure: Failure::default(),
             recorder: Mutex::new(Recorder { raw, marks: Marks::default() }),
@@ -87,7 +92,7 @@ impl Timeline {
 
     #[inline]
     pub(crate) fn settled(&self) -> u64 {
-        self.settled.load(Ordering::Acquire)
+        self.settled.load(Ordering::Acquire).max(self.read_back.load(Ordering::Acquire))
     }
 
     /// How the work up to `number` has fared, as far as is known.
@@ -133,6 +138,7 @@ impl Timeline {
         self.record(&mut self.recorder.lock(), true)
     }
 
+    #[inline(always)]
     fn record(&self, recorder: &mut Recorder, timed: bool) -> Result<Mark> {
         let Some(raw) = &recorder.raw else {
             return Err(Error::new(
@@ -162,15 +168,40 @@ impl Timeline {
             Err(error) if error.failed_step().is_some() => self.note(&error),
             Err(error) => return Err(error),
         }
-        let before = self.settled.fetch_max(number, Ordering::AcqRel);
-        if before < number.min(self.marked.load(Ordering::Relaxed)) {
-            self.forget_marks_through(number);
-        }
+        self.forget_marks(self.settled.fetch_max(number, Ordering::AcqRel), number);
         Ok(true)
     }
 
-    fn forget_marks_through(&self, number: u64) {
-        self.recorder.lock().marks.forget_through(number);
+    /// Gives back the events of work that has just settled.
+    #[inline]
+    fn forget_marks(&self, after: u64, through: u64) {
+        if after < through.min(self.marked.load(Ordering::Relaxed)) {
+            self.recorder.lock().marks.forget_through(through);
+        }
+    }
+
+    /// Sleeps until the copy `number` to the readback slot has settled, and gives its outcome.
+    #[inline]
+    pub(crate) fn wait_for_readback(
+        &self,
+        raw: &RawStream,
+        number: u64,
+        _: &Turn<'_>,
+    ) -> Result<()> {
+        match raw.synchronize() {
+            Ok(()) => {
+                let before = self.settled();
+                self.read_back.store(number, Ordering::Release);
+                self.forget_marks(before, number);
+            }
+            Err(error) => self.wait_after_refusal(number, error)?,
+        }
+        self.outcome(number)
+    }
+
+    #[cold]
+    fn wait_after_refusal(&self, number: u64, error: Error) -> Result<()> {
+        self.absorb(number, Err(error)).map(drop).or_else(|_| self.wait(number))
     }
 
     /// Whether `number` has settled, asking the device if need be. An error proves nothing.

@@ -89,19 +89,16 @@ on_simulator!(
         stream.health()
     }
 
-    fn a_small_download_that_may_be_under_way_keeps_its_slot(rig: &Rig) -> Result<()> {
+    fn a_small_download_that_nobody_saw_end_does_not_spoil_the_next(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
-        let x = new_iota(rig, &stream, 1, 2)?;
-        let pooled = || stream.device().download_allocator().stats().allocations;
+        let (x, y) = (new_iota(rig, &stream, 1, 2)?, new_iota(rig, &stream, 7, 2)?);
         let refuse = |call, nth| rig.lease().fail(Call::named(call).nth(nth), INVALID_VALUE);
         let refusals = [refuse("cuStreamSynchronize", 1), refuse("cuStreamSynchronize", 2)];
         refuse("cuEventSynchronize", 1);
         assert_eq!(stream.download(&x).unwrap_err().driver_code(), Some(INVALID_VALUE));
         assert!(refusals.iter().all(|refusal| refusal.fired()));
-        // The first of these proves that the copy has ended.
-        for _ in 0..2 {
-            assert_eq!((stream.download(&x)?, pooled()), (vec![1, 2], 1));
-        }
+        assert_eq!(stream.download(&y)?, [7, 8]);
+        assert_eq!(stream.device().download_allocator().stats().allocations, 0);
         Ok(())
     }
 

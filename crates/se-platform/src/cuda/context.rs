@@ -80,19 +80,18 @@ impl Context {
     pub(super) fn status_of(&self, call: impl FnOnce() -> u32) -> u32 {
         let mut current = null_mut();
         // SAFETY: the driver writes one handle.
-        let mut status = unsafe { driver::cuCtxGetCurrent(&mut current) };
-        let must_bind = current != self.handle.0;
-        if status == SUCCESS && must_bind {
-            status = self.bind();
+        match unsafe { driver::cuCtxGetCurrent(&mut current) } {
+            SUCCESS if current == self.handle.0 => call(),
+            SUCCESS => match self.bind() {
+                SUCCESS => {
+                    let status = call();
+                    self.restore(current);
+                    status
+                }
+                failure => failure,
+            },
+            failure => failure,
         }
-        if status == SUCCESS {
-            // Called in this one place, so that its arguments need not be gathered in memory.
-            status = call();
-            if must_bind {
-                self.restore(current);
-            }
-        }
-        status
     }
 
     #[cold]

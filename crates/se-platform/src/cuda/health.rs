@@ -65,10 +65,12 @@ pub(super) fn after_poll(mark: Option<Mark>, answer: Result<bool>) -> Result<boo
 }
 
 /// Completes the driver's answer to a wait for the place `mark`.
+#[inline]
 pub(super) fn after_wait(mark: Option<Mark>, answer: Result<()>) -> Result<()> {
-    let Some(mark) = mark else { return answer };
-    outwait_callbacks(answer, || mark.is_reached())?;
-    mark.verdict()
+    match mark {
+        None => answer,
+        Some(mark) => mark.after_wait(answer),
+    }
 }
 
 /// A fault ends the driver's wait at once, but host functions may still be touching memory.
@@ -84,6 +86,12 @@ fn spares_callbacks(error: &Error) -> bool {
 }
 
 impl Mark {
+    #[inline(never)]
+    fn after_wait(self, answer: Result<()>) -> Result<()> {
+        outwait_callbacks(answer, || self.is_reached())?;
+        self.verdict()
+    }
+
     /// How the work before it ended, once the driver has said that it has. This calls the driver.
     fn verdict(&self) -> Result<()> {
         self.outcome()?;
@@ -123,7 +131,12 @@ impl Mark {
 impl Health {
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |(_, error)| Err(error.clone()))
+        self.failure().cloned().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.failure.get().map(|(_, error)| error)
     }
 
     /// The end of what has been queued, unless nothing before it can fail any more.

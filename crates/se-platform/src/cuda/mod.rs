@@ -3,7 +3,7 @@
 /// Calls a driver function with a [`context::Context`] bound, and turns its status into a `Result`.
 macro_rules! call {
     ($context:expr, $function:ident($($argument:expr),* $(,)?)) => {
-        $context.call(stringify!($function), || $crate::cuda::driver::$function($($argument),*))
+        $context.call(stringify!($function), #[inline(always)] || $crate::cuda::driver::$function($($argument),*))
     };
 }
 

@@ -42,9 +42,9 @@ pub(super) struct CudaStream {
 /// Like `call!`, on a stream that must not have failed.
 macro_rules! submit {
     ($stream:ident, $($call:tt)*) => {
-        match $stream.health.check() {
-            Ok(()) => call!($stream.context, $($call)*),
-            failure => failure,
+        match $stream.health.failure() {
+            None => call!($stream.context, $($call)*),
+            Some(failure) => Err(failure.clone()),
         }
     };
 }
@@ -110,7 +110,7 @@ impl CudaStream {
         self.check()?;
         other.ledger.check()?;
         let status = self.context.status_of(call);
-        if driver::status::is_fatal(status) {
+        if status != driver::status::SUCCESS && driver::status::is_fatal(status) {
             self.context.probe()?;
             return Err(other.ledger.error(name, status));
         }

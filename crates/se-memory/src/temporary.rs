@@ -57,6 +57,13 @@ impl State {
         let index = self.live.binary_search_by_key(&key.generation, |live| live.generation).ok()?;
         (self.live[index] == key).then_some(index)
     }
+
+    #[inline]
+    fn remove_live(&mut self, key: TemporaryKey) -> bool {
+        // Scopes drop the newest first.
+        let newest = self.live.pop_back_if(|newest| *newest == key);
+        newest.or_else(|| self.live.remove(self.find_live(key)?)).is_some()
+    }
 }
 
 impl Records {
@@ -185,8 +192,7 @@ impl<T: Pod> TemporaryDeviceMemory<T> {
 impl<T> Drop for TemporaryDeviceMemory<T> {
     fn drop(&mut self) {
         let mut state = self.records.state.lock();
-        if let Some(index) = state.find_live(self.key) {
-            state.live.remove(index);
+        if state.remove_live(self.key) {
             state.finalized.push((self.key, self.records.timeline.issued()));
         }
     }

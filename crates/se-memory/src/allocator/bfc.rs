@@ -181,13 +181,31 @@ impl BfcAllocator {
         alignment: usize,
         stream: Option<&Arc<Timeline>>,
     ) -> Result<(Block, Fences)> {
+        self.allocate_block_for(bytes, alignment, stream, |block, fences| (block, fences))
+    }
+
+    /// [`Self::allocate_block`], with the block's owner built where it is returned and never moved.
+    #[inline(always)]
+    pub(crate) fn allocate_block_for<Owner>(
+        &self,
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&Arc<Timeline>>,
+        own: impl FnOnce(Block, Fences) -> Owner,
+    ) -> Result<Owner> {
         check_alignment(alignment)?;
         let mut heap = self.heap.lock();
-        if let Some(claim) = heap.claim_quickly(Request::new(bytes, alignment), stream) {
-            return Ok(heap.grant(claim, bytes));
-        }
+        let claim = heap.claim_quickly(Request::new(bytes, alignment), stream);
+        let granted = claim.map(|claim| heap.grant(claim, bytes));
         drop(heap);
-        self.allocate_after_miss(bytes, alignment, stream)
+        Ok(match granted {
+            Some((block, Some(fence))) => own(block, Fences::from_buf([fence])),
+            Some((block, None)) => own(block, Fences::new()),
+            None => {
+                let (block, fences) = self.allocate_after_miss(bytes, alignment, stream)?;
+                own(block, fences)
+            }
+        })
     }
 
     #[cold]

@@ -94,16 +94,22 @@ impl Storage {
                 History::default(),
             ));
         }
-        let (block, earlier) =
-            device.pool(pool).allocate_block(bytes, alignment.max(ALIGNMENT), stream)?;
-        Ok(Self::new(
-            device,
-            pool,
-            block.address(),
+        let (allocator, device) = (device.pool(pool), device.clone());
+        allocator.allocate_block_for(
             bytes,
-            Owner::Alone(block),
-            History::after(earlier),
-        ))
+            alignment.max(ALIGNMENT),
+            stream,
+            #[inline(always)]
+            |block, earlier| Self {
+                device,
+                address: block.address(),
+                bytes,
+                history: History::after(earlier),
+                pool,
+                owner: Owner::Alone(block),
+                identity: AtomicU64::new(0),
+            },
+        )
     }
 
     pub(crate) fn adopt(

@@ -130,11 +130,12 @@ impl Heap {
     ) -> Option<Claim> {
         let lane = self.lane_of(stream);
         self.regroup(lane);
-        self.claim_best_fit(request, lane, usize::MAX).or_else(|| {
+        let claim = self.claim_best_fit(request, lane, usize::MAX).or_else(|| {
             let fit = self.adopt_until_fit(request, stream?, lane)?;
             let start = request.place_in(self.chunks[fit].span())?;
             Some(self.claim_part(fit, start..start + request.size, lane))
-        })
+        });
+        claim.map(Claim::from)
     }
 
     /// Moves parked chunks that wait only for `stream` into its lane, and no more than it needs:

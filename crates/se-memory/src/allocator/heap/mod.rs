@@ -78,10 +78,19 @@ impl Request {
 }
 
 /// A chunk that has left the free lists for a request, and the work that may still touch it.
-pub(super) struct Claim {
+pub(super) struct Claim<F = Fences> {
     chunk: ChunkId,
     home: LaneId,
-    fences: Fences,
+    fences: F,
+}
+
+/// A claim within one free chunk. Its one fence stays in registers, where a list would be copied.
+pub(super) type SimpleClaim = Claim<Option<Fence>>;
+
+impl From<SimpleClaim> for Claim {
+    fn from(Claim { chunk, home, fences }: SimpleClaim) -> Self {
+        Self { chunk, home, fences: Fences::from_iter(fences) }
+    }
 }
 
 pub(super) struct Heap {
@@ -129,7 +138,7 @@ impl Heap {
         &mut self,
         request: Request,
         stream: Option<&Arc<Timeline>>,
-    ) -> Option<Claim> {
+    ) -> Option<SimpleClaim> {
         let lane = self.lane_of(stream);
         if self.parked.front().is_some_and(Parked::is_settled) {
             self.unpark_oldest(lane);
@@ -138,7 +147,12 @@ impl Heap {
     }
 
     #[inline(always)]
-    fn claim_best_fit(&mut self, request: Request, lane: LaneId, probes: usize) -> Option<Claim> {
+    fn claim_best_fit(
+        &mut self,
+        request: Request,
+        lane: LaneId,
+        probes: usize,
+    ) -> Option<SimpleClaim> {
         let fit_in =
             |lane: LaneId| self.lanes[lane as usize].bins.best_fit(&self.chunks, request, probes);
         let mut best = fit_in(IDLE);
@@ -155,7 +169,7 @@ impl Heap {
 
     /// Takes part of a chunk that is idle or pending, and leaves the rest free.
     #[inline(always)]
-    fn claim_part(&mut self, mut id: ChunkId, part: Range<u64>, home: LaneId) -> Claim {
+    fn claim_part(&mut self, mut id: ChunkId, part: Range<u64>, home: LaneId) -> SimpleClaim {
         let (whole, status) = (self.chunks[id].span(), self.chunks[id].status);
         self.unlist(id);
         self.chunks[id].status = Status::Claimed;
@@ -172,22 +186,24 @@ impl Heap {
             Status::Pending { lane, number, .. } => self.lanes[lane as usize].lend_fence(number),
             _ => None,
         };
-        let fences = fence.map_or_else(Fences::new, |fence| Fences::from_buf([fence]));
-        Claim { chunk: id, home, fences }
+        Claim { chunk: id, home, fences: fence }
     }
 
     #[inline(always)]
     fn list_remainder(&mut self, id: ChunkId, whole: Status, lane: LaneId) {
-        match (whole, whole.within(self.chunks[id].span())) {
+        if !matches!(whole, Status::Pending { .. }) {
+            return self.list(id, Status::Idle);
+        }
+        match whole.within(self.chunks[id].span()) {
             // Unlike an idle chunk, a pending one may have had an idle neighbour.
-            (Status::Pending { .. }, Status::Idle) => drop(self.release(id, Status::Idle, lane)),
-            (_, status) => self.list(id, status),
+            Status::Idle => drop(self.release(id, Status::Idle, lane)),
+            pending => self.list(id, pending),
         }
     }
 
     /// Makes a claim a live allocation.
     #[inline]
-    pub(super) fn grant(&mut self, claim: Claim, requested: usize) -> (Block, Fences) {
+    pub(super) fn grant<F>(&mut self, claim: Claim<F>, requested: usize) -> (Block, F) {
         let (counts, chunk) = (&mut self.counts, &mut self.chunks[claim.chunk]);
         counts.allocations += 1;
         counts.live_allocations += 1;

@@ -17,6 +17,9 @@ use crate::shell;
 
 const PAGE: &str = "docs/performance.md";
 
+/// A shared machine slows down for seconds at a time, so the sides take turns and each keeps its best.
+const ROUNDS: usize = 5;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Only the keys that start with one of these.
@@ -69,8 +72,7 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
     suites.dedup();
     let programs = build(&suites)?;
 
-    // A folder of its own, so that no figure can be left over from an earlier run.
-    let (results, mut figures) = (tempfile::tempdir()?, Figures::default());
+    let mut figures = Figures::default();
     for (suite, program) in suites.into_iter().zip(programs) {
         figures.busy_share = figures.busy_share.max(report::busy_share()?);
         let (space, timed): (Vec<&Key>, Vec<&Key>) = keys
@@ -79,14 +81,18 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
             .partition(|key| matches!(key.measure, Measure::Space(_)));
         for key in timed {
             eprintln!("measuring {}", key.name);
-            figures.read_lines(&quietly(&mut criterion(&program, key, results.path()))?);
+            for _ in 0..ROUNDS {
+                // A folder of its own, so that no figure can be left over from an earlier run.
+                let results = tempfile::tempdir()?;
+                figures.read_lines(&quietly(&mut criterion(&program, key, results.path()))?);
+                figures.read_criterion(results.path())?;
+            }
         }
         if !space.is_empty() {
             eprintln!("measuring the allocator's use of space");
             figures.read_lines(&quietly(Command::new(&program).arg("space"))?);
         }
     }
-    figures.read_criterion(results.path())?;
     Ok(figures)
 }
 
@@ -101,7 +107,7 @@ fn quietly(command: &mut Command) -> Result<String> {
 fn criterion(program: &Path, key: &Key, results: &Path) -> Command {
     let mut command = Command::new(program);
     command.env("CRITERION_HOME", results).args(["--bench", &format!("^{}/", key.name)]);
-    command.args(["--warm-up-time=0.5", "--measurement-time=2", "--sample-size=20"]);
+    command.args(["--warm-up-time=0.2", "--measurement-time=0.6", "--sample-size=10"]);
     command.args(["--nresamples=2000", "--noplot", "--quiet"]);
     command
 }

@@ -12,7 +12,7 @@ use super::keys::{Key, Measure, Space};
 
 #[derive(Default)]
 pub struct Figures {
-    /// The median time of each criterion id, for one element where it counts them.
+    /// The lowest median time of each criterion id, for one element where it counts them.
     nanoseconds: BTreeMap<String, f64>,
     calls: BTreeMap<String, u64>,
     traces: Vec<Trace>,
@@ -70,7 +70,8 @@ impl Figures {
             let id = about["full_id"].as_str().context("criterion gave no id")?;
             let median = estimates["median"]["point_estimate"].as_f64().context("no median")?;
             let elements = about["throughput"]["Elements"].as_f64().unwrap_or(1.0);
-            self.nanoseconds.insert(id.into(), median / elements);
+            let best = self.nanoseconds.entry(id.into()).or_insert(f64::INFINITY);
+            *best = best.min(median / elements);
             return Ok(());
         }
         fs::read_dir(folder)?.try_for_each(|entry| match entry?.path() {
@@ -167,8 +168,8 @@ mod tests {
 
     fn row(name: &str, times: &[(&str, f64)], output: &str) -> Result<Row> {
         let (folder, mut figures) = (tempfile::tempdir()?, Figures::default());
-        for (side, time) in times {
-            let (id, new) = (format!("{name}/{side}"), folder.path().join(side).join("new"));
+        for (run, (side, time)) in times.iter().enumerate() {
+            let (id, new) = (format!("{name}/{side}"), folder.path().join(format!("{run}/new")));
             fs::create_dir_all(&new)?;
             let about = json!({"full_id": id, "throughput": {"Elements": 10}});
             fs::write(new.join("benchmark.json"), about.to_string())?;
@@ -186,6 +187,13 @@ mod tests {
             [("ours/a", 9e3), ("baseline/a", 9e3), ("ours/b", 400.0), ("baseline/b", 200.0)];
         let row = row("allocate_free", &times, "")?;
         assert_eq!((&*row.ours, row.ratio, row.is_met), ("40.0 ns", 2.0, false));
+        Ok(())
+    }
+
+    #[test]
+    fn each_side_keeps_its_best_round() -> Result<()> {
+        let times = [("ours", 900.0), ("baseline", 200.0), ("ours", 400.0), ("baseline", 700.0)];
+        assert_eq!(row("allocate_free", &times, "")?.ratio, 2.0);
         Ok(())
     }
 

@@ -37,12 +37,15 @@ pub fn busy_share() -> Result<f64> {
 pub fn machine(busy_share: f64) -> Result<String> {
     let caveat = " Other programs kept it busy, so the times and their ratios are unreliable.";
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
+    let field = |name| cpus.lines().find_map(|line| line.strip_prefix(name)?.split(": ").nth(1));
+    // A virtual machine gives several generations the same name.
+    let family = field("cpu family").map(|family| format!(" (family {family})"));
     let compiler = shell::output(Command::new("rustc").arg("--version"))?;
     Ok(format!(
-        "Measured with no GPU, on {} cores of {}, with {}.{}",
+        "Measured with no GPU, on {} cores of {}{}, with {}.{}",
         std::thread::available_parallelism()?,
-        model.unwrap_or(std::env::consts::ARCH),
+        field("model name").unwrap_or(std::env::consts::ARCH),
+        family.unwrap_or_default(),
         compiler.split(" (").next().unwrap_or_default().trim(),
         if busy_share > 0.25 { caveat } else { "" },
     ))

@@ -80,7 +80,7 @@ impl BfcAllocator {
         if bytes == 0 {
             return check_alignment(alignment).map(|()| None);
         }
-        Ok(Some(self.allocate_block(bytes, alignment, None)?.0))
+        self.allocate_block_for(bytes, alignment, None, |block, _| Some(block))
     }
 
     /// Grows now, if need be, until one idle block has `bytes`, so that later requests need not.
@@ -195,16 +195,16 @@ impl BfcAllocator {
     ) -> Result<Owner> {
         check_alignment(alignment)?;
         let mut heap = self.heap.lock();
-        let claim = heap.claim_quickly(Request::new(bytes, alignment), stream);
-        let granted = claim.map(|claim| heap.grant(claim, bytes));
+        let Some(claim) = heap.claim_quickly(Request::new(bytes, alignment), stream) else {
+            drop(heap);
+            let (block, fences) = self.allocate_after_miss(bytes, alignment, stream)?;
+            return Ok(own(block, fences));
+        };
+        let (block, fence) = heap.grant(claim, bytes);
         drop(heap);
-        Ok(match granted {
-            Some((block, Some(fence))) => own(block, Fences::from_buf([fence])),
-            Some((block, None)) => own(block, Fences::new()),
-            None => {
-                let (block, fences) = self.allocate_after_miss(bytes, alignment, stream)?;
-                own(block, fences)
-            }
+        Ok(match fence {
+            Some(fence) => own(block, Fences::from_buf([fence])),
+            None => own(block, Fences::new()),
         })
     }
 

@@ -133,7 +133,7 @@ impl Heap {
     }
 
     /// Finds a close fit in constant time, or gives up.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim_quickly(
         &mut self,
         request: Request,
@@ -202,7 +202,7 @@ impl Heap {
     }
 
     /// Makes a claim a live allocation.
-    #[inline]
+    #[inline(always)]
     pub(super) fn grant<F>(&mut self, claim: Claim<F>, requested: usize) -> (Block, F) {
         let (counts, chunk) = (&mut self.counts, &mut self.chunks[claim.chunk]);
         counts.allocations += 1;

@@ -202,6 +202,7 @@ impl BfcAllocator {
         };
         let (block, fence) = heap.grant(claim, bytes);
         drop(heap);
+        // Two calls, so that neither list is built elsewhere and then copied.
         Ok(match fence {
             Some(fence) => own(block, Fences::from_buf([fence])),
             None => own(block, Fences::new()),

@@ -55,24 +55,16 @@ pub(crate) fn byte_size(len: usize, element_bytes: usize) -> Result<usize> {
 }
 
 impl Storage {
-    #[inline]
+    #[inline(always)]
     fn new(
-        device: &Device,
+        device: Device,
         pool: Pool,
         address: DeviceAddress,
         bytes: usize,
         owner: Owner,
         history: History,
     ) -> Self {
-        Self {
-            device: device.clone(),
-            address,
-            bytes,
-            history,
-            pool,
-            owner,
-            identity: AtomicU64::new(0),
-        }
+        Self { device, address, bytes, history, pool, owner, identity: AtomicU64::new(0) }
     }
 
     /// With a stream the memory may still be in use, which its history then says.
@@ -86,7 +78,7 @@ impl Storage {
     ) -> Result<Self> {
         if bytes == 0 {
             return Ok(Self::new(
-                device,
+                device.clone(),
                 pool,
                 DeviceAddress::NULL,
                 0,
@@ -100,14 +92,9 @@ impl Storage {
             alignment.max(ALIGNMENT),
             stream,
             #[inline(always)]
-            |block, earlier| Self {
-                device,
-                address: block.address(),
-                bytes,
-                history: History::after(earlier),
-                pool,
-                owner: Owner::Alone(block),
-                identity: AtomicU64::new(0),
+            |block, earlier| {
+                let history = History::after(earlier);
+                Self::new(device, pool, block.address(), bytes, Owner::Alone(block), history)
             },
         )
     }
@@ -124,7 +111,7 @@ impl Storage {
             .map_err(|error| Error::new(Code::InvalidArgument, error))?;
         let mut history = History::default();
         history.written = bytes;
-        Ok(Self::new(device, Pool::Device, address, bytes, Owner::Shared(memory), history))
+        Ok(Self::new(device.clone(), Pool::Device, address, bytes, Owner::Shared(memory), history))
     }
 
     /// For adopted memory that is the host's.
@@ -136,8 +123,8 @@ impl Storage {
 
     /// The start of a graph's scratch memory, which only that capture may use.
     pub(crate) fn within_scratch(scratch: &Arc<SharedMemory>, bytes: usize) -> Self {
-        let owner = Owner::Shared(scratch.clone());
-        Self::new(&scratch.device, Pool::Device, scratch.address, bytes, owner, History::default())
+        let (device, owner) = (scratch.device.clone(), Owner::Shared(scratch.clone()));
+        Self::new(device, Pool::Device, scratch.address, bytes, owner, History::default())
     }
 
     /// The caller has made sure that `S` is where the memory is.
@@ -201,7 +188,7 @@ impl Storage {
         };
         let history = self.history.split_off(at);
         let rest = Self::new(
-            &self.device,
+            self.device.clone(),
             self.pool,
             self.address.offset(at),
             self.bytes - at,

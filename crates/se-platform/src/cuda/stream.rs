@@ -110,7 +110,7 @@ impl CudaStream {
         self.check()?;
         other.ledger.check()?;
         let status = self.context.status_of(call);
-        if status != driver::status::SUCCESS && driver::status::is_fatal(status) {
+        if driver::status::is_fatal(status) {
             self.context.probe()?;
             return Err(other.ledger.error(name, status));
         }

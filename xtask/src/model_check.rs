@@ -1,4 +1,4 @@
-//! Model checking: see `crates/model-tests`.
+//! Model checking: see `crates/testing/model-tests`.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};

@@ -56,7 +56,7 @@ fn run_python_client(library: &Path) -> Result<()> {
     for seed in 0..4 {
         let mut python = Command::new("python3");
         python
-            .arg(crates.join("cuda-sim-driver/examples/add.py"))
+            .arg(crates.join("testing/cuda-sim-driver/examples/add.py"))
             .arg(crates.join("cuda-sim/tests/kernels/kernels.ptx"))
             .env("PYTHONPATH", &packages)
             .env("LD_LIBRARY_PATH", library)

@@ -2,7 +2,7 @@
 
 #[macro_use]
 #[allow(dead_code, reason = "it is shared with the simulator's own tests")]
-#[path = "../../../cuda-sim/tests/sim/driver.rs"]
+#[path = "../../../../cuda-sim/tests/sim/driver.rs"]
 mod driver;
 
 use std::process::Command;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../..")
 }
 
 /// Each page's path from the root, with its text.
@@ -54,7 +54,7 @@ fn every_page_with_rust_in_it_is_a_doctest() {
     for (page, text) in pages() {
         assert!(
             !text.contains("```rust") || listed.contains(&format!("{page:?}")),
-            "add {page:?} to crates/manual/src/lib.rs"
+            "add {page:?} to crates/testing/manual/src/lib.rs"
         );
     }
 }

@@ -7,7 +7,7 @@
 macro_rules! pages {
     ($($name:ident: $path:literal,)*) => {$(
         #[cfg(doctest)]
-        #[doc = include_str!(concat!("../../../", $path))]
+        #[doc = include_str!(concat!("../../../../", $path))]
         struct $name;
     )*};
 }

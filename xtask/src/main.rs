@@ -11,7 +11,6 @@ mod model_check;
 mod ptx;
 mod random_programs;
 mod sanitize;
-mod semver;
 mod shell;
 mod sim_driver;
 mod soak;
@@ -42,8 +41,6 @@ enum Task {
     RandomPrograms(random_programs::Options),
     /// Run the tests under AddressSanitizer, with leak checking.
     Sanitize(sanitize::Options),
-    /// Check that the public API only adds to that of an earlier commit.
-    Semver(semver::Options),
     /// Build the simulated driver as target/sim/libcuda.so.1.
     SimDriver(sim_driver::Options),
     /// Push 1,000,000 executions and 10,000,000 infeed items through, with cancellations.
@@ -65,7 +62,6 @@ fn main() -> anyhow::Result<()> {
         Task::Ptx(options) => ptx::run(options),
         Task::RandomPrograms(options) => random_programs::run(options),
         Task::Sanitize(options) => sanitize::run(options),
-        Task::Semver(options) => semver::run(options),
         Task::SimDriver(options) => sim_driver::run(options),
         Task::Soak(options) => soak::run(options),
         Task::TestGpu(options) => test_gpu::run(options),

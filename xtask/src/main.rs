@@ -5,8 +5,11 @@
 mod bench;
 mod check_examples;
 mod check_fallback;
+mod check_nvidia;
 mod check_python;
 mod fuzz;
+#[cfg(test)]
+mod imports;
 mod model_check;
 mod ptx;
 mod random_programs;
@@ -29,6 +32,8 @@ enum Task {
     CheckExamples(check_examples::Options),
     /// Run a program built with panic = "abort" against drivers that do not start.
     CheckFallback,
+    /// Hold the backend, the simulator and our PTX to NVIDIA's driver, header and assembler.
+    CheckNvidia(check_nvidia::Options),
     /// Fuzz the parsers, guided by coverage.
     Fuzz(fuzz::Options),
     /// Type-check the scripts, and check files and tensors against NumPy and safetensors.
@@ -56,6 +61,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(options) => bench::run(options),
         Task::CheckExamples(options) => check_examples::run(options),
         Task::CheckFallback => check_fallback::run(),
+        Task::CheckNvidia(options) => check_nvidia::run(options),
         Task::Fuzz(options) => fuzz::run(options),
         Task::CheckPython => check_python::run(),
         Task::ModelCheck(options) => model_check::run(options),

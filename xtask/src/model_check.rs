@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn the_runtime_takes_its_locks_and_threads_from_the_sync_module() {
         assert!(goes_around_the_model("use std::sync::{Arc, Mutex};"));
-        for name in ["se-platform", "se-memory", "xla-service", "xla-gpu"] {
+        for name in ["se-base", "se-platform", "se-memory", "xla-service", "xla-gpu"] {
             check(&shell::workspace_root().join("crates").join(name).join("src"));
         }
     }

@@ -39,12 +39,13 @@ mod tests {
     use serde_json::Value;
 
     /// Each published crate, with the crates of this workspace that its library may depend on.
-    const LAYERS: [(&str, &[&str]); 7] = [
-        ("xla-gpu", &["xla-service", "xla-literal", "se-memory", "se-platform"]),
-        ("xla-service", &["xla-literal", "se-memory", "se-platform"]),
-        ("xla-literal", &[]),
-        ("se-memory", &["se-platform"]),
-        ("se-platform", &[]),
+    const LAYERS: [(&str, &[&str]); 8] = [
+        ("xla-gpu", &["xla-service", "xla-literal", "se-memory", "se-platform", "se-base"]),
+        ("xla-service", &["xla-literal", "se-memory", "se-platform", "se-base"]),
+        ("xla-literal", &["se-base"]),
+        ("se-memory", &["se-platform", "se-base"]),
+        ("se-platform", &["se-base"]),
+        ("se-base", &[]),
         ("cuda-sim", &["ptx-vm"]),
         ("ptx-vm", &[]),
     ];

@@ -6,16 +6,16 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use se_base::sync::Mutex;
 use se_platform::{DeviceAddress, Priority, Result, StreamExecutor};
 
 use crate::allocator::{
     AllocatorOptions, BfcAllocator, Block, CudaHostAllocator, DeviceSubAllocator,
 };
+use crate::order::{EventPool, Fences, add_fence};
 use crate::readback::{Slot, Slots};
 use crate::recording::Switch;
 use crate::storage::{Pool, Storage};
-use crate::sync::Mutex;
-use crate::timeline::{EventPool, Fences, add_fence};
 use crate::{Buffer, DeviceBuffer, PinnedBuffer, Stream};
 
 /// Settings for [`Device::with_options`].

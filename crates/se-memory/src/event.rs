@@ -5,10 +5,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use se_base::block_on_timeout;
 use se_platform::{Code, Error, Result};
 
-use crate::blocking::block_on;
-use crate::timeline::{Fence, Mark, SharedEvent, Ticket};
+use crate::order::{Fence, Mark, SharedEvent, Ticket};
 
 /// The work queued on a stream before [`Stream::record_event`](crate::Stream::record_event).
 ///
@@ -51,7 +51,7 @@ impl Event {
     /// # Errors
     /// `DeadlineExceeded`, or as [`Self::is_complete`].
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        block_on(self.clone().into_future(), Some(timeout)).unwrap_or_else(|| {
+        block_on_timeout(self.clone().into_future(), Some(timeout)).unwrap_or_else(|| {
             let message = format!("the stream's work did not finish within {timeout:?}");
             Err(Error::new(Code::DeadlineExceeded, message))
         })

@@ -32,7 +32,6 @@
 
 pub mod allocator;
 mod arguments;
-mod blocking;
 mod buffer;
 mod device;
 mod event;
@@ -41,6 +40,7 @@ mod graph;
 pub mod interop;
 #[cfg(doctest)]
 mod misuse;
+mod order;
 mod readback;
 pub mod recording;
 mod rejected;
@@ -48,11 +48,9 @@ mod storage;
 mod stream;
 mod stream_pool;
 mod temporary;
-mod timeline;
 
 pub use bytemuck::{self, Pod};
 pub use half::{bf16, f16};
-use se_platform::__private::sync;
 pub use se_platform::{
     self, Code, DeviceAddress, Error, HostKernel, HostOptions, Kernel, LaunchDims, Module,
     Platform, PlatformKind, Priority, RawStream, Result, StreamExecutor, Value,
@@ -69,10 +67,3 @@ pub use self::rejected::Rejected;
 pub use self::stream::Stream;
 pub use self::stream_pool::{PooledStream, StreamPool};
 pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager};
-
-/// Shared with the other crates of this workspace. It is not public API.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::blocking::block_on;
-    pub use crate::recording::probe::{Gauge, Scope};
-}

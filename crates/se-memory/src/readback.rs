@@ -5,10 +5,9 @@
 
 use std::sync::Arc;
 
+use se_base::sync::atomic::{AtomicBool, Ordering};
+use se_base::sync::{Mutex, OnceLock};
 use se_platform::{DeviceAddress, PinnedMemory, StreamExecutor};
-
-use crate::sync::atomic::{AtomicBool, Ordering};
-use crate::sync::{Mutex, OnceLock};
 
 /// The size and the alignment of a slot.
 const SLOT_BYTES: usize = 256;

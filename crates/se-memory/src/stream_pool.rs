@@ -5,9 +5,9 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
+use se_base::sync::Mutex;
 use se_platform::Result;
 
-use crate::sync::Mutex;
 use crate::{Device, Stream};
 
 /// How many busy streams one borrowing asks about, which keeps its cost flat however many there are.

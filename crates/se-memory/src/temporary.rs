@@ -6,10 +6,10 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use se_base::sync::Mutex;
 use se_platform::{DeviceAddress, Result};
 
-use crate::sync::Mutex;
-use crate::timeline::Timeline;
+use crate::order::Timeline;
 use crate::{ArgumentList, Arguments, DeviceBuffer, Stream, View, ViewMut};
 
 /// Names one temporary of one stream. An address alone cannot, since it is used again.

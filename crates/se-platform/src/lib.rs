@@ -26,7 +26,7 @@
 //! ```
 //!
 //! This crate owns the two backends, the checks that need no history (sizes, launch limits, kernel
-//! signatures) and the [`Error`] type of the whole runtime. It does not know how long queued work
+//! signatures). It does not know how long queued work
 //! needs its memory, so calls that queue work are `unsafe`. The `se-memory` crate tracks that, and
 //! is where most programs should start.
 //!
@@ -62,7 +62,6 @@ mod backend;
 mod cuda;
 mod description;
 mod dims;
-mod error;
 mod event;
 mod executor;
 mod graph;
@@ -73,14 +72,11 @@ mod module;
 mod paged;
 mod platform;
 mod stream;
-mod sync;
-mod unwind;
 
 pub use arguments::{Access, RawArguments, Value};
 pub use bytemuck::{self, Pod};
 pub use description::DeviceDescription;
 pub use dims::LaunchDims;
-pub use error::{Code, Error, Result};
 pub use event::RawEvent;
 pub use executor::StreamExecutor;
 pub use graph::{RawCapture, RawGraph};
@@ -90,21 +86,11 @@ pub use memory::{DeviceAddress, DeviceMemory, PinnedMemory};
 pub use module::Module;
 pub use paged::AddressRange;
 pub use platform::{Discovery, Platform, PlatformKind};
+pub use se_base::{Code, Error, Result};
 pub use stream::{Priority, RawStream};
 
 /// Shared with the other crates of this workspace. It is not public API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::stream::{stream_holding, uncapturable, wait_event_inheriting};
-    pub use crate::unwind::panic_error;
-
-    /// Says that this thread is the runtime's own, whose waits must spare other code's captures.
-    pub fn enter_background_thread() {
-        #[cfg(feature = "cuda")]
-        crate::cuda::MUST_RELAX.set(true);
-    }
-
-    pub mod sync {
-        pub use crate::sync::*;
-    }
 }

@@ -3,11 +3,13 @@
 use std::ffi::c_void;
 use std::fmt;
 
+use se_base::sync::atomic::{AtomicU64, Ordering};
+use se_base::unwind;
+
 use crate::backend::{Pattern, StreamBackend};
-use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::{
     Code, DeviceAddress, Error, Kernel, LaunchDims, RawArguments, RawEvent, RawGraph, Result,
-    StreamExecutor, unwind,
+    StreamExecutor,
 };
 
 /// How urgent a stream's kernels are. It is a hint that orders nothing, and the host ignores it.

@@ -54,7 +54,6 @@ mod queues;
 mod transfer_manager;
 
 pub use futures_core;
-use se_platform::__private::sync;
 pub use xla_service::{self, Code, Error, Result, se_memory, xla_literal};
 
 pub use self::infeed::{InfeedBuffer, InfeedManager, InfeedProducer, InfeedSlot, InfeedTurn};

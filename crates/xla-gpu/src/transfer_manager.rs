@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
+use se_base::sync::Mutex;
 use se_memory::{Device, Platform};
 use xla_literal::Literal;
 use xla_service::{Extensions, Signature, TransferManager};
 
 use crate::queue::reset_queues_of;
-use crate::sync::Mutex;
 use crate::{InfeedManager, InfeedProducer, OutfeedManager, OutfeedProducer, QueueOptions, Result};
 
 /// A [`TransferManager`] with a default infeed and outfeed for each device, of any platform.

@@ -211,3 +211,18 @@ impl fmt::Display for Excerpt<'_> {
         }
     }
 }
+
+impl From<Error> for se_base::Error {
+    fn from(error: Error) -> Self {
+        let code = match error.code() {
+            Code::InvalidArgument => se_base::Code::InvalidArgument,
+            Code::NotFound => se_base::Code::NotFound,
+            Code::PermissionDenied => se_base::Code::FailedPrecondition,
+            Code::ResourceExhausted => se_base::Code::ResourceExhausted,
+            Code::OutOfRange => se_base::Code::OutOfRange,
+            Code::Unimplemented => se_base::Code::Unimplemented,
+            Code::Unknown => se_base::Code::Unknown,
+        };
+        Self::wrap(code, error)
+    }
+}

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::sync::OnceLock;
-use crate::watched::Watched;
+use se_base::Watched;
+use se_base::sync::OnceLock;
+
 use crate::{Code, Error, Result};
 
 /// Tells an execution's replicas to stop waiting and to queue no more work. Clones share it.

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
+use se_base::sync::atomic::{AtomicI64, Ordering};
 use serde::{Deserialize, Serialize};
-
-use crate::sync::atomic::{AtomicI64, Ordering};
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident, $noun:literal) => {

@@ -52,22 +52,18 @@
 mod backend;
 mod cancellation;
 mod data;
-mod error;
 mod execution;
 mod handle;
 mod rank;
 mod service;
 mod transfer;
-mod watched;
 
-use se_memory::se_platform::__private::sync;
-pub use se_memory::{self, Code, PooledStream, StreamPool};
+pub use se_memory::{self, Code, Error, PooledStream, Result, StreamPool};
 pub use xla_literal;
 
 pub use self::backend::Backend;
 pub use self::cancellation::CancellationToken;
 pub use self::data::{AllocationTracker, DeviceValue};
-pub use self::error::{Error, Result};
 pub use self::execution::{
     AsyncExecution, Executable, ExecutionProfile, ExecutionTracker, Extension, Extensions,
     Parameter, Passing, RunContext, Signature,
@@ -76,9 +72,3 @@ pub use self::handle::{ExecutionHandle, GlobalDataHandle};
 pub use self::rank::Rank;
 pub use self::service::{ExecuteOptions, Finished, Service};
 pub use self::transfer::{Download, GenericTransferManager, Staging, TransferManager, TupleTables};
-
-/// Shared with the other crates of this workspace. It is not public API.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::watched::{Watched, WatchedGuard, wait_for};
-}

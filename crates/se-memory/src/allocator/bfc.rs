@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use se_base::sync::{Mutex, MutexGuard, OnceLock};
 use se_platform::{DeviceAddress, Result};
 
 use super::heap::{Block, GRAIN, Heap, Request};
@@ -12,8 +13,7 @@ use super::{
     Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Snapshot, SubAllocator, Trace,
     check_alignment,
 };
-use crate::sync::{Mutex, MutexGuard, OnceLock};
-use crate::timeline::{Fence, Fences, Timeline};
+use crate::order::{Fence, Fences, Timeline};
 
 /// A thread-safe, best-fit allocator that coalesces, caches a [`SubAllocator`]'s memory and knows
 /// which streams still use what was freed.

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use se_base::sync::MutexGuard;
 use se_platform::{Code, Error, Result};
 
 use super::heap::{Claim, Heap, Reach, Request, Window};
 use super::supply::Supply;
 use super::{BfcAllocator, Exhaustion};
-use crate::sync::MutexGuard;
-use crate::timeline::{Fences, Timeline};
+use crate::order::{Fences, Timeline};
 
 type Locked<'a> = MutexGuard<'a, Heap>;
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use se_base::sync::Mutex;
 use se_platform::{Code, Error, Result};
 
 use super::heap::{GRAIN, Heap, Request, Surplus};
 use super::{Growth, PagedRange, Region, SubAllocator};
-use crate::sync::Mutex;
 
 /// Under a limit of fewer pages than this, the odd part of a page is too much to lose.
 const FEW_PAGES: u64 = 32;

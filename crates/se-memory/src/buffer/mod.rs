@@ -14,8 +14,8 @@ use se_platform::{Code, DeviceAddress, Error, Result};
 
 pub use self::space::{OnDevice, Pinned, Route, Space};
 pub use self::view::{View, ViewMut};
+use crate::order::Timeline;
 use crate::storage::{Pool, Storage, byte_size, check_elements};
-use crate::timeline::Timeline;
 use crate::{Device, Event, Rejected};
 
 /// Elements in device memory, from [`Stream::allocate`](crate::Stream::allocate) or

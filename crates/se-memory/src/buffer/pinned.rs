@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use se_platform::Result;
 
 use super::PinnedBuffer;
-use crate::timeline::Fence;
+use crate::order::Fence;
 
 impl<T: Pod> PinnedBuffer<T> {
     /// The elements, once the copy that last wrote them has finished. See also [`Self::ready`].

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
+use se_base::sync::Mutex;
 use se_platform::{Code, Error, Module, RawCapture, RawGraph, RawStream, Result};
 
 use super::effect::{Effect, Role};
 use crate::buffer::element_size;
 use crate::storage::{Pool, SharedMemory, Storage, Target, Use, byte_size};
 use crate::stream::Activity;
-use crate::sync::Mutex;
 use crate::{Buffer, Device, DeviceBuffer};
 
 /// What a finished capture hands to its graph.

@@ -13,9 +13,9 @@ use se_platform::Result;
 pub use self::buffer_set::{BufferSet, BufferVisitor};
 pub(crate) use self::capture::Capture;
 use self::capture::Captured;
+use crate::order::Fence;
 use crate::storage::{Storage, Target, Use};
 use crate::stream::Activity;
-use crate::timeline::Fence;
 use crate::{Rejected, Stream};
 
 /// Captured work, with the buffers `B` that it uses.

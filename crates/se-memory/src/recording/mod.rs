@@ -41,6 +41,7 @@ use std::time::Instant;
 use se_platform::{Code, Error, Result};
 
 use self::log::{Budget, Log};
+pub use self::probe::{Gauge, Scope};
 pub(crate) use self::probe::{Switch, Track};
 use self::session::Session;
 use crate::Device;

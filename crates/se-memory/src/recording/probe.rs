@@ -5,12 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use se_base::sync::Mutex;
 use se_platform::{RawStream, Result};
 
 use super::log::{Kind, Log};
 use super::session::{Opened, Session};
 use crate::stream::Activity;
-use crate::sync::Mutex;
 use crate::{Device, Stream};
 
 /// A device's way to its recording.

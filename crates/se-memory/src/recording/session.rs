@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use se_base::sync::Mutex;
 use se_platform::{Code, Error, RawEvent, RawStream, Result};
 
 use super::Track;
 use super::clock::Clock;
 use super::log::{Budget, Counter, Kind, Log};
 use crate::Device;
-use crate::sync::Mutex;
 
 /// Events are the driver's memory, so this bounds them apart from the budget.
 const MOST_UNFINISHED: usize = 8192;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::sync::atomic::{AtomicU64, Ordering};
-use crate::sync::{Mutex, OnceLock};
-use crate::timeline::{Fence, Fences, SharedEvent, Timeline, add_fence};
+use se_base::sync::atomic::{AtomicU64, Ordering};
+use se_base::sync::{Mutex, OnceLock};
+
+use crate::order::{Fence, Fences, SharedEvent, Timeline, add_fence};
 
 /// Writers hold the buffer exclusively, so only the record of reads needs to be shared.
 #[derive(Default)]

@@ -15,7 +15,7 @@ pub(crate) use self::shared::SharedMemory;
 use self::shared::Source;
 pub(crate) use self::usage::{Target, Use};
 use crate::allocator::Block;
-use crate::timeline::Timeline;
+use crate::order::Timeline;
 use crate::{Buffer, Device, Space};
 
 /// What CUDA gives, and so what kernels assume of a whole buffer.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use se_base::sync::Mutex;
+use se_base::unwind::quietly;
 use se_platform::{DeviceAddress, Result};
 
 use super::{ALIGNMENT, Pool};
 use crate::Device;
 use crate::allocator::Block;
-use crate::sync::Mutex;
-use crate::timeline::{Fence, Fences, add_fence, quietly};
+use crate::order::{Fence, Fences, add_fence};
 
 pub(super) enum Source {
     Pool(Pool, Block),

@@ -7,7 +7,7 @@ use se_platform::{Code, DeviceAddress, Error, Result, StreamExecutor};
 
 use super::Storage;
 use crate::Device;
-use crate::timeline::Timeline;
+use crate::order::Timeline;
 
 pub(crate) enum Target<'a> {
     Read(&'a Storage),

@@ -1,6 +1,7 @@
 //! Bringing device memory to the host.
 
 use bytemuck::Pod;
+use se_base::sync::MutexGuard;
 use se_platform::{Code, Error, RawStream, Result};
 
 use super::order::Order;
@@ -8,7 +9,6 @@ use super::transfer::check_lengths;
 use super::{Activity, Stream};
 use crate::readback::{self, Slot, Turn};
 use crate::storage::{Pool, Target, Use};
-use crate::sync::MutexGuard;
 use crate::{Buffer, PinnedBuffer, View};
 
 impl Stream {

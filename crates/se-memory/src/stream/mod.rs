@@ -12,17 +12,17 @@ use std::fmt;
 use std::sync::{Arc, OnceLock, atomic};
 
 use bytemuck::Pod;
+use se_base::sync::Mutex;
 use se_platform::__private::uncapturable;
 use se_platform::{RawStream, Result};
 
 pub(crate) use self::activity::Activity;
 use self::order::Order;
 use crate::graph::Capture;
+use crate::order::Timeline;
 use crate::readback::Slot;
 use crate::storage::Pool;
-use crate::sync::Mutex;
 use crate::temporary::Records;
-use crate::timeline::Timeline;
 use crate::{Buffer, Device, DeviceBuffer, PooledStream, StreamPool, TemporaryMemoryManager};
 
 /// A queue of device work that runs in order, apart from the caller. Clones share it.

@@ -9,7 +9,7 @@ use se_platform::{Module, RawStream, Result};
 use smallvec::SmallVec;
 
 use super::Stream;
-use crate::timeline::Timeline;
+use crate::order::Timeline;
 
 /// How many modules a stream keeps loaded before it stops counting on the host to wait for it.
 const MODULE_LIMIT: usize = 128;

@@ -3,13 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
+use se_base::sync::MutexGuard;
 use se_platform::{Error, RawStream, Result};
 
 use super::order::Order;
 use super::{Activity, Mode, Stream};
+use crate::order::Timeline;
 use crate::storage::Use;
-use crate::sync::MutexGuard;
-use crate::timeline::Timeline;
 
 impl Stream {
     /// Queues one raw operation after whatever its buffers require, and returns its number.

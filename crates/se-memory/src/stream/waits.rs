@@ -5,7 +5,7 @@ use std::sync::Arc;
 use se_platform::{RawStream, Result};
 
 use super::{Mode, Stream};
-use crate::timeline::Fence;
+use crate::order::Fence;
 use crate::{Completion, Event};
 
 impl Stream {

@@ -185,19 +185,18 @@ impl Drop for Context {
 }
 
 thread_local! {
-    /// Set on the runtime's own threads, until their capture mode has been relaxed.
-    pub(crate) static MUST_RELAX: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    static IS_RELAXED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs a call that would otherwise spoil any capture that other code has begun in global mode.
 ///
 /// Only our own threads are exempted, once and for good. A caller's thread keeps its mode.
 pub(super) fn despite_captures(call: impl FnOnce() -> u32) -> u32 {
-    if MUST_RELAX.get() {
+    if se_base::completion_thread::is_current() && !IS_RELAXED.get() {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: the driver swaps one number.
         let status = unsafe { driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };
-        MUST_RELAX.set(status != SUCCESS);
+        IS_RELAXED.set(status == SUCCESS);
     }
     call()
 }

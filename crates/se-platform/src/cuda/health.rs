@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use cust::sys::{CUresult, CUstream};
 use parking_lot::Mutex;
+use se_base::unwind::drop_quietly;
 
 use super::context::{Context, Ledger};
 use super::driver::status::{CONTEXT_IS_DESTROYED, SUCCESS};
 use crate::backend::HostCallback;
-use crate::unwind::drop_quietly;
 use crate::{Error, Result};
 
 #[derive(Default)]

@@ -25,7 +25,6 @@ use cust::CudaFlags;
 use cust::device::Device;
 use parking_lot::Mutex;
 
-pub(crate) use self::context::MUST_RELAX;
 use self::device::CudaDevice;
 use self::driver::{library, status};
 use crate::backend::{DeviceBackend, PlatformBackend};

@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use se_base::unwind::drop_quietly;
+
 use super::event::{Point, Stamp};
 use super::progress::Progress;
 use crate::arguments::Slot;
 use crate::backend::{GraphBackend, HostCallback, Pattern};
 use crate::kernel::Body;
-use crate::unwind::drop_quietly;
 use crate::{DeviceAddress, Error, Kernel, RawArguments, Result};
 
 /// Work that can run any number of times, and is skipped on a failed stream.

@@ -4,13 +4,14 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
+use se_base::sync::Mutex;
+use se_base::sync::atomic::{AtomicUsize, Ordering};
+
 use super::event::HostEvent;
 use super::pages::{self, PAGE_SIZE};
 use super::progress::Progress;
 use super::stream::HostStream;
 use crate::backend::{DeviceBackend, EventBackend, Image, ModuleBackend, StreamBackend};
-use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{Code, DeviceAddress, DeviceDescription, Error, Priority, Result};
 
 pub(super) struct HostDevice {

@@ -3,9 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use se_base::sync::Mutex;
+
 use super::progress::Progress;
 use crate::backend::{EventBackend, downcast};
-use crate::sync::Mutex;
 use crate::{Code, Error, Result};
 
 #[derive(Clone)]

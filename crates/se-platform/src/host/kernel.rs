@@ -2,11 +2,13 @@
 
 use std::ops::Deref;
 
+use se_base::unwind;
+
 use super::parameter::HostParameter;
 use super::parameter::sealed::Kind;
 use crate::arguments::Slot;
 use crate::kernel::Body;
-use crate::{Access, DeviceAddress, Error, Kernel, Result, unwind};
+use crate::{Access, DeviceAddress, Error, Kernel, Result};
 
 /// A Rust function that host streams can launch. It dereferences to a [`Kernel`].
 ///

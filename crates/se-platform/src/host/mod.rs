@@ -12,13 +12,14 @@ mod stream;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use se_base::sync::Mutex;
+
 use self::device::HostDevice;
 pub(crate) use self::kernel::HostBody;
 pub use self::kernel::{HostFunction, HostKernel, HostReturn};
 pub use self::parameter::HostParameter;
 use crate::Result;
 use crate::backend::{DeviceBackend, PlatformBackend};
-use crate::sync::Mutex;
 
 /// Settings for [`Platform::host_with`](crate::Platform::host_with).
 #[derive(Clone, Debug)]

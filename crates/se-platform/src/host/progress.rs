@@ -1,10 +1,10 @@
 //! How far a host stream has got, and waiting for it to get further.
 
 use crossbeam::utils::CachePadded;
+use se_base::sync::atomic::{AtomicU64, Ordering};
+use se_base::sync::{Condvar, Mutex, OnceLock, spin_until};
+use se_base::unwind::drop_quietly;
 
-use crate::sync::atomic::{AtomicU64, Ordering};
-use crate::sync::{Condvar, Mutex, OnceLock, spin_until};
-use crate::unwind::drop_quietly;
 use crate::{Error, Result};
 
 /// A position is a count of operations: position N is reached once the first N have run.

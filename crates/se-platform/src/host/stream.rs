@@ -3,13 +3,14 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use se_base::sync::{Condvar, IS_MODEL, Mutex, spin_until, thread};
+
 use super::batch::{Batch, HostGraph, Operands, Operation, Work};
 use super::event::{HostEvent, Point, Stamp};
 use super::progress::Progress;
 use crate::backend::{
     DeviceBackend, EventBackend, GraphBackend, HostCallback, Pattern, StreamBackend, downcast,
 };
-use crate::sync::{Condvar, IS_MODEL, Mutex, spin_until, thread};
 use crate::{Code, DeviceAddress, Error, Kernel, LaunchDims, RawArguments, Result};
 
 /// Like a driver's launch queue, ours blocks when full, so a runaway producer cannot eat all memory.

@@ -11,7 +11,7 @@ use xla_service::{DeviceValue, Passing};
 
 use super::Program;
 use super::thunk::{Role, Slot, Touch};
-use crate::{Error, Result};
+use crate::Result;
 
 type Bytes = DeviceBuffer<u8>;
 
@@ -131,9 +131,8 @@ impl Cell {
             } else {
                 stream.allocate(slot.bytes).map(|buffer| Self::Held(Arc::new(buffer)))
             };
-            *self = allocation.map_err(|error| {
-                Error::from(error).context(format_args!("allocating {}", slot.label))
-            })?;
+            *self = allocation
+                .map_err(|error| error.context(format_args!("allocating {}", slot.label)))?;
         }
         Ok(self)
     }

@@ -1,11 +1,11 @@
 //! A program's constants on each device that it has run on.
 
+use se_base::sync::{Mutex, OnceLock};
 use se_memory::{Device, StreamExecutor};
 use xla_literal::Literal;
 use xla_service::{DeviceValue, GenericTransferManager, TransferManager};
 
 use crate::Result;
-use crate::sync::{Mutex, OnceLock};
 
 /// A list that only grows, so that a run finds its device without taking a lock.
 #[derive(Default)]

@@ -1,10 +1,9 @@
 //! Queueing thunks.
 
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use se_base::unwind::catch;
 use se_memory::{ArgumentList, Arguments, Indirect, Stream};
-use se_platform::__private::panic_error;
 use se_platform::Access;
 use xla_literal::Literal;
 use xla_service::{RunContext, TupleTables};
@@ -44,7 +43,7 @@ fn run_one(thunk: &Thunk, context: &RunContext<'_>, frame: &mut Frame) -> Result
         Action::LibraryCall(work) => {
             let buffers = Passed { thunk, loans: frame.lend(&thunk.touches)?, tables: &[] };
             // SAFETY: whoever added the step vouched for it with buffers of these shapes.
-            catching(|| Ok(unsafe { stream.foreign(buffers, work) }?))
+            catching(|| unsafe { stream.foreign(buffers, work) })
         }
         Action::Copy => {
             let mut loans = frame.lend(&thunk.touches)?;
@@ -108,7 +107,7 @@ fn call_host(
     mut loans: Loans<'_>,
 ) -> Result<()> {
     let stream = context.stream();
-    context.block_on(async { Ok(stream.done().await?) })?;
+    context.block_on(async { stream.done().await })?;
     let mut literals = Vec::new();
     for binding in thunk.bindings() {
         let mut literal = Literal::zeros(&binding.shape)?;
@@ -128,8 +127,7 @@ fn call_host(
 
 /// Turns a panic in the user's code into an error, which can then name the step.
 fn catching(call: impl FnOnce() -> Result<()>) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(call))
-        .unwrap_or_else(|payload| Err(panic_error("it", &*payload).into()))
+    catch("it", call)?
 }
 
 fn write_tables(thunk: &Thunk, stream: &Stream, loans: &Loans<'_>) -> Result<Vec<TupleTables>> {

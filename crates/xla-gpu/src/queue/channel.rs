@@ -4,15 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use se_memory::__private::Gauge;
+use se_base::sync::OnceLock;
+use se_base::{Watched, WatchedGuard};
+use se_memory::recording::Gauge;
 use se_memory::{Device, Stream};
 use xla_literal::Shape;
-use xla_service::__private::{Watched, WatchedGuard};
 
 use super::registry::{self, Resettable};
 use super::state::{End, State};
 use super::{Consumer, Producer, QueueOptions, QueueStats};
-use crate::sync::OnceLock;
 use crate::{Code, Error, Result};
 
 pub(super) const PRODUCERS: usize = 0;
@@ -117,7 +117,7 @@ impl<T: Item> Channel<T> {
 
     /// A refused send spoils nothing, but after a device's fault its consumers would wait in vain.
     pub(crate) fn note(&self, error: &Error) {
-        if se_memory::Error::from(error.clone()).failed_step().is_some() {
+        if error.clone().failed_step().is_some() {
             self.fail(error.clone());
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use se_memory::__private::block_on;
+use se_base::block_on_timeout;
 use se_memory::Event;
 
 use crate::{Code, Error, Result};
@@ -28,7 +28,7 @@ impl Patience {
             Self::For(timeout) => Some(timeout),
         };
         let _span = tracing::trace_span!("queue_wait", wanted).entered();
-        block_on(operation, timeout).unwrap_or_else(|| {
+        block_on_timeout(operation, timeout).unwrap_or_else(|| {
             Err(match self {
                 Self::For(timeout) => {
                     Error::new(Code::DeadlineExceeded, format!("no {wanted} within {timeout:?}"))

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use se_memory::__private::Gauge;
 use se_memory::Event;
+use se_memory::recording::Gauge;
 
 use super::QueueStats;
 use crate::Error;

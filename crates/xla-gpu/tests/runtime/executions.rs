@@ -160,7 +160,7 @@ on_every_platform!(
     fn a_record_holds_its_streams_until_it_is_removed(rig: &Rig) -> Result<()> {
         let (backend, tracker) = (Backend::new([device(rig)])?, ExecutionTracker::new());
         let streams = [backend.borrow_stream(0)?, backend.borrow_stream(0)?];
-        streams[0].on_complete(|_| Err(disk_full().into()))?;
+        streams[0].on_complete(|_| Err(disk_full()))?;
         let gate = stall(rig, &streams[1]);
         let result = GlobalDataHandle::new(5);
         let handle = tracker.register(AsyncExecution::new(streams, Default::default(), result));

@@ -33,7 +33,7 @@ on_every_platform!(
     fn nobody_borrows_a_failed_or_a_busy_stream(rig: &Rig) -> Result<()> {
         let backend = Backend::new([device(rig)])?;
         let (failed, busy) = (backend.borrow_stream(0)?, backend.borrow_stream(0)?);
-        failed.on_complete(|_| Err(disk_full().into()))?;
+        failed.on_complete(|_| Err(disk_full()))?;
         assert!(failed.block_host_until_done().is_err());
         let _gate = stall(rig, &busy);
         drop((failed, busy));

@@ -80,7 +80,7 @@ on_every_platform!(
         fault(rig.kernels(0), &stream)?;
         add_to(rig.kernels(0), &stream, &mut value, 1)?;
         gate.open();
-        let first = stream.block_host_until_done().unwrap_err().into();
+        let first = stream.block_host_until_done().unwrap_err();
         assert_fails_with(results.send(&value), &first);
         assert_fails_with(outfeed.try_recv(), &first);
         Ok(())

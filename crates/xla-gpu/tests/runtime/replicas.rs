@@ -106,7 +106,7 @@ on_every_platform!(
                 if !is_on_device {
                     return Err(later());
                 }
-                run.stream().on_complete(move |_| Err(later().into()))?;
+                run.stream().on_complete(move |_| Err(later()))?;
                 Ok(DeviceValue::unit())
             });
             let (results, outfeed) = OutfeedManager::open(&site.device, QueueOptions::new());

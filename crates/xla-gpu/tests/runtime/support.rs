@@ -156,7 +156,7 @@ pub fn add_to(kernels: &Kernels, on: &Stream, value: &mut DeviceValue, addend: u
     let data = value.leaf_mut::<u32>(0)?;
     let len = data.len() as u32;
     // SAFETY: the kernel touches exactly `len` elements.
-    Ok(unsafe { on.launch(&kernels.add_constant, ONE, (data, addend, len)) }?)
+    unsafe { on.launch(&kernels.add_constant, ONE, (data, addend, len)) }
 }
 
 pub fn plus(kernels: &Kernels, on: &Stream, value: &DeviceValue, n: u32) -> Result<DeviceValue> {
@@ -167,7 +167,7 @@ pub fn plus(kernels: &Kernels, on: &Stream, value: &DeviceValue, n: u32) -> Resu
 /// Fails the stream on the host, and the device on CUDA.
 pub fn fault(kernels: &Kernels, on: &Stream) -> Result<()> {
     // SAFETY: the kernel touches nothing.
-    Ok(unsafe { on.launch(&kernels.fault, ONE, ()) }?)
+    unsafe { on.launch(&kernels.fault, ONE, ()) }
 }
 
 /// Gives its argument plus 1, queued on the caller's thread.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use se_base::Watched;
+
 use super::DeviceValue;
-use crate::watched::Watched;
 use crate::{Code, Error, Result};
 
 enum State {

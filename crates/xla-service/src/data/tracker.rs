@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use se_base::block_on;
+use se_base::sync::{Interleaved, Mutex};
 use se_memory::{Device, Platform};
 use smallvec::SmallVec;
 use xla_literal::Shape;
@@ -11,8 +13,6 @@ use xla_literal::Shape;
 use super::value::elements_of;
 use super::{DeviceValue, Slot};
 use crate::handle::Numbering;
-use crate::sync::{Interleaved, Mutex};
-use crate::watched::wait_for;
 use crate::{Code, Error, GlobalDataHandle, Result};
 
 /// What one handle names.
@@ -95,7 +95,7 @@ impl AllocationTracker {
     /// An unknown or freed handle, `InvalidArgument` if it has no such replica, or the failure of the
     /// execution that was to give it.
     pub fn resolve(&self, handle: GlobalDataHandle, replica: usize) -> Result<DeviceValue> {
-        wait_for(self.resolve_async(handle, replica))
+        block_on(self.resolve_async(handle, replica))
     }
 
     /// [`Self::resolve`] for any async executor.

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use se_memory::__private::block_on;
+use se_base::block_on;
+use se_base::block_on_timeout;
+use se_base::sync::OnceLock;
 use se_memory::PooledStream;
 use smallvec::SmallVec;
 
 use super::{ExecutionProfile, Issue};
-use crate::sync::OnceLock;
-use crate::watched::wait_for;
 use crate::{CancellationToken, Code, Error, GlobalDataHandle, Result};
 
 /// A launched execution: a stream for each replica, its result's handle and its profile.
@@ -74,7 +74,7 @@ impl AsyncExecution {
         if self.outcome.get().is_none() {
             let _span = tracing::debug_span!("block_until_done", result = %self.result).entered();
             let stop = |(stream, issue): &(PooledStream, Issue)| {
-                wait_for(issue.over());
+                block_on(issue.over());
                 stream.block_host_until_done()
             };
             self.conclude(self.replicas.iter().map(stop).collect());
@@ -103,7 +103,7 @@ impl AsyncExecution {
     /// # Errors
     /// `DeadlineExceeded`, or as [`Self::block_until_done`].
     pub fn block_until_done_timeout(&self, timeout: Duration) -> Result<()> {
-        block_on(self.done(), Some(timeout)).unwrap_or_else(|| {
+        block_on_timeout(self.done(), Some(timeout)).unwrap_or_else(|| {
             Err(Error::new(
                 Code::DeadlineExceeded,
                 format!("the execution did not finish within {timeout:?}"),

@@ -6,11 +6,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_lite::future::or;
-use se_memory::__private::block_on;
+use se_base::block_on;
+use se_base::block_on_timeout;
 use se_memory::{Event, Stream};
 
 use super::{Extension, Extensions};
-use crate::watched::wait_for;
 use crate::{CancellationToken, Result};
 
 /// A wait that lasts this long also starts to watch the stream, which costs an event and a thread.
@@ -83,10 +83,10 @@ impl RunContext<'_> {
     pub fn block_on<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
         self.cancellation.check()?;
         let mut guarded = pin!(or(future, async { Err(self.cancellation.cancelled().await) }));
-        if let Some(output) = block_on(&mut guarded, Some(WATCH_STREAM_AFTER)) {
+        if let Some(output) = block_on_timeout(&mut guarded, Some(WATCH_STREAM_AFTER)) {
             return output;
         }
-        wait_for(or(guarded, async {
+        block_on(or(guarded, async {
             self.stream.done().await?;
             std::future::pending().await
         }))

@@ -38,9 +38,7 @@ impl Extensions {
     pub(crate) fn finish(self, outcome: &Result<()>) {
         for mut extension in self.0 {
             // The panic has been printed, and the execution's waiters must still be released.
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(move || {
-                extension.finish(outcome)
-            }));
+            se_base::unwind::quietly(move || extension.finish(outcome));
         }
     }
 }

@@ -1,21 +1,19 @@
 //! Running an executable for one replica, and reporting that its work is queued.
 
-use std::any::Any;
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
-use se_memory::__private::Scope;
-use se_memory::se_platform::__private::panic_error;
+use se_base::unwind::{catch, drop_quietly};
+use se_base::{Watched, block_on};
+use se_memory::recording::Scope;
 use se_memory::{Event, Stream};
 use smallvec::SmallVec;
 use xla_literal::Shape;
 
 use super::{Executable, Extensions, Passing, RunContext};
 use crate::data::{Issuer, Slot};
-use crate::watched::{Watched, wait_for};
 use crate::{CancellationToken, Code, DeviceValue, Error, Result};
 
 /// Events around a replica's work.
@@ -86,20 +84,16 @@ impl ReplicaRun {
     pub(crate) fn run(mut self, is_hosted: bool) {
         let (slots, updates): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
             self.arguments.drain(..).map(|argument| (argument.slot, argument.updated)).unzip();
-        let attempt = catch_unwind(AssertUnwindSafe(|| self.queue_work(slots)));
-        let attempt = attempt.unwrap_or_else(|payload| Err(self.panicked(payload)));
+        // The name is the user's code too, and waiters depend on us.
+        let executable = self.executable.clone();
+        let name = catch("", || executable.name()).unwrap_or("?");
+        let attempt =
+            catch(format_args!("executable `{name}`"), || self.queue_work(slots)).flatten();
+        drop(executable);
         if attempt.is_ok() && is_hosted && self.replica_count > 1 {
             self.cancel_others_on_device_failure();
         }
         self.conclude(updates, attempt);
-    }
-
-    /// The name and the payload's destructor are the user's code too, and waiters depend on us.
-    fn panicked(&self, payload: Box<dyn Any + Send>) -> Error {
-        let name = catch_unwind(AssertUnwindSafe(|| self.executable.name())).unwrap_or("?");
-        let error = panic_error(format_args!("executable `{name}`"), &*payload);
-        let _ = catch_unwind(AssertUnwindSafe(move || drop(payload)));
-        error.into()
     }
 
     /// For a replica that cannot be started.
@@ -149,7 +143,7 @@ impl ReplicaRun {
 
     fn await_argument(&self, slot: &Slot) -> Result<DeviceValue> {
         slot.peek().unwrap_or_else(|| {
-            wait_for(or(slot.get(), async { Err(self.cancellation.cancelled().await) }))
+            block_on(or(slot.get(), async { Err(self.cancellation.cancelled().await) }))
         })
     }
 
@@ -217,7 +211,7 @@ impl ReplicaRun {
             }
         };
         extensions.finish(&outcome.as_ref().map(drop).map_err(Error::clone));
-        let _ = catch_unwind(AssertUnwindSafe(move || drop((executable, stream))));
+        drop_quietly((executable, stream));
         issue.announce(outcome);
     }
 }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use se_base::sync::Interleaved;
 
 use super::AsyncExecution;
 use crate::handle::Numbering;
-use crate::sync::Interleaved;
 use crate::{Code, Error, ExecutionHandle, Result};
 
 /// Names [`AsyncExecution`]s by [`ExecutionHandle`]s.

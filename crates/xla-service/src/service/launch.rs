@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use se_base::sync::{Mutex, thread};
 use se_memory::{Device, PooledStream};
 use smallvec::SmallVec;
 use xla_literal::Shape;
@@ -10,7 +11,6 @@ use xla_literal::Shape;
 use super::{ExecuteOptions, Hosted, Service};
 use crate::data::{Data, Issuer, Slot};
 use crate::execution::{Argument, Issue, ReplicaRun};
-use crate::sync::{Mutex, thread};
 use crate::{
     AsyncExecution, CancellationToken, Code, Error, Executable, GlobalDataHandle, Parameter,
     Passing, Result,

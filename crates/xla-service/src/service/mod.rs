@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use se_base::block_on;
+use se_base::sync::Interleaved;
 
 pub use self::options::ExecuteOptions;
 use crate::execution::Issue;
 use crate::handle::Numbering;
-use crate::sync::Interleaved;
-use crate::watched::wait_for;
 use crate::{
     AllocationTracker, AsyncExecution, Backend, CancellationToken, Code, Error, Executable,
     ExecutionHandle, ExecutionProfile, ExecutionTracker, GlobalDataHandle, Result,
@@ -204,7 +204,7 @@ impl Service {
         let reason = Error::new(Code::Cancelled, format!("{device} was reset"));
         hosted.iter().for_each(|replica| replica.cancellation.cancel_with(reason.clone()));
         let closed = self.backend.transfer_manager().reset_device(device);
-        hosted.iter().for_each(|replica| wait_for(replica.issue.over()));
+        hosted.iter().for_each(|replica| block_on(replica.issue.over()));
         let drained = device.executor().synchronize();
         self.backend.stream_pool(number)?.clear();
         device.trim();

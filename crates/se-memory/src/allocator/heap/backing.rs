@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Heap;
 use super::chunk::{ChunkId, IDLE, NONE, Status};
 use super::window::overlap;
-use crate::timeline::Fence;
+use crate::order::Fence;
 
 /// Idle memory that has left the books, and must now go back to the source.
 pub(in crate::allocator) enum Surplus {

@@ -1,12 +1,11 @@
 //! Free memory that waits for streams, and how it comes back.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::bins::Bins;
 use super::chunk::{ChunkId, IDLE, LaneId, Status};
 use super::{Claim, Heap, Request};
-use crate::timeline::{Fence, Fences, Timeline};
+use crate::order::{Fence, Fences, Timeline};
 
 /// The free chunks that one stream may use at once.
 pub(super) struct Lane {
@@ -77,14 +76,8 @@ impl Heap {
     #[inline]
     pub(super) fn lane_of(&mut self, stream: Option<&Arc<Timeline>>) -> LaneId {
         let Some(stream) = stream else { return IDLE };
-        let hint = stream.lane_hint.load(Ordering::Relaxed);
-        if self.lanes.get(hint).is_some_and(|lane| lane.serves(stream)) {
-            return hint as LaneId;
-        }
         let known = self.lanes.iter().position(|lane| lane.serves(stream));
-        let lane = known.map_or_else(|| self.open_lane(stream), |lane| lane as LaneId);
-        stream.lane_hint.store(lane as usize, Ordering::Relaxed);
-        lane
+        known.map_or_else(|| self.open_lane(stream), |lane| lane as LaneId)
     }
 
     /// Takes over the lane of a stream that is gone, so that lanes do not pile up.

@@ -29,7 +29,7 @@ use self::lanes::{Lane, Parked};
 use self::lookahead::Freed;
 pub(super) use self::window::{Reach, Window};
 use super::{AllocatorStats, TraceEvent};
-use crate::timeline::{Fence, Fences, Timeline};
+use crate::order::{Fence, Fences, Timeline};
 
 /// Every block's address and size is a multiple of this.
 pub(super) const GRAIN: u64 = 256;

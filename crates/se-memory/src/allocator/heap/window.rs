@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::chunk::{ChunkId, IDLE, LaneId, NONE, Status};
 use super::{Claim, Heap, Request};
-use crate::timeline::{Fence, Fences, Timeline, add_fence};
+use crate::order::{Fence, Fences, Timeline, add_fence};
 
 /// Which free chunks a window may cover, beside vacant ones.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,7 +1,6 @@
 //! Page-locked host memory.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use se_platform::{DeviceAddress, PinnedMemory, Result, StreamExecutor};
@@ -73,7 +72,7 @@ impl Drop for Observed {
 /// An observer's panic has been printed by the hook, and must not unwind through a destructor.
 fn tell(observers: &[Observer], region: &Region) {
     for observer in observers {
-        drop(catch_unwind(AssertUnwindSafe(|| observer(region.address(), region.size()))));
+        se_base::unwind::quietly(|| observer(region.address(), region.size()));
     }
 }
 

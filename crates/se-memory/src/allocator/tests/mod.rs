@@ -11,7 +11,7 @@ use std::sync::Arc;
 use se_platform::Platform;
 
 use super::*;
-use crate::timeline::{EventPool, Fence, Fences, Timeline};
+use crate::order::{EventPool, Fence, Fences, Timeline};
 
 /// A stream with no device behind it. Polling it proves nothing, and waiting finishes all its work.
 fn stream() -> Arc<Timeline> {

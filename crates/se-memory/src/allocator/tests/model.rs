@@ -7,7 +7,7 @@ use se_platform::{Code, Error};
 
 use super::ledger::Ledger;
 use super::*;
-use crate::timeline::add_fence;
+use crate::order::add_fence;
 
 const PAGE: usize = 4096;
 const STREAMS: usize = 3;

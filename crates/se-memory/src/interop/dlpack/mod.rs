@@ -34,9 +34,9 @@ use dlpark::ffi::{
     DLTensor,
 };
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase, TensorRef};
+use se_base::unwind::quietly;
 use se_platform::{Code, Error, PlatformKind, Result};
 
-use crate::timeline::quietly;
 use crate::{Device, Rejected, Space};
 
 /// An element type that DLPack has a code for. Its width is that of the Rust type.

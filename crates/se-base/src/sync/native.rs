@@ -1,12 +1,11 @@
 //! The machine's own threads and clock.
 
-use std::time::Duration;
-
 pub use std::sync::{OnceLock, atomic};
+use std::time::Duration;
 pub use std::time::Instant;
 pub use std::{thread, thread_local};
 
-pub use super::lock::{Condvar, Mutex, MutexGuard};
+pub use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// Whether the model checker runs the threads. Limits shrink under it, so that it reaches them.
 pub const IS_MODEL: bool = false;

@@ -7,12 +7,11 @@
 //! Counters that only hand out names can be `std`'s. The CUDA backend is outside the model.
 
 #[cfg(all(shuttle, feature = "__shuttle"))]
-#[path = "model.rs"]
-mod chosen;
+mod model;
 #[cfg(not(all(shuttle, feature = "__shuttle")))]
-#[path = "native.rs"]
-mod chosen;
-#[cfg(not(all(shuttle, feature = "__shuttle")))]
-mod lock;
+mod native;
 
-pub use self::chosen::*;
+#[cfg(all(shuttle, feature = "__shuttle"))]
+pub use self::model::*;
+#[cfg(not(all(shuttle, feature = "__shuttle")))]
+pub use self::native::*;

@@ -132,12 +132,7 @@ impl Drop for Woken {
     fn drop(&mut self) {
         for (_, waker) in self.0.drain(..) {
             // One executor's panic must not leave the other tasks asleep.
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()));
+            crate::unwind::quietly(|| waker.wake());
         }
     }
-}
-
-/// Blocks on a future with no timeout.
-pub fn wait_for<F: Future>(future: F) -> F::Output {
-    se_memory::__private::block_on(future, None).expect("only a timeout gives nothing")
 }

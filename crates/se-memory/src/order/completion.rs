@@ -1,34 +1,14 @@
 //! The thread that sleeps on a stream's events, wakes futures and runs callbacks.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 
-use se_platform::__private::panic_error;
+use se_base::sync::{Condvar, Mutex, thread};
+use se_base::unwind::{catch, quietly};
 use se_platform::{Code, Error, Result};
 
 use super::{Mark, Timeline};
-use crate::sync::{Condvar, Mutex, thread};
-
-crate::sync::thread_local! {
-    static SERVING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether this thread is the one that would have to wake its own futures.
-pub(crate) fn is_completion_thread() -> bool {
-    SERVING.with(Cell::get)
-}
-
-/// Runs the user's code where a panic, which has been printed, must go no further.
-pub(crate) fn quietly(code: impl FnOnce()) {
-    if let Err(payload) = catch_unwind(AssertUnwindSafe(code))
-        && let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload)))
-    {
-        std::mem::forget(second);
-    }
-}
 
 type Callback = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
 
@@ -167,8 +147,7 @@ impl Timeline {
     }
 
     fn serve(&self) {
-        se_platform::__private::enter_background_thread();
-        SERVING.with(|serving| serving.set(true));
+        se_base::completion_thread::enter();
         while let Some((ticket, settled)) = self.next_ticket() {
             // One event at a time: sleeping on a later one would delay a job added for an earlier.
             let proof = if settled >= ticket.number { Ok(()) } else { self.wait(settled + 1) };
@@ -221,12 +200,12 @@ impl Timeline {
             // The work queued meanwhile was not held back, and its results are good.
             self.fail_from(self.issued() + 1, &error);
         };
-        let outcome = catch_unwind(AssertUnwindSafe(|| callback(proof.and(status))));
+        let outcome = catch("a stream callback", || callback(proof.and(status)));
         self.completions.state.lock().callback_failed |= !matches!(outcome, Ok(Ok(())));
         match outcome {
             Ok(Ok(())) => {}
             Ok(Err(error)) => fail(error),
-            Err(payload) => fail(panic_error("a stream callback", &*payload)),
+            Err(error) => fail(error),
         }
     }
 }

@@ -4,9 +4,8 @@ use std::ops::Deref;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Weak};
 
+use se_base::sync::Mutex;
 use se_platform::{RawEvent, Result, StreamExecutor};
-
-use crate::sync::Mutex;
 
 pub(crate) struct EventPool {
     executor: StreamExecutor,

@@ -1,8 +1,7 @@
 //! A stream's first error.
 
+use se_base::sync::{Mutex, OnceLock};
 use se_platform::{Error, Result};
-
-use crate::sync::{Mutex, OnceLock};
 
 /// A callback's error may wrap anything, even a buffer that refers back to this timeline, and a
 /// timeline may be dropped under a lock. So past its stream only the code and the message are kept.
@@ -42,6 +41,6 @@ impl Failure {
     pub(super) fn close(&self) {
         let closed = Original { error: None, closed: true };
         let original = std::mem::replace(&mut *self.original.lock(), closed);
-        super::quietly(|| drop(original));
+        se_base::unwind::drop_quietly(original);
     }
 }

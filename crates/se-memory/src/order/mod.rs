@@ -13,12 +13,13 @@ mod fence;
 mod marks;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
+use se_base::sync::Mutex;
+use se_base::sync::atomic::{AtomicU64, Ordering};
 use se_platform::{Error, RawStream, Result};
 
 use self::completion::Completions;
-pub(crate) use self::completion::{Ticket, is_completion_thread, quietly};
+pub(crate) use self::completion::Ticket;
 pub(crate) use self::event_pool::{EventPool, SharedEvent};
 use self::failure::Failure;
 pub(crate) use self::fence::{Fence, Fences, add_fence};
@@ -26,8 +27,6 @@ pub(crate) use self::marks::Mark;
 use self::marks::Marks;
 use crate::readback::Turn;
 use crate::recording::Track;
-use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) struct Timeline {
     issued: AtomicU64,
@@ -44,8 +43,6 @@ pub(crate) struct Timeline {
     events: Arc<EventPool>,
     completions: Completions,
     pub(crate) track: Arc<Track>,
-    /// Where an allocator last found this stream among its own. It checks before it believes.
-    pub(crate) lane_hint: AtomicUsize,
 }
 
 struct Recorder {
@@ -67,7 +64,6 @@ impl Timeline {
             events,
             completions: Completions::default(),
             track: Track::new(),
-            lane_hint: AtomicUsize::new(0),
         })
     }
 

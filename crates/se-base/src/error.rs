@@ -94,7 +94,7 @@ impl Error {
         self.0.detail.as_deref()?.downcast_ref()
     }
 
-    /// If queued work failed, the first [step](crate::RawStream::set_step) that cannot be trusted.
+    /// If queued work failed, the first step that cannot be trusted.
     ///
     /// It is 0 when the device cannot tell. When a wait or a query gives such an error, the work
     /// waited for has stopped touching memory. Any other error from them proves nothing.
@@ -102,16 +102,21 @@ impl Error {
         self.0.failed_step
     }
 
-    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+    /// Makes an error with [`Code::InvalidArgument`].
+    #[cold]
+    pub fn invalid(message: impl fmt::Display) -> Self {
         Self::new(Code::InvalidArgument, message)
     }
 
-    pub(crate) fn at_step(self, step: u64) -> Self {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at_step(self, step: u64) -> Self {
         self.edit(|fields| fields.failed_step = Some(step))
     }
 
-    #[cfg(feature = "cuda")]
-    pub(crate) fn with_driver_code(self, number: u32) -> Self {
+    /// Attaches the number that the driver answered with.
+    #[must_use]
+    pub fn with_driver_code(self, number: u32) -> Self {
         self.edit(|fields| fields.driver_code = Some(number))
     }
 

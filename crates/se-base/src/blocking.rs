@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use crate::completion_thread;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Instant, Mutex, spin_until};
-use crate::timeline::is_completion_thread;
 
 /// How often a wait inside a callback looks for itself, since it occupies the thread that wakes.
 const CALLBACK_POLL_INTERVAL: Duration = Duration::from_micros(200);
@@ -56,8 +56,13 @@ crate::sync::thread_local! {
     static SPARE: Cell<Option<(Arc<Signal>, Waker)>> = const { Cell::new(None) };
 }
 
+/// Polls `future` to its end.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    block_on_timeout(future, None).expect("only a timeout gives nothing")
+}
+
 /// Polls `future` to its end, or gives `None` once `timeout` has passed. It is polled at least once.
-pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Option<F::Output> {
+pub fn block_on_timeout<F: Future>(future: F, timeout: Option<Duration>) -> Option<F::Output> {
     let (signal, waker) = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
         let signal = Arc::new(Signal::default());
         (signal.clone(), signal.into())
@@ -82,7 +87,8 @@ fn poll_until<F: Future>(
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return None;
         }
-        let next_poll = is_completion_thread().then(|| Instant::now() + CALLBACK_POLL_INTERVAL);
+        let next_poll =
+            completion_thread::is_current().then(|| Instant::now() + CALLBACK_POLL_INTERVAL);
         signal.wait(deadline.into_iter().chain(next_poll).min());
     }
 }

@@ -62,6 +62,15 @@ impl Queues for RunContext<'_> {
     }
 }
 
+/// Waits for the next item, which must be of this shape.
+#[allow(dead_code)]
+pub(crate) fn recv_infeed_as(
+    context: &RunContext<'_>,
+    shape: &xla_literal::Shape,
+) -> Result<Option<InfeedBuffer>> {
+    context.block_on(context.infeed()?.clone().expecting(shape.clone()).recv_async())
+}
+
 fn queue_of<'a, Q: Extension>(
     context: &'a RunContext<'_>,
     name: &str,

@@ -254,6 +254,22 @@ impl<T: Item> Drop for Turn<T> {
 macro_rules! producer_methods {
     ($producer:ident) => {
         impl $producer {
+            /// Says that this producer has sent all it had to. The feed ends when every clone has.
+            pub fn finish(self) {}
+
+            /// Runs `send_all` and finishes. If it fails, so does the feed, with that error.
+            ///
+            /// # Errors
+            /// That of `send_all`.
+            pub fn finish_with<R>(
+                self,
+                send_all: impl FnOnce(&Self) -> $crate::Result<R>,
+            ) -> $crate::Result<R> {
+                let sent = send_all(&self).inspect_err(|error| self.fail(error.clone()))?;
+                self.finish();
+                Ok(sent)
+            }
+
             /// Ends the feed for every producer. What has been sent or reserved is still delivered.
             pub fn close(&self) {
                 self.0.0.close();

@@ -39,11 +39,9 @@ pub(crate) fn to_f32(element_type: ElementType) -> Result<ToF32> {
         T::F8E5M2Fnuz => each!(|x| float8(x, 2, 16, NanIsNegativeZero)),
         T::F8E8M0Fnu => each!(exponent_only),
         T::C64 | T::C128 => {
-            return Err(Error::InvalidArgument {
-                message: format!(
-                    "the elements are complex ({element_type}) and do not convert to f32"
-                ),
-            });
+            return Err(Error::invalid(format!(
+                "the elements are complex ({element_type}) and do not convert to f32"
+            )));
         }
     })
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::error::{Error, Excerpt, Result};
+use crate::error::{Error, Excerpt, Result, invalid_shape, unsupported};
 
 macro_rules! element_types {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $size:literal;)*) => {
@@ -98,14 +98,15 @@ impl ElementType {
     }
 
     pub(crate) fn expect(self, expected: Self) -> Result<()> {
-        if self == expected { Ok(()) } else { Err(Error::TypeMismatch { expected, found: self }) }
+        if self != expected {
+            return Err(Error::invalid(format!("the elements are {self}, not {expected}")));
+        }
+        Ok(())
     }
 }
 
 pub(crate) fn sub_byte_error(name: &str) -> Error {
-    Error::Unsupported {
-        message: format!("element type {name} is not supported: it is smaller than a byte"),
-    }
+    unsupported(format!("element type {name} is not supported: it is smaller than a byte"))
 }
 
 impl fmt::Display for ElementType {
@@ -121,9 +122,7 @@ impl FromStr for ElementType {
         match Self::ALL.iter().find(|known| known.name() == name) {
             Some(&known) => Ok(known),
             None if SUB_BYTE.contains(&name) => Err(sub_byte_error(name)),
-            None => Err(Error::InvalidShape {
-                message: format!("unknown element type {}", Excerpt(name)),
-            }),
+            None => Err(invalid_shape(format!("unknown element type {}", Excerpt(name)))),
         }
     }
 }

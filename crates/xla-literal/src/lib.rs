@@ -28,7 +28,8 @@
 //!
 //! # Limits
 //!
-//! Passing one gives [`Error::LimitExceeded`]. A later release may raise them.
+//! Passing one gives [`Code::ResourceExhausted`], with a [`LimitExceeded`] as the error's detail. A
+//! later release may raise them.
 //!
 //! | Quantity | Limit |
 //! |---|---|
@@ -65,6 +66,8 @@ mod error;
 mod file;
 mod limits;
 mod literal;
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+mod load;
 mod native;
 #[cfg(feature = "ndarray")]
 mod ndarray_conversions;
@@ -81,15 +84,15 @@ mod shape;
 
 pub use bytemuck::Pod;
 pub use element::ElementType;
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, LimitExceeded, Result};
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub use file::NamedArrays;
 #[cfg(any(feature = "npy", feature = "proto", feature = "safetensors"))]
 pub use file::ReadOptions;
-#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
-pub use file::{Contents, load, load_with};
 pub use half::{bf16, f16};
 pub use literal::{ArrayView, Leaves, LeavesMut, Literal};
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+pub use load::{Contents, load, load_with};
 pub use native::{NativeType, Pred};
 #[cfg(feature = "ndarray")]
 pub use ndarray;

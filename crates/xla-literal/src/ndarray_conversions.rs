@@ -74,12 +74,10 @@ impl<'a> ArrayView<'a> {
         let forwards =
             strides.iter().zip(shape.dims()).all(|(&stride, &len)| stride > 0 || len <= 1);
         let values = array.as_slice_memory_order().filter(|_| forwards).ok_or_else(|| {
-            Error::InvalidArgument {
-                message: format!(
-                    "an array of dimensions {:?} with strides {strides:?} has no dense layout",
-                    shape.dims()
-                ),
-            }
+            Error::invalid(format!(
+                "an array of dimensions {:?} with strides {strides:?} has no dense layout",
+                shape.dims()
+            ))
         })?;
         let mut order: Vec<_> = (0..shape.rank()).collect();
         order.sort_by_key(|&dim| (strides[dim], Reverse(dim)));
@@ -107,12 +105,10 @@ fn strided<D: Dimension>(shape: &ArrayShape) -> Result<StrideShape<D>> {
 fn dimension<D: Dimension>(shape: &ArrayShape, values: &[usize]) -> Result<D> {
     D::from_dimension(&IxDyn(values)).ok_or_else(|| {
         let rank = D::NDIM.unwrap_or_default();
-        Error::InvalidArgument {
-            message: format!("expected an array of rank {rank}, found {shape}"),
-        }
+        Error::invalid(format!("expected an array of rank {rank}, found {shape}"))
     })
 }
 
 fn unfit(shape: &ArrayShape, error: &ShapeError) -> Error {
-    Error::InvalidArgument { message: format!("ndarray cannot represent {shape}: {error}") }
+    Error::invalid(format!("ndarray cannot represent {shape}: {error}"))
 }

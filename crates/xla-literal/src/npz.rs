@@ -9,7 +9,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::Sim
 
 use crate::{
     ArrayView, Error, Literal, NamedArrays, ReadOptions, Result,
-    error::check_limit,
+    error::{check_limit, unsupported},
     file::{Input, check_holds, collect_distinct, in_member, one_line, read_file, write_file},
     npy,
 };
@@ -74,9 +74,7 @@ fn write_archive<'a>(
             let name = name + SUFFIX;
             check_limit("the length of a member's name", name.len() as u64, u16::MAX.into())?;
             if name.contains('\0') {
-                return Err(Error::InvalidArgument {
-                    message: format!("NumPy cannot read the name {name:?}"),
-                });
+                return Err(Error::invalid(format!("NumPy cannot read the name {name:?}")));
             }
             let options = SimpleFileOptions::default()
                 .compression_method(method)
@@ -95,10 +93,10 @@ pub(crate) fn read_input(input: Input, options: &ReadOptions) -> Result<NamedArr
         let array = in_member(&name, || {
             let mut member = archive.by_index(index).map_err(zip_error)?;
             let size = member.size();
-            read_member(&mut member, size, options).map_err(blame_data)
+            read_member(&mut member, size, options).map_err(report_as_corrupt)
         })?;
         if named.arrays.insert(name.clone(), array).is_some() {
-            return Err(Error::Malformed { message: format!("two arrays are named {name:?}") });
+            return Err(Error::invalid(format!("two arrays are named {name:?}")));
         }
     }
     Ok(named)
@@ -115,7 +113,9 @@ fn list_arrays(
         let member = archive.by_index_raw(index).map_err(zip_error)?;
         let name = member.name().map_err(zip_error)?;
         if name.ends_with("/data.pkl") {
-            return Err(Error::Unsupported { message: "this is a PyTorch checkpoint, whose pickle is never evaluated: save it as safetensors".into() });
+            return Err(unsupported(
+                "this is a PyTorch checkpoint, whose pickle is never evaluated: save it as safetensors",
+            ));
         }
         // Archiving tools add these when an archive is packed again.
         if name.ends_with('/') || name.starts_with("__MACOSX/") {
@@ -126,9 +126,7 @@ fn list_arrays(
             CompressionMethod::Stored => 1,
             CompressionMethod::Deflated => MAX_DEFLATE_RATIO,
             other => in_member(name, || {
-                Err(Error::Unsupported {
-                    message: format!("only deflate compression is supported, not {other}"),
-                })
+                Err(unsupported(format!("only deflate compression is supported, not {other}")))
             })?,
         };
         let most = member.compressed_size().saturating_mul(ratio);
@@ -157,29 +155,25 @@ fn read_member(member: &mut impl Read, size: u64, options: &ReadOptions) -> Resu
     // The checksum is verified on reaching the end.
     let rest = size - header.data_offset - bytes.len() as u64;
     if io::copy(&mut member.take(rest + 1), &mut io::sink())? != rest {
-        return Err(Error::Malformed {
-            message: format!("the member does not have its stated {size} bytes"),
-        });
+        return Err(Error::invalid(format!("the member does not have its stated {size} bytes")));
     }
     array.into_row_major()
 }
 
 fn zip_error(error: ZipError) -> Error {
     match error {
-        ZipError::Io(error) => blame_data(error.into()),
-        ZipError::UnsupportedArchive(_) => Error::Unsupported { message: one_line(&error) },
-        _ => Error::Malformed {
-            message: format!("not a .npz file, or a truncated one: {}", one_line(&error)),
-        },
+        ZipError::Io(error) => report_as_corrupt(error.into()),
+        ZipError::UnsupportedArchive(_) => unsupported(one_line(&error)),
+        _ => Error::invalid(format!("not a .npz file, or a truncated one: {}", one_line(&error))),
     }
 }
 
 /// The decompressor reports bad data as I/O errors, though none from the operating system.
-fn blame_data(error: Error) -> Error {
-    match error {
-        Error::Io { cause } if cause.raw_os_error().is_none() => Error::Malformed {
-            message: format!("the archive is truncated or corrupt: {}", one_line(&cause)),
-        },
-        other => other,
+fn report_as_corrupt(error: Error) -> Error {
+    match error.detail::<io::Error>() {
+        Some(cause) if cause.raw_os_error().is_none() => {
+            Error::invalid(format!("the archive is truncated or corrupt: {}", one_line(cause)))
+        }
+        _ => error,
     }
 }

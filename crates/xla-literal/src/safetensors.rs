@@ -7,7 +7,7 @@ use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use crate::{
     ArrayShape, ArrayView, ElementType, Error, Literal, NamedArrays, ReadOptions, Result,
     element::sub_byte_error,
-    error::check_limit,
+    error::{check_limit, unsupported},
     file::{
         ByteOrder, Input, Output, check_holds, collect_distinct, in_member, one_line, read_file,
         write_file,
@@ -102,9 +102,7 @@ fn encode_header(
     let mut tensors = Vec::new();
     for (name, array) in arrays {
         if name == METADATA_KEY {
-            return Err(Error::InvalidArgument {
-                message: format!("the name {METADATA_KEY:?} is reserved"),
-            });
+            return Err(Error::invalid(format!("the name {METADATA_KEY:?} is reserved")));
         }
         let shape = array.shape();
         let dtype = in_member(name, || dtype_of(shape.element_type()))?;
@@ -114,8 +112,7 @@ fn encode_header(
             .push((name.clone(), TensorInfo { dtype, shape: shape.dims().into(), data_offsets }));
     }
 
-    let unwritable =
-        |error: &dyn std::error::Error| Error::InvalidArgument { message: one_line(error) };
+    let unwritable = |error: &dyn std::error::Error| Error::invalid(one_line(error));
     let header = Metadata::new(None, tensors).map_err(|error| unwritable(&error))?;
     let mut json = serde_json::to_value(header).map_err(|error| unwritable(&error))?;
     // Added here because the library would write the keys in a different order each time.
@@ -142,9 +139,7 @@ pub(crate) fn read_input(input: &Input) -> Result<NamedArrays> {
     let (claimed, present) = (header.data_len() as u64, input.len - data_offset);
     check_holds("the tensors' data", claimed, present)?;
     if claimed < present {
-        return Err(Error::Malformed {
-            message: format!("{} bytes follow the last tensor", present - claimed),
-        });
+        return Err(Error::invalid(format!("{} bytes follow the last tensor", present - claimed)));
     }
 
     let mut tensors: Vec<_> = header.tensors().into_iter().collect();
@@ -173,18 +168,16 @@ fn read_header(input: &Input) -> Result<(Metadata, u64)> {
     input.read_at(0, &mut length)?;
     let (length, present) = (u64::from_le_bytes(length), input.len - LENGTH_BYTES as u64);
     if length > present {
-        return Err(Error::Malformed {
-            message: format!(
-                "not a safetensors file, or a truncated one: its header takes {length} bytes, \
+        return Err(Error::invalid(format!(
+            "not a safetensors file, or a truncated one: its header takes {length} bytes, \
              but only {present} are there"
-            ),
-        });
+        )));
     }
     check_header_size(length)?;
     let mut json = zeroed_vec(length as usize)?;
     input.read_at(LENGTH_BYTES as u64, &mut json)?;
-    let header = serde_json::from_slice(&json).map_err(|error| Error::Malformed {
-        message: format!("invalid safetensors header: {}", one_line(&error)),
+    let header = serde_json::from_slice(&json).map_err(|error| {
+        Error::invalid(format!("invalid safetensors header: {}", one_line(&error)))
     })?;
     Ok((header, LENGTH_BYTES as u64 + length))
 }
@@ -195,17 +188,15 @@ fn check_header_size(bytes: u64) -> Result<()> {
 
 fn dtype_of(element_type: ElementType) -> Result<Dtype> {
     let found = DTYPES.iter().find(|(_, known)| *known == element_type);
-    found.map(|&(dtype, _)| dtype).ok_or_else(|| Error::Unsupported {
-        message: format!("safetensors has no dtype for {element_type}"),
-    })
+    found
+        .map(|&(dtype, _)| dtype)
+        .ok_or_else(|| unsupported(format!("safetensors has no dtype for {element_type}")))
 }
 
 fn element_type_of(dtype: Dtype) -> Result<ElementType> {
     match DTYPES.iter().find(|(known, _)| *known == dtype) {
         Some(&(_, element_type)) => Ok(element_type),
         None if dtype.bitsize() < 8 => Err(sub_byte_error(&dtype.to_string())),
-        None => {
-            Err(Error::Unsupported { message: format!("dtype {dtype} has no XLA element type") })
-        }
+        None => Err(unsupported(format!("dtype {dtype} has no XLA element type"))),
     }
 }

@@ -27,12 +27,10 @@ impl Input {
         } else if is_pipe(&metadata) {
             Self::spool(file, options.expansion_limit(0))?
         } else {
-            return Err(Error::InvalidArgument {
-                message: "neither a regular file nor a pipe".into(),
-            });
+            return Err(Error::invalid("neither a regular file nor a pipe"));
         };
         if input.len == 0 {
-            return Err(Error::Malformed { message: "the file is empty".into() });
+            return Err(Error::invalid("the file is empty"));
         }
         Ok(input)
     }
@@ -55,12 +53,10 @@ impl Input {
             .seek(io::SeekFrom::Start(offset))
             .and_then(|_| (&self.file).read_exact(buffer));
         result.map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => Error::Malformed {
-                message: format!(
-                    "truncated while it was being read: it had {} bytes when opened",
-                    self.len
-                ),
-            },
+            io::ErrorKind::UnexpectedEof => Error::invalid(format!(
+                "truncated while it was being read: it had {} bytes when opened",
+                self.len
+            )),
             _ => error.into(),
         })
     }
@@ -79,11 +75,9 @@ fn is_pipe(_: &std::fs::Metadata) -> bool {
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub(crate) fn check_holds(what: impl std::fmt::Display, needed: u64, present: u64) -> Result<()> {
     if needed > present {
-        return Err(Error::Malformed {
-            message: format!(
-                "truncated: {what} takes {needed} bytes, but only {present} are there"
-            ),
-        });
+        return Err(Error::invalid(format!(
+            "truncated: {what} takes {needed} bytes, but only {present} are there"
+        )));
     }
     Ok(())
 }

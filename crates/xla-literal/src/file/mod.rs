@@ -2,8 +2,6 @@
 
 mod byte_order;
 mod input;
-#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
-mod load;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 mod named;
 mod options;
@@ -16,8 +14,6 @@ pub(crate) use byte_order::ByteOrder;
 pub(crate) use input::Input;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub(crate) use input::check_holds;
-#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
-pub use load::{Contents, load, load_with};
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub use named::NamedArrays;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
@@ -25,11 +21,11 @@ pub(crate) use named::{collect_distinct, in_member, one_line};
 pub use options::ReadOptions;
 pub(crate) use output::Output;
 
-use crate::{Error, Result};
+use crate::Result;
 
 /// Runs `work`, and names the file in its error.
 pub(crate) fn in_file<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    work().map_err(|cause| Error::File { path: path.into(), cause: cause.into() })
+    work().map_err(|error| error.context(path.display()))
 }
 
 /// Opens `path` for one of the formats' decoders.

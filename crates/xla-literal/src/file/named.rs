@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{ArrayView, Error, Literal, Result, error::Excerpt};
+use crate::{ArrayView, Code, Error, Literal, Result, error::Excerpt};
 
 /// How many of the names present an error lists.
 const NAMES_SHOWN: usize = 8;
@@ -63,9 +63,10 @@ impl NamedArrays {
         if self.len() > NAMES_SHOWN {
             names.push(format!("and {} more", self.len() - NAMES_SHOWN));
         }
-        Error::NotFound {
-            message: format!("no array is named {name:?} among [{}]", names.join(", ")),
-        }
+        Error::new(
+            Code::NotFound,
+            format!("no array is named {name:?} among [{}]", names.join(", ")),
+        )
     }
 }
 
@@ -80,7 +81,7 @@ impl IntoIterator for NamedArrays {
 
 /// Runs `work`, and names the array in its error.
 pub(crate) fn in_member<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    work().map_err(|cause| Error::Member { name: name.into(), cause: cause.into() })
+    work().map_err(|error| error.context(format_args!("array {name:?}")))
 }
 
 pub(crate) fn collect_distinct<'a>(
@@ -90,7 +91,7 @@ pub(crate) fn collect_distinct<'a>(
         arrays.into_iter().map(|(name, array)| (name.into(), array)).collect();
     let mut seen = HashSet::new();
     if let Some((name, _)) = arrays.iter().find(|(name, _)| !seen.insert(name)) {
-        return Err(Error::InvalidArgument { message: format!("two arrays are named {name:?}") });
+        return Err(Error::invalid(format!("two arrays are named {name:?}")));
     }
     Ok(arrays)
 }

@@ -10,7 +10,7 @@ use storage::Storage;
 pub(crate) use storage::zeroed_vec;
 pub use view::ArrayView;
 
-use crate::{ArrayShape, Error, NativeType, Pred, Result, Shape};
+use crate::{ArrayShape, NativeType, Pred, Result, Shape};
 
 /// A value that owns its memory: an array, a tuple of literals, or a token.
 ///
@@ -246,10 +246,7 @@ impl Literal {
     /// If `shape` is not [compatible](Shape::is_compatible) with the value's, or memory runs out.
     pub fn relayout(&self, shape: &Shape) -> Result<Self> {
         if !shape.is_compatible(&self.shape) {
-            return Err(Error::ShapeMismatch {
-                expected: shape.clone(),
-                found: self.shape.clone(),
-            });
+            return Err(self.shape.wrong_kind(format_args!("a value of shape {shape}")));
         }
         let mut copy = Self::zeros(shape)?;
         for ((from, source), (to, destination)) in self.leaves().zip(copy.leaves_mut()) {

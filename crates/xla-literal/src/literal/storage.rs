@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, allocation::try_cast_vec, cast_slice, cast_slice_mut};
 
-use crate::{ArrayShape, Error, NativeType, Result};
+use crate::{ArrayShape, Code, Error, NativeType, Result};
 
 /// A vector of words as wide as the element type's alignment, so that a caller's `Vec<T>` can
 /// move in and out without a copy.
@@ -67,6 +67,11 @@ fn recast<A: Pod, B: Pod>(values: Vec<A>) -> Vec<B> {
 
 /// Zeroed memory from the allocator, whose pages cost nothing until they are written.
 pub(crate) fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len)
-        .map_err(|()| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
+        let bytes = len.saturating_mul(size_of::<T>());
+        Error::new(
+            Code::ResourceExhausted,
+            format!("could not allocate {bytes} bytes of host memory"),
+        )
+    })
 }

@@ -56,8 +56,12 @@ impl<'a> ArrayView<'a> {
         if self.bytes.is_empty() {
             return Ok(&[]);
         }
-        bytemuck::try_cast_slice(self.bytes).map_err(|_| Error::InvalidArgument {
-            message: format!("the bytes of {} are not aligned to {}", self.shape, align_of::<T>()),
+        bytemuck::try_cast_slice(self.bytes).map_err(|_| {
+            Error::invalid(format!(
+                "the bytes of {} are not aligned to {}",
+                self.shape,
+                align_of::<T>()
+            ))
         })
     }
 

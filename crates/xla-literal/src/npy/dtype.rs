@@ -1,6 +1,10 @@
 //! NumPy's type strings, such as `<f4`.
 
-use crate::{ElementType, Error, Result, error::Excerpt, file::ByteOrder};
+use crate::{
+    ElementType, Error, Result,
+    error::{Excerpt, unsupported},
+    file::ByteOrder,
+};
 
 const CODES: &[(&str, ElementType)] = &[
     ("b1", ElementType::Pred),
@@ -46,9 +50,9 @@ pub(super) fn parse(
                 b"f12" | b"f16" | b"c24" | b"c32" => {
                     "holds long doubles, which have no XLA element type"
                 }
-                _ => return Err(Error::Malformed { message: format!("unknown dtype {descr}") }),
+                _ => return Err(Error::invalid(format!("unknown dtype {descr}"))),
             };
-            return Err(Error::Unsupported { message: format!("dtype {descr} {kind}") });
+            return Err(unsupported(format!("dtype {descr} {kind}")));
         }
     };
     Ok((element_type, order))
@@ -61,19 +65,15 @@ fn name_untyped(
 ) -> Result<ElementType> {
     match named {
         Some(named) if named.byte_size() == size => Ok(named),
-        Some(named) => Err(Error::InvalidArgument {
-            message: format!(
-                "dtype {descr} has {size}-byte elements, but {named} takes {}",
-                named.byte_size()
-            ),
-        }),
-        None => Err(Error::InvalidArgument {
-            message: format!(
-                "dtype {descr} does not say what its elements are (NumPy saves {} this way): \
+        Some(named) => Err(Error::invalid(format!(
+            "dtype {descr} has {size}-byte elements, but {named} takes {}",
+            named.byte_size()
+        ))),
+        None => Err(Error::invalid(format!(
+            "dtype {descr} does not say what its elements are (NumPy saves {} this way): \
              name the element type, or use safetensors",
-                if size == 2 { "bfloat16" } else { "8-bit floats" }
-            ),
-        }),
+            if size == 2 { "bfloat16" } else { "8-bit floats" }
+        ))),
     }
 }
 

@@ -7,7 +7,7 @@ use py_literal::Value;
 use super::{MAGIC, dtype};
 use crate::{
     ArrayShape, Error, Layout, ReadOptions, Result,
-    error::{Excerpt, check_limit},
+    error::{Excerpt, check_limit, unsupported},
     file::{ByteOrder, check_holds},
 };
 
@@ -46,22 +46,18 @@ impl Header {
 
         let magic = next(file_bytes.min(MAGIC.len() as u64) as usize)?;
         if !MAGIC.starts_with(&magic) {
-            return Err(Error::Malformed {
-                message: format!(
-                    "not a .npy file: it starts with \"{}\", not the magic string \"{}\"",
-                    magic.escape_ascii(),
-                    MAGIC.escape_ascii()
-                ),
-            });
+            return Err(Error::invalid(format!(
+                "not a .npy file: it starts with \"{}\", not the magic string \"{}\"",
+                magic.escape_ascii(),
+                MAGIC.escape_ascii()
+            )));
         }
         let version = next(2)?;
         let length = match (version[0], version[1]) {
             (1, 0) => next(2)?,
             (2 | 3, 0) => next(4)?,
             (major, minor) => {
-                return Err(Error::Unsupported {
-                    message: format!(".npy version {major}.{minor} is not supported"),
-                });
+                return Err(unsupported(format!(".npy version {major}.{minor} is not supported")));
             }
         };
         let text = next(length.iter().rfold(0, |length, &byte| length << 8 | usize::from(byte)))?;
@@ -74,16 +70,14 @@ impl Header {
 
 fn parse(text: &str, options: &ReadOptions) -> Result<(ArrayShape, ByteOrder)> {
     let text = text.trim();
-    let malformed = |fault: &str| Error::Malformed {
-        message: format!("the .npy header {fault}: {}", Excerpt(text)),
-    };
+    let malformed =
+        |fault: &str| Error::invalid(format!("the .npy header {fault}: {}", Excerpt(text)));
     let descr =
         text.split_once("descr").map(|(_, rest)| rest.trim_start_matches(['\'', '"', ':', ' ']));
     if descr.is_some_and(|descr| descr.starts_with('[')) {
-        return Err(Error::Unsupported {
-            message: "a structured dtype has no XLA element type: save each field as an array"
-                .into(),
-        });
+        return Err(unsupported(
+            "a structured dtype has no XLA element type: save each field as an array",
+        ));
     }
     if text.matches(['{', '(', '[']).count() > MAX_BRACKETS {
         return Err(malformed("is nested too deeply"));

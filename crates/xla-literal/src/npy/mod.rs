@@ -84,9 +84,9 @@ pub(crate) fn encode(output: &mut impl Write, array: &ArrayView<'_>) -> Result<(
 /// The number of rows in a buffer, or `None` if rows are empty and so any number fits.
 fn whole_rows(len: usize, per_row: usize, unit: &str) -> Result<Option<usize>> {
     if !len.is_multiple_of(per_row) {
-        return Err(Error::InvalidArgument {
-            message: format!("{len} {unit} are not a whole number of rows of {per_row} {unit}"),
-        });
+        return Err(Error::invalid(format!(
+            "{len} {unit} are not a whole number of rows of {per_row} {unit}"
+        )));
     }
     Ok(len.checked_div(per_row))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use super::{Header, whole_rows, window::Window};
 use crate::{
-    ArrayShape, ElementType, Error, NativeType, ReadOptions, Result, convert,
+    ArrayShape, Code, ElementType, Error, NativeType, ReadOptions, Result, convert,
     file::{Input, in_file, read_file},
     literal::zeroed_vec,
 };
@@ -105,7 +105,7 @@ impl Reader {
     pub fn seek(&mut self, row: usize) -> Result<()> {
         in_file(&self.path, || match self.rows() {
             rows if row > rows => {
-                Err(Error::OutOfRange { message: format!("cannot seek to row {row} of {rows}") })
+                Err(Error::new(Code::OutOfRange, format!("cannot seek to row {row} of {rows}")))
             }
             _ => Ok(()),
         })?;

@@ -112,23 +112,19 @@ fn decode_literal(bytes: Bytes, declared: Option<&Shape>) -> Result<Literal> {
     check_nesting(0, shapes.max(census.tuple_literals.len()))?;
 
     let mut message: LiteralProto = parse(bytes)?;
-    let shape = message
-        .shape
-        .take()
-        .ok_or_else(|| Error::Malformed { message: "the LiteralProto has no shape".into() })?;
+    let shape =
+        message.shape.take().ok_or_else(|| Error::invalid("the LiteralProto has no shape"))?;
     let shape = ShapeDecoder::default().convert(shape, 0)?;
     if let Some(declared) = declared.filter(|&declared| *declared != shape) {
-        return Err(Error::ShapeMismatch { expected: declared.clone(), found: shape });
+        return Err(shape.wrong_kind(format_args!("a value of shape {declared}")));
     }
     let elements = shape.as_tuple().unwrap_or_default();
     if elements.len() != message.tuple_literals.len() {
-        return Err(Error::Malformed {
-            message: format!(
-                "{shape} takes {} tuple elements, but {} were given",
-                elements.len(),
-                message.tuple_literals.len()
-            ),
-        });
+        return Err(Error::invalid(format!(
+            "{shape} takes {} tuple elements, but {} were given",
+            elements.len(),
+            message.tuple_literals.len()
+        )));
     }
     match &shape {
         Shape::Array(array) => decode_array(array, message.values(array.element_type())),
@@ -167,9 +163,7 @@ fn parse<M: Message + Default>(bytes: Bytes) -> Result<M> {
             .skip_while(|part| part.contains('.'))
             .collect::<Vec<_>>()
             .join(": ");
-        Error::Malformed {
-            message: format!("the protobuf message is truncated or malformed: {cause}"),
-        }
+        Error::invalid(format!("the protobuf message is truncated or malformed: {cause}"))
     })
 }
 

@@ -7,7 +7,8 @@ use super::{
     parse,
 };
 use crate::{
-    ArrayShape, ElementType, Error, Layout, Result, Shape,
+    ArrayShape, ElementType, Layout, Result, Shape,
+    error::{invalid_shape, unsupported},
     shape::{check_nesting, check_rank},
 };
 
@@ -64,12 +65,10 @@ impl ShapeDecoder {
     pub fn convert(&mut self, message: ShapeProto, depth: usize) -> Result<Shape> {
         let number = message.element_type;
         match usize::try_from(number).ok().and_then(|number| PRIMITIVE_TYPES.get(number)).copied() {
-            Some("") => Err(Error::InvalidShape { message: "no element type".into() }),
-            None => Err(Error::InvalidShape {
-                message: format!("unknown element type number {number}"),
-            }),
+            Some("") => Err(invalid_shape("no element type")),
+            None => Err(invalid_shape(format!("unknown element type number {number}"))),
             Some(name @ ("opaque" | "buffer")) => {
-                Err(Error::Unsupported { message: format!("{name} shapes are not supported") })
+                Err(unsupported(format!("{name} shapes are not supported")))
             }
             Some("token") => Ok(Shape::Token),
             Some("tuple") => {
@@ -85,19 +84,18 @@ impl ShapeDecoder {
 
 fn array_shape(element_type: ElementType, message: &ShapeProto) -> Result<ArrayShape> {
     if message.is_dynamic_dimension.contains(&true) {
-        return Err(Error::Unsupported { message: "dynamic dimensions are not supported".into() });
+        return Err(unsupported("dynamic dimensions are not supported"));
     }
     let shape = ArrayShape::new(element_type, &unsigned(&message.dimensions, "dimension")?)?;
     let Some(layout) = &message.layout else {
-        return Err(Error::InvalidShape {
-            message: format!("the {element_type} array of {:?} has no layout", shape.dims()),
-        });
+        return Err(invalid_shape(format!(
+            "the {element_type} array of {:?} has no layout",
+            shape.dims()
+        )));
     };
     let natural_bits = 8 * element_type.byte_size() as i64;
     if !layout.tiles.is_empty() || ![0, natural_bits].contains(&layout.element_size_in_bits) {
-        return Err(Error::Unsupported {
-            message: "tiled and packed layouts are not supported".into(),
-        });
+        return Err(unsupported("tiled and packed layouts are not supported"));
     }
     shape.with_layout(Layout::new(&unsigned(&layout.minor_to_major, "layout entry")?)?)
 }
@@ -105,9 +103,8 @@ fn array_shape(element_type: ElementType, message: &ShapeProto) -> Result<ArrayS
 fn unsigned(numbers: &[i64], what: &str) -> Result<Vec<usize>> {
     check_rank(numbers.len())?;
     let convert = |&number: &i64| {
-        usize::try_from(number).map_err(|_| Error::InvalidShape {
-            message: format!("{what} {number} is negative or too large"),
-        })
+        usize::try_from(number)
+            .map_err(|_| invalid_shape(format!("{what} {number} is negative or too large")))
     };
     numbers.iter().map(convert).collect()
 }

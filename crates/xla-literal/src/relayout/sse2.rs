@@ -8,8 +8,9 @@
 
 use std::{arch::x86_64::*, array, ops::Range};
 
+use bytemuck::allocation::try_zeroed_vec;
+
 use super::transpose::{Plane, pieces};
-use crate::literal::zeroed_vec;
 
 const VECTOR_BYTES: usize = 16;
 const LINE_BYTES: usize = 64;
@@ -59,7 +60,8 @@ fn transpose_lanes<const LANES: usize>(
     let rows = first_row..plane.rows - (plane.rows - first_row) % tile_rows;
     let columns = plane.columns - plane.columns % LANES;
 
-    let mut staging = large.then(|| zeroed_vec::<u8>(BLOCK_ROWS * PADDED_ROW_BYTES).ok()).flatten();
+    let mut staging =
+        large.then(|| try_zeroed_vec::<u8>(BLOCK_ROWS * PADDED_ROW_BYTES).ok()).flatten();
     let mut blocks = pieces(rows.clone(), BLOCK_ROWS)
         .flat_map(|rows| {
             pieces(0..columns, BLOCK_ROW_BYTES / cell).map(move |columns| (rows.clone(), columns))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Layout, MAX_SIZE, layout::check_rank, text::Commas};
-use crate::{ElementType, Error, NativeType, Result};
+use crate::{ElementType, Error, NativeType, Result, error::invalid_shape};
 
 /// An element type, dimensions and a layout. Every value of this type is valid.
 ///
@@ -30,10 +30,10 @@ impl ArrayShape {
     pub fn new(element_type: ElementType, dims: &[usize]) -> Result<Self> {
         check_rank(dims.len())?;
         let element_count = count_elements(dims, element_type).ok_or_else(|| {
-            Error::InvalidShape { message: format!(
+            invalid_shape(format!(
                 "the size of {element_type}[{}] overflows: at most {MAX_SIZE} bytes are possible",
                 Commas(dims)
-            ) }
+            ))
         })?;
         let layout = Layout::default_for(dims.len());
         Ok(Self(Arc::new(Parts { element_type, element_count, dims: dims.into(), layout })))
@@ -74,15 +74,13 @@ impl ArrayShape {
 
     pub(crate) fn check_layout(&self, layout: &Layout) -> Result<()> {
         if layout.rank() != self.rank() {
-            return Err(Error::InvalidShape {
-                message: format!(
-                    "the layout has rank {}, but {}[{}] has rank {}",
-                    layout.rank(),
-                    self.element_type(),
-                    Commas(self.dims()),
-                    self.rank()
-                ),
-            });
+            return Err(invalid_shape(format!(
+                "the layout has rank {}, but {}[{}] has rank {}",
+                layout.rank(),
+                self.element_type(),
+                Commas(self.dims()),
+                self.rank()
+            )));
         }
         Ok(())
     }
@@ -163,14 +161,11 @@ impl ArrayShape {
         self.check_length(self.element_count(), values.len(), "values")
     }
 
-    pub(crate) fn check_length(
-        &self,
-        expected: usize,
-        found: usize,
-        unit: &'static str,
-    ) -> Result<()> {
+    pub(crate) fn check_length(&self, expected: usize, found: usize, unit: &str) -> Result<()> {
         if found != expected {
-            return Err(Error::SizeMismatch { shape: self.clone().into(), expected, found, unit });
+            return Err(Error::invalid(format!(
+                "{self} takes {expected} {unit}, but {found} were given"
+            )));
         }
         Ok(())
     }

@@ -5,7 +5,11 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::text::Commas;
-use crate::{Error, Result, error::check_limit, limits::MAX_RANK};
+use crate::{
+    Result,
+    error::{check_limit, invalid_shape},
+    limits::MAX_RANK,
+};
 
 /// An array's dimensions from fastest-varying to slowest, each exactly once.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,16 +29,12 @@ impl Layout {
         let mut seen = [false; MAX_RANK];
         for &dim in minor_to_major {
             if dim >= rank {
-                return Err(Error::InvalidShape {
-                    message: format!(
-                        "layout {layout} names dimension {dim}, but the rank is {rank}"
-                    ),
-                });
+                return Err(invalid_shape(format!(
+                    "layout {layout} names dimension {dim}, but the rank is {rank}"
+                )));
             }
             if std::mem::replace(&mut seen[dim], true) {
-                return Err(Error::InvalidShape {
-                    message: format!("layout {layout} repeats dimension {dim}"),
-                });
+                return Err(invalid_shape(format!("layout {layout} repeats dimension {dim}")));
             }
         }
         Ok(layout)

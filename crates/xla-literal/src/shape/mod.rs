@@ -6,7 +6,7 @@ mod parse;
 mod text;
 mod tuple;
 
-use std::slice;
+use std::{fmt, slice};
 
 pub use array::ArrayShape;
 pub use layout::Layout;
@@ -14,7 +14,7 @@ pub use tuple::TupleShape;
 #[cfg(feature = "proto")]
 pub(crate) use {layout::check_rank, tuple::check_nesting};
 
-use crate::{NativeType, Result};
+use crate::{Error, NativeType, Result};
 
 /// The most bytes in one value: 2^63 - 1 on a 64-bit host, as in XLA.
 const MAX_SIZE: usize = isize::MAX as usize;
@@ -130,7 +130,7 @@ impl From<ArrayShape> for Shape {
 }
 
 impl TryFrom<Shape> for ArrayShape {
-    type Error = crate::Error;
+    type Error = Error;
 
     fn try_from(shape: Shape) -> Result<Self> {
         shape.expect_array().cloned()
@@ -143,7 +143,7 @@ impl Shape {
         self.as_array().ok_or_else(|| self.wrong_kind("an array"))
     }
 
-    pub(crate) fn wrong_kind(&self, expected: &str) -> crate::Error {
-        crate::Error::InvalidArgument { message: format!("expected {expected}, found {self}") }
+    pub(crate) fn wrong_kind(&self, expected: impl fmt::Display) -> Error {
+        Error::invalid(format!("expected {expected}, found {self}"))
     }
 }

@@ -3,7 +3,10 @@
 use std::str::FromStr;
 
 use super::{ArrayShape, Layout, MAX_SIZE, Shape, layout::check_rank, tuple::check_nesting};
-use crate::{ElementType, Error, Result, error::Excerpt};
+use crate::{
+    ElementType, Error, Result,
+    error::{Excerpt, invalid_shape, unsupported},
+};
 
 impl FromStr for Shape {
     type Err = Error;
@@ -41,9 +44,7 @@ impl<'a> Parser<'a> {
         }
         match self.take_while(|c| c.is_ascii_alphanumeric() || c == '_')? {
             "" => Err(self.expected("an element type or '('")),
-            "opaque" => {
-                Err(Error::Unsupported { message: "opaque shapes are not supported".into() })
-            }
+            "opaque" => Err(unsupported("opaque shapes are not supported")),
             "token" => {
                 self.require("[")?;
                 self.require("]")?;
@@ -78,12 +79,10 @@ impl<'a> Parser<'a> {
         }
         let order = self.numbers(|parser| parser.number("a dimension number"), &['}', ':'])?;
         if self.eat(":")? && !self.rest.starts_with('}') {
-            return Err(Error::Unsupported {
-                message: format!(
-                    "layout attributes such as tiles are not supported: {}",
-                    Excerpt(before_layout)
-                ),
-            });
+            return Err(unsupported(format!(
+                "layout attributes such as tiles are not supported: {}",
+                Excerpt(before_layout)
+            )));
         }
         self.require("}")?;
         if dims.is_empty() {
@@ -114,9 +113,10 @@ impl<'a> Parser<'a> {
 
     fn dimension(&mut self) -> Result<usize> {
         if self.rest.starts_with("<=") || self.rest.starts_with('?') {
-            return Err(Error::Unsupported {
-                message: format!("dynamic dimensions are not supported: {}", Excerpt(self.text)),
-            });
+            return Err(unsupported(format!(
+                "dynamic dimensions are not supported: {}",
+                Excerpt(self.text)
+            )));
         }
         self.number("a dimension")
     }
@@ -127,8 +127,8 @@ impl<'a> Parser<'a> {
         }
         match self.take_while(|c| c.is_ascii_digit())? {
             "" => Err(self.expected(what)),
-            digits => digits.parse().map_err(|_| Error::InvalidShape {
-                message: format!("{} overflows: the most is {MAX_SIZE}", Excerpt(digits)),
+            digits => digits.parse().map_err(|_| {
+                invalid_shape(format!("{} overflows: the most is {MAX_SIZE}", Excerpt(digits)))
             }),
         }
     }
@@ -172,11 +172,9 @@ impl<'a> Parser<'a> {
             rest => Excerpt(rest).to_string(),
         };
         let offset = self.text.len() - self.rest.len();
-        Error::InvalidShape {
-            message: format!(
-                "expected {what} at byte {offset} of {}, found {found}",
-                Excerpt(self.text)
-            ),
-        }
+        invalid_shape(format!(
+            "expected {what} at byte {offset} of {}, found {found}",
+            Excerpt(self.text)
+        ))
     }
 }

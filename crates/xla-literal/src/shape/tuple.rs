@@ -7,8 +7,8 @@ use std::{
 
 use super::{ArrayShape, MAX_SIZE, Shape};
 use crate::{
-    Error, Result,
-    error::check_limit,
+    Result,
+    error::{check_limit, invalid_shape},
     limits::{MAX_DEPTH, MAX_NODES},
 };
 
@@ -37,11 +37,9 @@ impl TupleShape {
             check_nesting(depth, nodes)?;
             leaf_bytes += shape.leaf_bytes();
             if leaf_bytes > MAX_SIZE {
-                return Err(Error::InvalidShape {
-                    message: format!(
-                        "the size of a tuple's arrays overflows: at most {MAX_SIZE} bytes are possible"
-                    ),
-                });
+                return Err(invalid_shape(format!(
+                    "the size of a tuple's arrays overflows: at most {MAX_SIZE} bytes are possible"
+                )));
             }
             elements.push(shape);
         }

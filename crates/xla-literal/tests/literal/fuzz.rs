@@ -20,7 +20,7 @@ use xla_literal::{Result, Shape};
 use crate::support::{peak_bytes, seeded, shape_cases, text};
 
 /// How long one input may take before it counts as a hang.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Pieces that mean something to one of the parsers.
 #[rustfmt::skip]
@@ -97,7 +97,7 @@ fn fuzz<T: Debug>(
     });
     let mut verdicts = [0, 0];
     loop {
-        match watchdog.recv_timeout(PATIENCE) {
+        match watchdog.recv_timeout(HANG_TIMEOUT) {
             Ok(accepted) => verdicts[usize::from(accepted)] += 1,
             Err(RecvTimeoutError::Timeout) => panic!("the input after {verdicts:?} hangs"),
             Err(RecvTimeoutError::Disconnected) => break,

@@ -161,6 +161,9 @@ fn cloning_comparing_and_walking_allocate_nothing() {
 fn limits_hold_for_text_and_for_constructors() {
     let nested = |depth| "(".repeat(depth) + &")".repeat(depth);
     let deepest = shape(&nested(MAX_DEPTH));
+    let error = Layout::row_major(MAX_RANK + 3).unwrap_err();
+    let passed = error.detail::<xla_literal::LimitExceeded>().unwrap();
+    assert_eq!((passed.found, passed.limit), (67, 64));
     assert_refused(Shape::tuple([deepest]), Code::ResourceExhausted, "depth of tuples is 65");
     assert_refused(nested(1_000_000).parse::<Shape>(), Code::ResourceExhausted, "limit of 64");
 

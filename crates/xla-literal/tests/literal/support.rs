@@ -72,9 +72,9 @@ pub fn assert_refused<T: Debug>(result: Result<T, Error>, code: Code, cause: &st
     let message = error.to_string();
     assert_eq!(error.code(), code, "{message}");
     // The file's name must not be what satisfies the check.
-    let without_path = match &error {
-        Error::File { cause, .. } => cause.to_string(),
-        _ => message.clone(),
+    let without_path = match message.split_once(": ") {
+        Some((path, cause)) if Path::new(path).is_absolute() => cause,
+        _ => &message,
     };
     assert!(without_path.contains(cause), "{cause:?} is not in {message:?}");
     assert!(!message.contains('\n'), "{message:?}");

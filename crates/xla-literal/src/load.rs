@@ -2,8 +2,11 @@
 
 use std::{ffi::OsStr, path::Path};
 
-use super::{Input, NamedArrays, ReadOptions, read_file};
-use crate::{Error, Literal, Result, npy, npz, proto, safetensors};
+use crate::{
+    Error, Literal, NamedArrays, ReadOptions, Result,
+    file::{Input, read_file},
+    npy, npz, proto, safetensors,
+};
 
 /// Enough of a file to see every signature.
 const SIGNATURE_BYTES: u64 = 32;
@@ -54,7 +57,7 @@ pub fn load_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Conten
             return format.read(input, options);
         }
         if let Some((_, what)) = LOOKALIKES.iter().find(|(magic, _)| start.starts_with(magic)) {
-            return Err(Error::Malformed { message: format!("not an array file but {what}") });
+            return Err(Error::invalid(format!("not an array file but {what}")));
         }
 
         // Protobuf has no signature, so it can only be tried.
@@ -71,12 +74,10 @@ pub fn load_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Conten
         // The name only chooses which reader explains the refusal.
         match named {
             Some(format) => format.read(input, options),
-            None => Err(Error::Malformed {
-                message: format!(
-                    "not a .npy, .npz, safetensors or LiteralProto file: it starts with \"{}\"",
-                    start.escape_ascii()
-                ),
-            }),
+            None => Err(Error::invalid(format!(
+                "not a .npy, .npz, safetensors or LiteralProto file: it starts with \"{}\"",
+                start.escape_ascii()
+            ))),
         }
     })
 }

@@ -23,6 +23,31 @@ pub enum Mode {
     SharedQueue,
 }
 
+impl Mode {
+    /// Every mode.
+    pub const ALL: &[Self] = &[
+        Self::BlockingFree,
+        Self::BlockingMapping,
+        Self::BlockingLoad,
+        Self::BlockingPageableCopy,
+        Self::SharedQueue,
+    ];
+
+    /// Its name in `CUDA_SIM_MODES`.
+    fn name(self) -> &'static str {
+        match self {
+            Self::BlockingFree => "blocking-free",
+            Self::BlockingMapping => "blocking-mapping",
+            Self::BlockingLoad => "blocking-load",
+            Self::BlockingPageableCopy => "blocking-pageable-copy",
+            Self::SharedQueue => "shared-queue",
+        }
+    }
+}
+
+/// The queue depth under `CUDA_SIM_MODES=all`, unless another is set.
+const USUAL_QUEUE_DEPTH: usize = 1024;
+
 /// How to set up a [`Lease`]. Made by [`Lease::builder`].
 #[derive(Clone, Debug)]
 #[must_use]
@@ -31,6 +56,7 @@ pub struct Builder {
     pub(crate) devices: usize,
     pub(crate) memory: u64,
     pub(crate) modes: Vec<Mode>,
+    excluded_modes: Vec<Mode>,
     pub(crate) queue_depth: Option<usize>,
     pub(crate) virtual_memory: bool,
     pub(crate) peer_access: bool,
@@ -46,6 +72,7 @@ impl Default for Builder {
             devices: 1,
             memory: 4 << 30,
             modes: Vec::new(),
+            excluded_modes: Vec::new(),
             queue_depth: None,
             virtual_memory: true,
             peer_access: true,
@@ -78,13 +105,23 @@ impl Builder {
         self
     }
 
-    /// Turns a mode on. All are off by default.
+    /// Turns a mode on. Those that `CUDA_SIM_MODES` names are on already, and `all` names every one.
     pub fn mode(mut self, mode: Mode) -> Self {
+        self.excluded_modes.retain(|&excluded| excluded != mode);
         self.modes.push(mode);
         self
     }
 
+    /// Keeps a mode off whatever `CUDA_SIM_MODES` says, for a test that cannot work under it.
+    pub fn without_mode(mut self, mode: Mode) -> Self {
+        self.excluded_modes.push(mode);
+        self
+    }
+
     /// Makes submitting block while the stream has this many unfinished operations.
+    ///
+    /// The default is `CUDA_SIM_QUEUE_DEPTH`, or 1024 under `CUDA_SIM_MODES=all`, or else no bound.
+    /// `usize::MAX` keeps the queue unbounded whatever those say.
     pub fn queue_depth(mut self, operations: usize) -> Self {
         self.queue_depth = Some(operations);
         self
@@ -129,11 +166,28 @@ impl Builder {
     ///
     /// Those of [`Lease::new`], and [`Error::InvalidSetting`] for an option out of range.
     pub fn build(self) -> Result<Lease, Error> {
-        Lease::start(self)
+        Lease::start(self.with_modes_from_environment()?)
+    }
+
+    pub(crate) fn with_modes_from_environment(mut self) -> Result<Self, Error> {
+        self.queue_depth = self.queue_depth.or(setting("CUDA_SIM_QUEUE_DEPTH")?);
+        let names = setting::<String>("CUDA_SIM_MODES")?.unwrap_or_default();
+        for name in names.split_terminator(',').map(str::trim) {
+            if name == "all" {
+                self.modes.extend(Mode::ALL);
+                self.queue_depth.get_or_insert(USUAL_QUEUE_DEPTH);
+            } else if let Some(&mode) = Mode::ALL.iter().find(|mode| mode.name() == name) {
+                self.modes.push(mode);
+            } else {
+                let message = format!("CUDA_SIM_MODES has no mode `{name}`");
+                return Err(Error::InvalidSetting { message });
+            }
+        }
+        Ok(self)
     }
 
     pub(crate) fn has(&self, mode: Mode) -> bool {
-        self.modes.contains(&mode)
+        self.modes.contains(&mode) && !self.excluded_modes.contains(&mode)
     }
 }
 

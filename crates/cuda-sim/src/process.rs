@@ -8,7 +8,7 @@ use crate::code::{Code, Result};
 use crate::log::print;
 use crate::options::setting;
 use crate::world::World;
-use crate::{Builder, Error, Mode, registry, shim};
+use crate::{Builder, Error, registry, shim};
 
 /// The exit status of a process that `CUDA_SIM_STRICT` ends.
 const STRICT_STATUS: i32 = 70;
@@ -67,33 +67,15 @@ pub fn fail_if_strict() {
 
 fn library_from_environment() -> std::result::Result<Option<Library>, Error> {
     let flag = |name| setting::<u64>(name).map(|value| value.is_some_and(|value| value != 0));
-    let mut options = Builder::default();
+    let mut options = Builder::default().with_modes_from_environment()?;
     options.devices = setting("CUDA_SIM_DEVICES")?.unwrap_or(options.devices);
     options.memory = setting("CUDA_SIM_MEMORY")?.unwrap_or(options.memory);
-    options.queue_depth = setting("CUDA_SIM_QUEUE_DEPTH")?;
-    let modes = setting::<String>("CUDA_SIM_MODES")?.unwrap_or_default();
-    options.modes = modes.split_terminator(',').map(mode).collect::<std::result::Result<_, _>>()?;
     let report_leaks = flag("CUDA_SIM_LEAKS")?;
     STRICT.store(flag("CUDA_SIM_STRICT")?, Ordering::Relaxed);
     if options.devices == 0 {
         return Ok(None);
     }
     Ok(Some(Library { world: registry::open(options)?, report_leaks }))
-}
-
-fn mode(name: &str) -> std::result::Result<Mode, Error> {
-    Ok(match name.trim() {
-        "blocking-free" => Mode::BlockingFree,
-        "blocking-mapping" => Mode::BlockingMapping,
-        "blocking-load" => Mode::BlockingLoad,
-        "blocking-pageable-copy" => Mode::BlockingPageableCopy,
-        "shared-queue" => Mode::SharedQueue,
-        _ => {
-            return Err(Error::InvalidSetting {
-                message: format!("CUDA_SIM_MODES has no mode `{name}`"),
-            });
-        }
-    })
 }
 
 extern "C" fn in_forked_child() {

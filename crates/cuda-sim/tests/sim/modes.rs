@@ -1,5 +1,6 @@
 //! The calls that a real driver may block do so in their modes, and only there.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -11,7 +12,7 @@ use crate::memory::{GRANULE, mapping};
 /// Checks that the call `name`, which `action` ends with, waits for a stalled stream with `options`
 /// and returns without them. `prepare` runs first and gives it an argument.
 fn blocks(options: Builder, name: &'static str, prepare: fn(&Gpu) -> u64, action: fn(u64, u64)) {
-    on(Lease::builder(), move |gpu| {
+    on(friendly(), move |gpu| {
         let (argument, stalled) = (prepare(gpu), stream());
         let _gate = gpu.gate(stalled);
         action(argument, stalled);
@@ -36,8 +37,29 @@ fn blocks(options: Builder, name: &'static str, prepare: fn(&Gpu) -> u64, action
     });
 }
 
+fn friendly() -> Builder {
+    Mode::ALL.iter().copied().fold(Lease::builder().queue_depth(usize::MAX), Builder::without_mode)
+}
+
 fn with(mode: Mode) -> Builder {
-    Lease::builder().mode(mode)
+    friendly().mode(mode)
+}
+
+/// The variable is the whole process's, so the test runs itself again with it set.
+#[test]
+fn the_environment_turns_every_mode_on_for_leases() {
+    if std::env::var("CUDA_SIM_MODES").as_deref() != Ok("all") {
+        let output = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", "modes::the_environment_turns_every_mode_on_for_leases"])
+            .env("CUDA_SIM_MODES", "all")
+            .output()
+            .unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        return assert!(text.contains("1 passed"), "{text}");
+    }
+    blocks(Lease::builder(), "cuMemFree", |_| fresh(1), |buffer, _| ok!(cuMemFree_v2(buffer)));
+    let wait = |other, _| ok!(cuEventSynchronize(recorded(other)));
+    blocks(Lease::builder(), "cuEventSynchronize", |_| stream(), wait);
 }
 
 #[test]
@@ -89,5 +111,5 @@ fn a_shared_queue_lets_one_stream_hold_up_another() {
 #[test]
 fn a_full_queue_blocks_the_submitter() {
     let submit = |buffer, queue| (0..2).for_each(|value| fill(buffer, value, 1, queue));
-    blocks(Lease::builder().queue_depth(2), "cuMemsetD32Async", |_| fresh(1), submit);
+    blocks(friendly().queue_depth(2), "cuMemsetD32Async", |_| fresh(1), submit);
 }

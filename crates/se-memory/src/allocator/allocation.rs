@@ -6,6 +6,7 @@ use std::sync::Arc;
 use se_platform::DeviceAddress;
 
 use super::{BfcAllocator, Block};
+use crate::order::Fences;
 
 /// Memory from [`BfcAllocator::allocate`]. Dropping it frees it, so nothing can be freed twice.
 ///
@@ -72,7 +73,7 @@ impl<'a> Allocation<'a> {
     /// Its id, sizes and label. An empty allocation has zeros.
     pub fn info(&self) -> AllocationInfo {
         self.block
-            .and_then(|block| self.allocator().heap.lock().describe(&block))
+            .and_then(|block| self.allocator().shared.heap.lock().describe(&block))
             .unwrap_or_default()
     }
 
@@ -88,7 +89,7 @@ impl Drop for Allocation<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(block) = self.block {
-            self.allocator().free_idle(block);
+            self.allocator().free_block(block, Fences::new());
         }
     }
 }

@@ -3,17 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
-use se_base::sync::{Mutex, MutexGuard, OnceLock};
+use se_base::sync::{MutexGuard, OnceLock};
+use se_base::{Watched, block_on};
 use se_platform::{DeviceAddress, Result};
 
 use super::heap::{Block, GRAIN, Heap, Request};
-use super::miss::Miss;
-use super::supply::Supply;
+use super::miss::{Caller, Miss};
+use super::shared::Shared;
 use super::{
     Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Snapshot, SubAllocator, Trace,
     check_alignment,
 };
-use crate::order::{Fence, Fences, Timeline};
+use crate::order::{Fences, Timeline};
 
 /// A thread-safe, best-fit allocator that coalesces, caches a [`SubAllocator`]'s memory and knows
 /// which streams still use what was freed.
@@ -23,9 +24,7 @@ use crate::order::{Fence, Fences, Timeline};
 /// needed elsewhere, on [`Self::trim`], and when the allocator is dropped. That drop waits for the
 /// work that uses freed blocks, and leaks them if the device cannot say that it has stopped.
 pub struct BfcAllocator {
-    pub(super) heap: Mutex<Heap>,
-    /// Declared before the source, so that what came from it is dropped first.
-    pub(super) supply: Mutex<Supply>,
+    pub(super) shared: Arc<Shared>,
     pub(super) source: Arc<dyn SubAllocator>,
     pub(super) options: AllocatorOptions,
     bounds: OnceLock<Bounds>,
@@ -40,13 +39,7 @@ struct Bounds {
 impl BfcAllocator {
     /// Makes an allocator that holds nothing yet, and has not called its source.
     pub fn new(source: impl SubAllocator + 'static, options: AllocatorOptions) -> Self {
-        Self {
-            heap: Mutex::new(Heap::new()),
-            supply: Mutex::default(),
-            source: Arc::new(source),
-            options,
-            bounds: OnceLock::new(),
-        }
+        Self { shared: Shared::new(), source: Arc::new(source), options, bounds: OnceLock::new() }
     }
 
     /// Allocates `bytes` at a multiple of `alignment`, until the result is dropped.
@@ -91,8 +84,7 @@ impl BfcAllocator {
     /// As [`Self::allocate`].
     pub fn warm_up(&self, bytes: usize) -> Result<()> {
         if bytes > 0 {
-            let (mut heap, claim) = Miss::new(self, bytes, 1, None).resolve()?;
-            heap.abandon(claim);
+            block_on(Miss::new(self, bytes, 1, None, Caller::WarmUp).resolve())?;
         }
         Ok(())
     }
@@ -106,15 +98,24 @@ impl BfcAllocator {
         for mut backlog in backlogs {
             while backlog.advance() {}
         }
-        let mut supply = self.supply.lock();
-        let surplus = self.heap.lock().take_surplus(0, u64::MAX, &(0..0));
-        let (bytes, outcome) = supply.give_back(surplus, &self.heap);
-        drop(supply);
+        let supply = block_on(self.shared.lock_supply());
+        let surplus = self.shared.heap.lock().take_surplus(0, u64::MAX, &(0..0));
+        let (bytes, outcome) = supply.release(surplus);
         tracing::debug!(bytes, "allocator trimmed");
         if let Err(error) = outcome {
             tracing::warn!(%error, "could not release idle pages; they stay cached");
         }
         bytes as usize
+    }
+
+    /// Resolves once a block has been freed after this call, or the allocator is gone.
+    ///
+    /// To wait for memory that another task holds, call this, try to allocate again, and await it
+    /// only if that fails too. No free is then missed.
+    pub fn next_free(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut heap = self.shared.heap.lock();
+        let freed = heap.next_free.get_or_insert_with(|| Arc::new(Watched::new(false))).clone();
+        async move { freed.until(0, |freed| freed.then_some(())).await }
     }
 
     /// The most bytes that it may hold from its source.
@@ -149,12 +150,12 @@ impl BfcAllocator {
 
     /// Ends the recording, and gives it if there was one.
     pub fn stop_recording(&self) -> Option<Trace> {
-        self.heap.lock().stop_recording().map(Trace::recorded)
+        self.shared.heap.lock().stop_recording().map(Trace::recorded)
     }
 
     /// The heap, with no free left unfinished.
     pub(super) fn books(&self) -> MutexGuard<'_, Heap> {
-        let mut heap = self.heap.lock();
+        let mut heap = self.shared.heap.lock();
         heap.catch_up();
         heap
     }
@@ -194,7 +195,7 @@ impl BfcAllocator {
         own: impl FnOnce(Block, Fences) -> Owner,
     ) -> Result<Owner> {
         check_alignment(alignment)?;
-        let mut heap = self.heap.lock();
+        let mut heap = self.shared.heap.lock();
         let Some(claim) = heap.claim_quickly(Request::new(bytes, alignment), stream) else {
             drop(heap);
             let (block, fences) = self.allocate_after_miss(bytes, alignment, stream)?;
@@ -209,6 +210,24 @@ impl BfcAllocator {
         })
     }
 
+    /// As [`Self::allocate_block`], but pending where that would wait. A poll may grow the heap.
+    #[allow(dead_code, reason = "the asynchronous buffer constructors are its callers")]
+    pub(crate) async fn allocate_block_async(
+        &self,
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<(Block, Fences)> {
+        check_alignment(alignment)?;
+        {
+            let mut heap = self.shared.heap.lock();
+            if let Some(claim) = heap.claim_quickly(Request::new(bytes, alignment), stream) {
+                return Ok(heap.grant(claim.into(), bytes));
+            }
+        }
+        Miss::new(self, bytes, alignment, stream, Caller::Async).resolve().await
+    }
+
     #[cold]
     fn allocate_after_miss(
         &self,
@@ -217,9 +236,9 @@ impl BfcAllocator {
         stream: Option<&Arc<Timeline>>,
     ) -> Result<(Block, Fences)> {
         let before = tracing::enabled!(tracing::Level::DEBUG).then(|| self.usage()[1]);
-        let (mut heap, claim) = Miss::new(self, bytes, alignment, stream).resolve()?;
-        let (granted, reserved) = (heap.grant(claim, bytes), heap.reserved_bytes());
-        drop(heap);
+        let granted =
+            block_on(Miss::new(self, bytes, alignment, stream, Caller::Blocking).resolve())?;
+        let reserved = self.usage()[1];
         if let Some(before) = before.filter(|&before| reserved > before) {
             tracing::debug!(
                 requested = bytes,
@@ -234,26 +253,31 @@ impl BfcAllocator {
     /// Frees a block that the work behind `fences` may still touch. It neither waits nor polls.
     #[inline]
     pub(crate) fn free_block(&self, block: Block, mut fences: Fences) {
+        fences.retain(|fence| !fence.is_settled());
+        let mut heap = self.shared.heap.lock();
         if fences.len() > 1 {
-            fences.retain(|fence| !fence.is_settled());
-            if fences.len() > 1 {
-                return self.heap.lock().park(block, fences);
-            }
+            heap.park(block, fences);
+        } else if let Some(fence) = fences.pop() {
+            heap.free_after(block, fence);
+        } else {
+            heap.free(block, 0);
         }
-        match fences.pop().filter(|fence: &Fence| !fence.is_settled()) {
-            Some(fence) => self.heap.lock().free_after(block, fence),
-            None => self.free_idle(block),
-        }
-    }
-
-    #[inline]
-    pub(super) fn free_idle(&self, block: Block) {
-        self.heap.lock().free(block, 0);
+        announce_free(heap);
     }
 
     /// Names a live block in snapshots and in accounts of exhaustion.
     pub(crate) fn set_label(&self, block: &Block, label: &'static str) {
-        self.heap.lock().set_label(block, label);
+        self.shared.heap.lock().set_label(block, label);
+    }
+}
+
+/// Unlocks the heap, and then wakes those who await [`BfcAllocator::next_free`].
+fn announce_free(mut heap: MutexGuard<'_, Heap>) {
+    if let Some(freed) = heap.next_free.take() {
+        drop(heap);
+        let mut freed = freed.lock();
+        *freed = true;
+        freed.wake(0);
     }
 }
 
@@ -262,9 +286,11 @@ impl Drop for BfcAllocator {
         let backlogs = self.books().backlogs();
         let waited =
             backlogs.iter().try_for_each(|backlog| backlog.first.timeline.wait(backlog.last));
+        announce_free(self.shared.heap.lock());
+        let supply = std::mem::take(&mut *block_on(self.shared.lock_supply()));
         if let Err(error) = waited {
             tracing::warn!(%error, "leaking an allocator's memory, which work may still touch");
-            std::mem::forget((std::mem::take(self.supply.get_mut()), self.source.clone()));
+            std::mem::forget((supply, self.source.clone()));
         }
     }
 }

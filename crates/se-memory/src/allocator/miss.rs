@@ -5,25 +5,34 @@ use std::sync::Arc;
 use se_base::sync::MutexGuard;
 use se_platform::{Code, Error, Result};
 
-use super::heap::{Claim, Heap, Reach, Request, Window};
+use super::heap::{Block, Heap, Reach, Request, Surplus, Window};
 use super::supply::Supply;
 use super::{BfcAllocator, Exhaustion};
-use crate::order::{Fences, Timeline};
+use crate::order::{Fence, Fences, Timeline};
 
 type Locked<'a> = MutexGuard<'a, Heap>;
 
-/// A claim, with the heap still locked: nobody else may see a chunk that is neither free nor live.
-type Found<'a> = (Locked<'a>, Claim);
+/// What the request is for, and what its thread may do.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Caller {
+    Blocking,
+    /// A future. Its poll may grow the heap, but not wait, record an event or free memory.
+    Async,
+    /// As `Blocking`, but the block is left free.
+    WarmUp,
+}
 
-enum Step<'a> {
-    Found(Found<'a>),
+enum Step {
+    Found((Block, Fences)),
     Retry,
     Wait(Fences),
+    Release(Vec<Surplus>),
 }
 
 pub(super) struct Miss<'a> {
     allocator: &'a BfcAllocator,
     stream: Option<&'a Arc<Timeline>>,
+    caller: Caller,
     bytes: usize,
     request: Request,
     /// The most that may be held. Each refusal by the source lowers it, so retries end.
@@ -37,12 +46,21 @@ impl<'a> Miss<'a> {
         bytes: usize,
         alignment: usize,
         stream: Option<&'a Arc<Timeline>>,
+        caller: Caller,
     ) -> Self {
         let request = Request::new(bytes, alignment);
-        Self { allocator, stream, bytes, request, ceiling: allocator.ceiling(), refusal: None }
+        Self {
+            allocator,
+            stream,
+            caller,
+            bytes,
+            request,
+            ceiling: allocator.ceiling(),
+            refusal: None,
+        }
     }
 
-    pub(super) fn resolve(mut self) -> Result<Found<'a>> {
+    pub(super) async fn resolve(mut self) -> Result<(Block, Fences)> {
         let allocator = self.allocator;
         if self.request.size > self.ceiling {
             return Err(self.exhaustion(&allocator.books()));
@@ -51,58 +69,73 @@ impl<'a> Miss<'a> {
             if let Some(found) = self.poll() {
                 return Ok(found);
             }
-            let mut supply = allocator.supply.lock();
+            let mut supply = allocator.shared.lock_supply().await;
             let growth = allocator.options.growth;
-            supply.prepare(&*allocator.source, growth, allocator.ceiling(), &allocator.heap);
+            supply.prepare(&*allocator.source, growth, allocator.ceiling(), &allocator.shared.heap);
             match self.step(&mut supply)? {
                 Step::Found(found) => return Ok(found),
                 Step::Retry => {}
                 Step::Wait(fences) => {
                     drop(supply);
-                    self.wait(&fences)?;
+                    self.wait(&fences).await?;
                 }
+                Step::Release(surplus) if self.caller == Caller::Async => {
+                    supply.release_in_background(surplus).await?;
+                }
+                Step::Release(surplus) => supply.release(surplus).1?,
             }
         }
     }
 
-    fn search(&self, mut heap: Locked<'a>) -> Result<Found<'a>, Locked<'a>> {
-        match heap.claim_thoroughly(self.request, self.stream) {
-            Some(claim) => Ok((heap, claim)),
-            None => Err(heap),
-        }
+    fn search(&self, heap: &mut Heap) -> Option<(Block, Fences)> {
+        let claim = heap.claim_thoroughly(self.request, self.stream)?;
+        Some(match self.caller {
+            Caller::WarmUp => (heap.abandon(claim), Fences::new()),
+            _ => heap.grant(claim, self.bytes),
+        })
     }
 
     /// Asks other streams how far they are, for as long as that frees something and nothing fits.
-    fn poll(&self) -> Option<Found<'a>> {
-        let mut backlogs = match self.search(self.allocator.heap.lock()) {
-            Ok(found) => return Some(found),
-            Err(heap) => heap.backlogs(),
-        };
+    fn poll(&self) -> Option<(Block, Fences)> {
+        let mut heap = self.allocator.shared.heap.lock();
+        if let Some(found) = self.search(&mut heap) {
+            return Some(found);
+        }
+        let mut backlogs = heap.backlogs();
+        drop(heap);
         backlogs.retain(|backlog| self.stream.is_none_or(|own| !backlog.first.is_on(own)));
         loop {
             backlogs.retain(|backlog| backlog.advance());
             if backlogs.is_empty() {
                 return None;
             }
-            if let Ok(found) = self.search(self.allocator.heap.lock()) {
+            if let Some(found) = self.search(&mut self.allocator.shared.heap.lock()) {
                 return Some(found);
             }
         }
     }
 
-    fn wait(&self, fences: &Fences) -> Result<()> {
-        // Work that failed has stopped all the same, and its error is for those who read its results.
-        fences.iter().try_for_each(|fence| fence.timeline.wait(fence.number)).map_err(|error| {
-            error.context(format_args!("waiting for freed memory to allocate {} bytes", self.bytes))
-        })
+    /// Work that failed has stopped all the same, and its error is for those who read its results.
+    async fn wait(&self, fences: &Fences) -> Result<()> {
+        for fence in fences {
+            match self.caller {
+                Caller::Async => settle(fence).await,
+                _ => fence.timeline.wait(fence.number),
+            }
+            .map_err(|error| {
+                let bytes = self.bytes;
+                error.context(format_args!("waiting for freed memory to allocate {bytes} bytes"))
+            })?;
+        }
+        Ok(())
     }
 
-    fn step(&mut self, supply: &mut Supply) -> Result<Step<'a>> {
+    fn step(&mut self, supply: &mut Supply) -> Result<Step> {
         // Another thread may have grown the heap while this one waited for its turn.
-        let mut heap = match self.search(self.allocator.heap.lock()) {
-            Ok(found) => return Ok(Step::Found(found)),
-            Err(heap) => heap,
-        };
+        let mut heap = self.allocator.shared.heap.lock();
+        if let Some(found) = self.search(&mut heap) {
+            return Ok(Step::Found(found));
+        }
         let room = self.room(&heap);
         match heap.window(self.request, self.stream, Reach::Ready) {
             Some(window) if window.missing_bytes() <= room => self.map(supply, heap, &window),
@@ -120,7 +153,7 @@ impl<'a> Miss<'a> {
         supply: &mut Supply,
         mut heap: Locked<'a>,
         ready: Option<Window>,
-    ) -> Result<Step<'a>> {
+    ) -> Result<Step> {
         let room = self.room(&heap);
         let busy = heap.window(self.request, self.stream, Reach::Busy);
         let busy = busy.filter(|window| window.missing_bytes() <= room);
@@ -129,7 +162,7 @@ impl<'a> Miss<'a> {
                 return self.map(supply, heap, window);
             }
             let claim = heap.claim_window(window, stream);
-            return Ok(Step::Found((heap, claim)));
+            return Ok(Step::Found(heap.grant(claim, self.bytes)));
         }
         let busy_fences = busy.map(|window| heap.fences_under(&window));
 
@@ -147,8 +180,7 @@ impl<'a> Miss<'a> {
             surplus = heap.take_surplus(0, u64::MAX, &(0..0));
         }
         if !surplus.is_empty() {
-            drop(heap);
-            return supply.give_back(surplus, &self.allocator.heap).1.map(|()| Step::Retry);
+            return Ok(Step::Release(surplus));
         }
         if self.request.size <= room {
             // Less than a page is left, and a region can use it.
@@ -161,12 +193,7 @@ impl<'a> Miss<'a> {
         self.ceiling.saturating_sub(heap.reserved_bytes())
     }
 
-    fn map(
-        &mut self,
-        supply: &mut Supply,
-        mut heap: Locked<'a>,
-        window: &Window,
-    ) -> Result<Step<'a>> {
+    fn map(&mut self, supply: &mut Supply, mut heap: Locked<'a>, window: &Window) -> Result<Step> {
         let total = heap.reserved_bytes() + window.missing_bytes();
         for gap in &window.gaps {
             if let Err(error) = MutexGuard::unlocked(&mut heap, || supply.commit(gap.clone())) {
@@ -174,23 +201,23 @@ impl<'a> Miss<'a> {
             }
             heap.add_pages(gap.clone());
         }
-        Ok(self.search(heap).map_or(Step::Retry, Step::Found))
+        Ok(self.search(&mut heap).map_or(Step::Retry, Step::Found))
     }
 
-    fn add_region(&mut self, supply: &mut Supply, mut heap: Locked<'a>) -> Result<Step<'a>> {
+    fn add_region(&mut self, supply: &mut Supply, mut heap: Locked<'a>) -> Result<Step> {
         let size = supply.region_size(self.request, &heap, self.ceiling, self.room(&heap));
         let take = || supply.take_region(&*self.allocator.source, self.request, size);
         match MutexGuard::unlocked(&mut heap, take) {
             Ok(addresses) => {
                 heap.add_region(addresses);
-                Ok(self.search(heap).map_or(Step::Retry, Step::Found))
+                Ok(self.search(&mut heap).map_or(Step::Retry, Step::Found))
             }
             Err(error) => self.refused(error, heap.reserved_bytes() + self.request.size),
         }
     }
 
     /// The source would not let the heap grow to `total` bytes.
-    fn refused(&mut self, error: Error, total: u64) -> Result<Step<'a>> {
+    fn refused(&mut self, error: Error, total: u64) -> Result<Step> {
         if error.code() != Code::ResourceExhausted {
             return Err(error);
         }
@@ -210,4 +237,17 @@ impl<'a> Miss<'a> {
         };
         Error::wrap(Code::ResourceExhausted, account)
     }
+}
+
+async fn settle(Fence { timeline, number }: &Fence) -> Result<()> {
+    std::future::poll_fn(|context| {
+        if !timeline.poll(*number)? {
+            timeline.wake_after(*number, context.waker().clone())?;
+        }
+        match timeline.settled() >= *number {
+            true => std::task::Poll::Ready(Ok(())),
+            false => std::task::Poll::Pending,
+        }
+    })
+    .await
 }

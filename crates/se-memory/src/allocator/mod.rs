@@ -29,6 +29,7 @@ mod exhaustion;
 mod heap;
 mod miss;
 mod options;
+mod shared;
 mod snapshot;
 mod source;
 mod stats;

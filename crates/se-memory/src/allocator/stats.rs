@@ -39,7 +39,7 @@ pub struct AllocatorStats {
 impl super::BfcAllocator {
     /// The bytes that are live and those reserved, without the cost of [`Self::stats`].
     pub(crate) fn usage(&self) -> [u64; 2] {
-        let heap = self.heap.lock();
+        let heap = self.shared.heap.lock();
         [heap.live_bytes(), heap.reserved_bytes()]
     }
 }

@@ -113,6 +113,8 @@ pub(super) struct Heap {
     recording: Option<Vec<TraceEvent>>,
     /// Room for lists that a miss needs, kept so that a steady pipeline allocates none.
     scratch: Vec<ChunkId>,
+    /// Set to true by the next free. It exists only while somebody may be waiting for that.
+    pub(super) next_free: Option<Arc<se_base::Watched<bool>>>,
 }
 
 impl Heap {
@@ -129,6 +131,7 @@ impl Heap {
             labels: Vec::new(),
             recording: None,
             scratch: Vec::new(),
+            next_free: None,
         }
     }
 
@@ -219,9 +222,10 @@ impl Heap {
     }
 
     /// Gives back a claim that was made without a stream, and counts nothing.
-    pub(super) fn abandon(&mut self, claim: Claim) {
-        debug_assert!(claim.fences.is_empty());
+    pub(super) fn abandon(&mut self, claim: Claim) -> Block {
+        let (address, size) = (self.chunks[claim.chunk].address, self.chunks[claim.chunk].size);
         self.release(claim.chunk, Status::Idle, IDLE);
+        Block { address, size, chunk: NONE, home: IDLE }
     }
 
     /// Frees a block that its home stream uses up to `number`, or that nothing uses if that is 0.

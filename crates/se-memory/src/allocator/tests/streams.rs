@@ -130,7 +130,20 @@ fn among_very_many_blocks_the_latest_frees_keep_their_fences() {
     assert_eq!((stats.pending_bytes, stats.cached_bytes, stats.live_bytes), (256, 0, 9999 * 256));
     allocator.free_block(blocks[1], after(&other));
     allocator.free_block(blocks[2], after(&owner));
-    allocator.heap.lock().audit();
+    allocator.shared.heap.lock().audit();
     drop(allocator);
     assert_eq!((owner.settled(), other.settled()), (22, 1));
+}
+
+#[test]
+fn a_future_is_pending_where_a_thread_would_wait_and_leaves_unmapping_to_another() {
+    let (allocator, busy) = (allocator(AllocatorOptions::new().limit(6 * MIB)), stream());
+    let [first, _kept] = [(); 2].map(|()| allocator.allocate_block(2 * MIB, 256, None).unwrap().0);
+    allocator.free_block(first, Fences::new());
+    fn sendable<T: Send>(future: T) -> T {
+        future
+    }
+    let moved = sendable(allocator.allocate_block_async(4 * MIB, 256, Some(&busy)));
+    se_base::block_on(moved).unwrap();
+    assert_eq!(allocator.stats().unmaps, 1);
 }

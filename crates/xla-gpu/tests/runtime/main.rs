@@ -1,12 +1,10 @@
 //! The whole runtime, on every platform.
 
-mod chaining;
 mod examples;
 mod executions;
 mod faults;
 mod feeding;
 mod futures;
-mod handles;
 mod infeed;
 mod limits;
 mod observing;

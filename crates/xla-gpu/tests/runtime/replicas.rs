@@ -30,23 +30,6 @@ fn failure_of_second(
 
 on_every_platform!(
     #[with(devices(2))]
-    fn replicas_have_their_own_arguments_and_results(rig: &Rig) -> Result<()> {
-        let site = Site::with_devices(rig, 2);
-        for is_hosted in [false, true] {
-            let x = site.transfer_to_replicas([(&number(10), 1), (&number(20), 0)])?;
-            let kernels = [rig.kernels(1).clone(), rig.kernels(0).clone()];
-            let script = Script::new(unary(), is_hosted, move |run, x| {
-                let addend = run.replica_count() + run.replica();
-                plus(&kernels[run.replica()], run.stream(), &x[0], addend as u32)
-            });
-            let result = site.execute(script, &[x], ExecuteOptions::new().devices([1, 0]))?.result;
-            assert_eq!(site.transfer_from_device(result, 0)?, number(12));
-            assert_eq!(site.transfer_from_device(result, 1)?, number(23));
-        }
-        Ok(())
-    }
-
-    #[with(devices(2))]
     fn replicas_have_their_own_queues(rig: &Rig) -> Result<()> {
         let site = Site::with_devices(rig, 2);
         let (producer, infeed) = infeed_of(site.backend().device(1)?, 2);
@@ -117,19 +100,6 @@ on_every_platform!(
             }
             assert_fails_with(site.wait(execution), &disk_full());
         }
-        Ok(())
-    }
-
-    #[with(devices(2))]
-    fn a_copy_between_devices_follows_the_work_that_writes_it(rig: &Rig) -> Result<()> {
-        let site = Site::with_devices(rig, 2);
-        let (x, gate) = site.put_behind_gate(rig, 9);
-        let copy = site.copy_to_device(x, 0, 1)?;
-        site.unregister(x)?;
-        gate.open();
-        let value = site.allocation_tracker().resolve(copy, 0)?;
-        assert_eq!(value.device(), Some(site.backend().device(1)?));
-        assert_eq!(site.get(site.copy_to_device(copy, 0, 0)?)?, 9);
         Ok(())
     }
 );

@@ -1,0 +1,103 @@
+//! Executables, and what to hold them back or watch them with.
+
+use std::sync::{Arc, OnceLock};
+
+use test_support::Rig;
+use xla_service::*;
+
+use crate::values::{plus, scalar};
+
+type Body = dyn Fn(&RunContext<'_>, &mut [DeviceValue]) -> Result<DeviceValue> + Send + Sync;
+
+/// An executable made of a closure.
+pub struct Script {
+    signature: Signature,
+    is_hosted: bool,
+    body: Box<Body>,
+}
+
+impl Script {
+    pub fn new(
+        signature: Signature,
+        is_hosted: bool,
+        body: impl Fn(&RunContext<'_>, &mut [DeviceValue]) -> Result<DeviceValue>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self { signature, is_hosted, body: Box::new(body) })
+    }
+}
+
+impl Executable for Script {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue> {
+        (self.body)(context, arguments)
+    }
+
+    fn waits_on_host(&self) -> bool {
+        self.is_hosted
+    }
+
+    fn name(&self) -> &str {
+        "script"
+    }
+}
+
+/// From one number to another.
+pub fn unary() -> Signature {
+    Signature::new().parameter(scalar()).returning(scalar())
+}
+
+/// Gives its argument plus 1, queued on the caller's thread.
+pub fn increment(rig: &Rig) -> Arc<Script> {
+    let kernels = rig.kernels(0).clone();
+    Script::new(unary(), false, move |run, x| plus(&kernels, run.stream(), &x[0], 1))
+}
+
+/// Holds executions back on the host.
+#[derive(Clone, Default)]
+pub struct Latch(CancellationToken);
+
+impl Latch {
+    pub fn open(&self) {
+        self.0.cancel();
+    }
+
+    pub fn pass(&self, run: &RunContext<'_>) -> Result<()> {
+        run.block_on(async {
+            self.0.cancelled().await;
+            Ok(())
+        })
+    }
+}
+
+/// Like [`increment`], but its result is unissued until the latch opens.
+pub fn latched_increment(rig: &Rig) -> (Arc<Script>, Latch) {
+    let (kernels, latch) = (rig.kernels(0).clone(), Latch::default());
+    let inner = latch.clone();
+    let script = Script::new(unary(), true, move |run, x| {
+        inner.pass(run)?;
+        plus(&kernels, run.stream(), &x[0], 1)
+    });
+    (script, latch)
+}
+
+/// An extension that keeps the outcome that it is told.
+#[derive(Clone, Default)]
+pub struct Told(Arc<OnceLock<Result<()>>>);
+
+impl Told {
+    pub fn outcome(&self) -> Option<Result<()>> {
+        self.0.get().cloned()
+    }
+}
+
+impl Extension for Told {
+    fn finish(&mut self, outcome: &Result<()>) {
+        assert!(self.0.set(outcome.clone()).is_ok(), "it is told once");
+    }
+}

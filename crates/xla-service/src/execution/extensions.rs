@@ -2,11 +2,18 @@
 
 use std::any::Any;
 use std::fmt;
+use std::pin::Pin;
 
 use crate::Result;
 
 /// Something given to one replica of an execution, such as its queues.
-pub trait Extension: Any + Send {
+pub trait Extension: Any + Send + Sync {
+    /// Completes once a replica would not have to wait for this, as when a queue has an item. When
+    /// threads are scarce, an executable that blocks is not started before then.
+    fn ready(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(async {})
+    }
+
     /// Called once, with the replica's outcome, when it has queued all its work, has failed, or was
     /// refused at launch. The extension is dropped next.
     fn finish(&mut self, outcome: &Result<()>) {

@@ -44,7 +44,8 @@ impl ProgramBuilder {
     /// # Safety
     /// With these dimensions and values, and whatever the buffers hold when the step runs, each kernel
     /// touches only the buffers among its [`Operands`], within their bounds and as each is marked, and
-    /// writes every output whole. A buffer's address may change from one step to the next.
+    /// writes every output whole. A buffer's address may change from one step to the next, and an
+    /// argument's need only be aligned to the size of its elements.
     pub unsafe fn kernel<'k>(
         &mut self,
         kernels: impl IntoIterator<Item = &'k Kernel>,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use se_memory::{Device, DeviceBuffer, Rejected, Stream, View, ViewMut};
+use se_memory::{Device, DeviceAddress, DeviceBuffer, Rejected, Stream, View, ViewMut};
 use smallvec::SmallVec;
 use xla_literal::{ArrayShape, NativeType, Shape};
 
@@ -71,14 +71,17 @@ impl DeviceValue {
     /// Gives a buffer row-major dimensions.
     ///
     /// # Errors
-    /// `InvalidArgument` unless they match its length. It is handed back.
+    /// `InvalidArgument` unless they match its length and it is aligned to the size of an element. It
+    /// is handed back.
     pub fn from_buffer<T: NativeType>(
         buffer: DeviceBuffer<T>,
         dims: &[usize],
     ) -> Result<Self, Rejected<DeviceBuffer<T>>> {
         let shape = ArrayShape::of::<T>(dims).map_err(Error::from).and_then(|shape| {
             match shape.element_count() {
-                count if count == buffer.len() => Ok(shape),
+                count if count == buffer.len() => {
+                    check_aligned(0, &shape, buffer.address()).map(|()| shape)
+                }
                 count => Err(Error::invalid(format_args!(
                     "{shape} has {count} elements, but the buffer has {}",
                     buffer.len()
@@ -97,7 +100,8 @@ impl DeviceValue {
     /// Puts a shape on one buffer for each of its leaves.
     ///
     /// # Errors
-    /// `InvalidArgument` if they differ from the leaves in number or size, or are on several devices.
+    /// `InvalidArgument` if they differ from the leaves in number or size, one is not aligned to the size
+    /// of its elements, or they are on several devices.
     pub fn from_leaves(
         shape: Shape,
         leaves: impl IntoIterator<Item = Arc<DeviceBuffer<u8>>>,
@@ -108,6 +112,9 @@ impl DeviceValue {
             return Err(Error::invalid(format_args!(
                 "buffers of {sizes:?} bytes are not the leaves of {shape}"
             )));
+        }
+        for (index, (leaf, buffer)) in shape.leaves().zip(&leaves).enumerate() {
+            check_aligned(index, leaf, buffer.address())?;
         }
         if let Some(stray) = leaves.iter().find(|leaf| leaf.device() != leaves[0].device()) {
             let (first, other) = (leaves[0].device(), stray.device());
@@ -221,6 +228,17 @@ impl DeviceValue {
 
 pub(super) fn elements_of(shape: &Shape) -> Result<&[Shape]> {
     shape.as_tuple().ok_or_else(|| Error::invalid(format_args!("{shape} is not a tuple")))
+}
+
+/// A kernel loads each element whole, and a misaligned load ruins a CUDA device.
+fn check_aligned(index: usize, leaf: &ArrayShape, address: DeviceAddress) -> Result<()> {
+    let alignment = leaf.element_type().byte_size();
+    if leaf.byte_size() == 0 || address.get().is_multiple_of(alignment as u64) {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!(
+        "leaf {index} is {leaf}, but its memory at {address:?} is not aligned to {alignment} bytes"
+    )))
 }
 
 fn writable(index: usize, leaf: &mut Arc<DeviceBuffer<u8>>) -> Result<ViewMut<'_, u8>> {

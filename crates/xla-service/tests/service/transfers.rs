@@ -1,5 +1,7 @@
 //! Values on their way to and from a device.
 
+use std::sync::Arc;
+
 use se_memory::DeviceAddress;
 use se_memory::allocator::Exhaustion;
 use test_support::{Rig, on_every_platform};
@@ -22,6 +24,27 @@ on_every_platform!(
         );
         assert_eq!(device.allocator().stats().live_bytes, 0);
         Ok(())
+    }
+
+    fn a_value_is_refused_memory_that_is_not_aligned_to_its_elements(rig: &Rig) -> Result<()> {
+        let stream = device(rig).create_stream()?;
+        let at_offset = |offset| stream.zeros::<u8>(offset + 16)?.split_off(offset);
+        let shaped =
+            |text, offset| DeviceValue::from_leaves(shape(text), [Arc::new(at_offset(offset)?)]);
+        let invalid = Code::InvalidArgument;
+        assert_refused(shaped("u32[4]", 1), invalid, &["leaf 0", "u32[4]", "aligned to 4"]);
+        // A kernel loads a complex number whole, although Rust aligns it as one of its parts.
+        assert_refused(shaped("(token[], c128[1])", 8), invalid, &["aligned to 16"]);
+        let pairs = at_offset(4)?.cast::<xla_literal::Complex32>()?;
+        let rejected = DeviceValue::from_buffer(pairs, &[2]).unwrap_err();
+        assert!(rejected.to_string().contains("aligned to 8"), "{rejected}");
+
+        let mut words = shaped("u32[4]", 4)?;
+        add_to(rig.kernels(0), &stream, &mut words, 1)?;
+        assert_eq!(read(&words)?, Literal::from(vec![1u32; 4]));
+        let nothing = Arc::new(stream.zeros::<u8>(1)?.split_off(1)?);
+        DeviceValue::from_leaves(shape("f64[0]"), [nothing])?;
+        shaped("u8[16]", 1).map(drop)
     }
 
     fn tuple_tables_hold_each_childs_address(rig: &Rig) -> Result<()> {

@@ -14,10 +14,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err(format!("cuda-sim needs Linux on x86_64 or aarch64, not {os} on {arch}").into());
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    let symbols: Vec<_> =
-        include_str!("symbols.txt").lines().filter(|line| !line.starts_with('#')).collect();
+    let lines = include_str!("symbols.txt").lines().filter(|line| !line.starts_with('#'));
+    let (symbols, versions): (Vec<_>, Vec<_>) = lines.filter_map(|it| it.split_once(' ')).unzip();
 
-    fs::write(out.join("table.rs"), table(&symbols)?)?;
+    fs::write(out.join("table.rs"), table(&symbols, &versions)?)?;
     let jumps = jumps(&symbols, &arch)?;
     fs::write(out.join("jumps.rs"), format!("{}{{ () => {{ {jumps} }}; }}", JUMPS_MACRO))?;
     let count = format!("const COUNT: usize = {};", symbols.len());
@@ -29,8 +29,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 const JUMPS_MACRO: &str = "#[doc(hidden)] #[macro_export] macro_rules! __export_jumps ";
 
 /// Every symbol gets a function that answers 801, which one of that name in `api` shadows.
-fn table(symbols: &[&str]) -> Result<String, std::fmt::Error> {
-    let mut code = format!("pub const SYMBOLS: [&str; {}] = {symbols:?};\n", symbols.len());
+fn table(symbols: &[&str], versions: &[&str]) -> Result<String, std::fmt::Error> {
+    let mut code =
+        format!("#[doc(hidden)] pub const SYMBOLS: [&str; {}] = {symbols:?};\n", symbols.len());
+    writeln!(code, "pub const INTRODUCED: [i32; SYMBOLS.len()] = [{}];", versions.join(", "))?;
     for (index, name) in symbols.iter().enumerate() {
         writeln!(
             code,

@@ -49,11 +49,12 @@ errors! {
     STREAM_CAPTURE_ISOLATION=905 STREAM_CAPTURE_IMPLICIT=906 CAPTURED_EVENT=907
     STREAM_CAPTURE_WRONG_THREAD=908 TIMEOUT=909 GRAPH_EXEC_UPDATE_FAILURE=910
     EXTERNAL_DEVICE=911 INVALID_CLUSTER_SIZE=912 FUNCTION_NOT_LOADED=913
-    INVALID_RESOURCE_TYPE=914 INVALID_RESOURCE_CONFIGURATION=915 KEY_ROTATION=916 UNKNOWN=999
+    INVALID_RESOURCE_TYPE=914 INVALID_RESOURCE_CONFIGURATION=915 KEY_ROTATION=916
+    STREAM_DETACHED=917 UNKNOWN=999
 }
 
 impl Code {
-    /// The name and the description of a code that CUDA 13.0 knows.
+    /// The name and the description of a code, if it has them.
     pub fn text(self) -> Option<(&'static CStr, &'static CStr)> {
         static TEXTS: LazyLock<Vec<(Code, CString, CString)>> = LazyLock::new(|| {
             let c_string = |text: String| CString::new(text).unwrap_or_default();

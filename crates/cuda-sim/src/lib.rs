@@ -81,8 +81,8 @@ pub use kernel::Kernel;
 pub use lease::{Gate, Lease};
 pub use options::{Builder, Mode};
 
-/// For [`export_driver!`]. It is not public API.
+/// For [`export_driver!`], and for comparing the simulator with a real driver. It is not public API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::api::{ENTRIES, Entry};
+    pub use crate::api::{ENTRIES, Entry, SYMBOLS};
 }

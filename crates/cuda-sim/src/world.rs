@@ -22,14 +22,15 @@ pub struct Handle(pub u64);
 
 impl Handle {
     pub const NULL: Self = Self(0);
-    pub const LEGACY_STREAM: Self = Self(1);
-    pub const PER_THREAD_STREAM: Self = Self(2);
     const LEASE_SHIFT: u32 = 36;
 
     pub fn lease(self) -> u64 {
         self.0 >> Self::LEASE_SHIFT
     }
 }
+
+pub const CU_STREAM_LEGACY: Handle = Handle(1);
+pub const CU_STREAM_PER_THREAD: Handle = Handle(2);
 
 impl fmt::Display for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

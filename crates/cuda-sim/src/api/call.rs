@@ -9,13 +9,15 @@ use std::thread;
 
 use crate::code::{Code, Result};
 use crate::engine::{CaptureMode, Role, Work, refuse_inside_callback};
-use crate::world::{Handle, Locked, World};
+use crate::world::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, Handle, Locked, World};
 use crate::{memory, process, registry};
 
 thread_local! {
     // None of these has a destructor, so they outlast the program's own thread-locals.
     pub static CURRENT: Cell<Handle> = const { Cell::new(Handle::NULL) };
     pub static CAPTURE_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::Global) };
+    /// Set during a call through one of the forms for which the null stream is the thread's own.
+    pub static NULL_IS_PER_THREAD: Cell<bool> = const { Cell::new(false) };
     static LAST_LEASE: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -39,6 +41,10 @@ pub fn ordinal(device: i32) -> Result<usize> {
         .ok_or(Code::INVALID_DEVICE)
 }
 
+pub fn is_default_stream(handle: Handle) -> bool {
+    [Handle::NULL, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD].contains(&handle)
+}
+
 impl Via {
     pub fn world(self) -> Result<Arc<World>> {
         let by_handle = |handle: Handle, unknown| {
@@ -51,9 +57,8 @@ impl Via {
             })
         };
         match self {
-            Self::Context | Self::Handle(Handle(0..=2)) => {
-                by_handle(CURRENT.get(), Code::INVALID_CONTEXT)
-            }
+            Self::Context => by_handle(CURRENT.get(), Code::INVALID_CONTEXT),
+            Self::Handle(handle) if is_default_stream(handle) => Self::Context.world(),
             Self::Handle(handle) => by_handle(handle, Code::INVALID_HANDLE),
             Self::Device(device) => {
                 registry::by_ordinal(ordinal(device)?).ok_or(Code::DEVICE_UNAVAILABLE)
@@ -181,8 +186,10 @@ impl Call<'_> {
 
     /// The device of a live context, faulted or not.
     pub fn device_of(&self, context: Handle) -> Result<usize> {
-        let is_ours = context.lease() == self.world.id;
-        let missing = if is_ours { Code::CONTEXT_IS_DESTROYED } else { Code::INVALID_CONTEXT };
+        // The handle of a destroyed context is invalid, unless it is current or can be used again.
+        let is_current = context == CURRENT.get() && context.lease() == self.world.id;
+        let is_known = is_current || self.devices.iter().any(|device| device.primary == context);
+        let missing = if is_known { Code::CONTEXT_IS_DESTROYED } else { Code::INVALID_CONTEXT };
         self.contexts.get(&context).map(|context| context.device).ok_or(missing)
     }
 
@@ -205,13 +212,13 @@ impl Call<'_> {
 
     /// The stream that a handle means, on a device that may have faulted.
     pub fn any_stream(&mut self, handle: Handle) -> Result<Handle> {
-        if handle > Handle::PER_THREAD_STREAM {
+        if !is_default_stream(handle) {
             let is_live = self.streams.get(&handle).is_some_and(|stream| !stream.destroyed);
             return if is_live { Ok(handle) } else { Err(self.stale("stream", handle)) };
         }
         let context = CURRENT.get();
         let device = self.device_of(context)?;
-        if handle != Handle::PER_THREAD_STREAM {
+        if handle == CU_STREAM_LEGACY || handle == Handle::NULL && !NULL_IS_PER_THREAD.get() {
             return Ok(self.contexts[&context].legacy_stream);
         }
         let thread = thread::current().id();

@@ -1,17 +1,17 @@
 //! Primary and created contexts, and each thread's stack of them.
 
 use std::cell::RefCell;
+use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 
 use super::call::{CURRENT, Call, Via, enter, enter_if_leased, ordinal};
+use super::header::*;
 use super::pointer::{In, Out};
 use super::stream::PRIORITIES;
 use crate::checker::Mark;
 use crate::code::{Code, Result, valid};
 use crate::registry;
 use crate::world::Handle;
-
-const ALL_FLAGS: u32 = 0xff;
 
 thread_local! {
     /// The contexts under the current one. Exit handlers may still pop, so it is never dropped,
@@ -113,7 +113,7 @@ pub use cuDevicePrimaryCtxReset_v2 as cuDevicePrimaryCtxReset;
 
 pub extern "C" fn cuDevicePrimaryCtxSetFlags_v2(device: i32, flags: u32) -> Code {
     enter("cuDevicePrimaryCtxSetFlags", Via::Device(device), |call| {
-        valid(flags <= ALL_FLAGS)?;
+        valid(flags <= CU_CTX_FLAGS_MASK)?;
         let device = call.device(device)?;
         let primary = call.devices[device].primary;
         call.devices[device].primary_flags = flags;
@@ -137,7 +137,7 @@ pub extern "C" fn cuDevicePrimaryCtxGetState(
 
 fn create(context: Out<Handle>, is_plain: impl FnOnce() -> bool, flags: u32, device: i32) -> Code {
     enter("cuCtxCreate", Via::Device(device), |call| {
-        valid(flags <= ALL_FLAGS)?;
+        valid(flags <= CU_CTX_FLAGS_MASK)?;
         if !is_plain() {
             return Err(call.lacks("execution affinity or graphics contexts"));
         }
@@ -156,7 +156,7 @@ pub extern "C" fn cuCtxCreate_v2(context: Out<Handle>, flags: u32, device: i32) 
 
 pub extern "C" fn cuCtxCreate_v3(
     context: Out<Handle>,
-    _: In<u8>,
+    _: In<c_void>,
     affinities: i32,
     flags: u32,
     device: i32,
@@ -164,22 +164,14 @@ pub extern "C" fn cuCtxCreate_v3(
     create(context, || affinities == 0, flags, device)
 }
 
-/// A `CUctxCreateParams`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct CreateParams {
-    _affinities: In<u8>,
-    affinity_count: i32,
-    graphics: In<u8>,
-}
-
 pub extern "C" fn cuCtxCreate_v4(
     context: Out<Handle>,
-    params: In<CreateParams>,
+    params: In<CUctxCreateParams>,
     flags: u32,
     device: i32,
 ) -> Code {
-    let is_plain = |params: CreateParams| params.affinity_count == 0 && params.graphics.is_null();
+    let is_plain =
+        |params: CUctxCreateParams| params.numExecAffinityParams == 0 && params.cigParams.is_null();
     create(context, || params.get().ok().is_none_or(is_plain), flags, device)
 }
 
@@ -270,27 +262,34 @@ pub extern "C" fn cuCtxGetFlags(flags: Out<u32>) -> Code {
 
 pub extern "C" fn cuCtxSetFlags(flags: u32) -> Code {
     enter("cuCtxSetFlags", Via::Context, |call| {
-        valid(flags <= ALL_FLAGS)?;
+        valid(flags <= CU_CTX_FLAGS_MASK)?;
         let context = call.current()?.context;
         call.contexts.entry(context).and_modify(|context| context.flags = flags);
         Ok(())
     })
 }
 
-/// The stack size, the `printf` buffer and the device heap. They are kept but change nothing.
-const DEFAULT_LIMITS: [usize; 3] = [1 << 10, 1 << 20, 8 << 20];
+/// Limits are kept but change nothing.
+fn default_limit(limit: u32) -> Result<usize> {
+    match limit {
+        CU_LIMIT_STACK_SIZE => Ok(1 << 10),
+        CU_LIMIT_PRINTF_FIFO_SIZE => Ok(1 << 20),
+        CU_LIMIT_MALLOC_HEAP_SIZE => Ok(8 << 20),
+        _ => Err(Code::UNSUPPORTED_LIMIT),
+    }
+}
 
 pub extern "C" fn cuCtxGetLimit(value: Out<usize>, limit: u32) -> Code {
     enter("cuCtxGetLimit", Via::Context, |call| {
         let set = call.contexts[&call.current()?.context].limits.get(&limit);
-        value.put(*set.or(DEFAULT_LIMITS.get(limit as usize)).ok_or(Code::UNSUPPORTED_LIMIT)?)
+        value.put(set.copied().unwrap_or(default_limit(limit)?))
     })
 }
 
 pub extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Code {
     enter("cuCtxSetLimit", Via::Context, |call| {
         let context = call.current()?.context;
-        DEFAULT_LIMITS.get(limit as usize).ok_or(Code::UNSUPPORTED_LIMIT)?;
+        default_limit(limit)?;
         call.contexts.entry(context).and_modify(|context| context.limits.extend([(limit, value)]));
         Ok(())
     })

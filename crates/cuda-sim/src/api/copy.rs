@@ -135,25 +135,42 @@ impl Call<'_> {
     }
 }
 
-macro_rules! copies {
-    ($($blocking:ident $name:literal, $queued:ident: $from:ident to $to:ident;)*) => {$(
-        pub extern "C" fn $blocking(to: u64, from: u64, bytes: u64) -> Code {
-            enter($name, Via::Context, |call| call.copy(End::$to(to), End::$from(from), bytes, None))
-        }
-
-        pub extern "C" fn $queued(to: u64, from: u64, bytes: u64, stream: Handle) -> Code {
-            enter(concat!($name, "Async"), Via::Handle(stream), |call| {
-                call.copy(End::$to(to), End::$from(from), bytes, Some(stream))
-            })
-        }
-    )*};
+fn copy(name: &'static str, to: End, from: End, bytes: u64, stream: Option<Handle>) -> Code {
+    enter(name, Via::Handle(stream.unwrap_or(Handle::NULL)), |call| {
+        call.copy(to, from, bytes, stream)
+    })
 }
 
-copies! {
-    cuMemcpy "cuMemcpy", cuMemcpyAsync: Either to Either;
-    cuMemcpyHtoD_v2 "cuMemcpyHtoD", cuMemcpyHtoDAsync_v2: Host to Device;
-    cuMemcpyDtoH_v2 "cuMemcpyDtoH", cuMemcpyDtoHAsync_v2: Device to Host;
-    cuMemcpyDtoD_v2 "cuMemcpyDtoD", cuMemcpyDtoDAsync_v2: Device to Device;
+pub extern "C" fn cuMemcpy(to: u64, from: u64, bytes: u64) -> Code {
+    copy("cuMemcpy", End::Either(to), End::Either(from), bytes, None)
+}
+
+pub extern "C" fn cuMemcpyAsync(to: u64, from: u64, bytes: u64, stream: Handle) -> Code {
+    copy("cuMemcpyAsync", End::Either(to), End::Either(from), bytes, Some(stream))
+}
+
+pub extern "C" fn cuMemcpyHtoD_v2(to: u64, from: u64, bytes: u64) -> Code {
+    copy("cuMemcpyHtoD", End::Device(to), End::Host(from), bytes, None)
+}
+
+pub extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: u64, bytes: u64, stream: Handle) -> Code {
+    copy("cuMemcpyHtoDAsync", End::Device(to), End::Host(from), bytes, Some(stream))
+}
+
+pub extern "C" fn cuMemcpyDtoH_v2(to: u64, from: u64, bytes: u64) -> Code {
+    copy("cuMemcpyDtoH", End::Host(to), End::Device(from), bytes, None)
+}
+
+pub extern "C" fn cuMemcpyDtoHAsync_v2(to: u64, from: u64, bytes: u64, stream: Handle) -> Code {
+    copy("cuMemcpyDtoHAsync", End::Host(to), End::Device(from), bytes, Some(stream))
+}
+
+pub extern "C" fn cuMemcpyDtoD_v2(to: u64, from: u64, bytes: u64) -> Code {
+    copy("cuMemcpyDtoD", End::Device(to), End::Device(from), bytes, None)
+}
+
+pub extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: u64, stream: Handle) -> Code {
+    copy("cuMemcpyDtoDAsync", End::Device(to), End::Device(from), bytes, Some(stream))
 }
 
 fn peer_copy(
@@ -233,20 +250,26 @@ fn fill(
     })
 }
 
-macro_rules! fills {
-    ($($blocking:ident $name:literal, $queued:ident: $element:ty;)*) => {$(
-        pub extern "C" fn $blocking(address: u64, value: $element, count: u64) -> Code {
-            fill($name, address, &value.to_le_bytes(), count, None)
-        }
-
-        pub extern "C" fn $queued(address: u64, value: $element, count: u64, stream: Handle) -> Code {
-            fill(stringify!($queued), address, &value.to_le_bytes(), count, Some(stream))
-        }
-    )*};
+pub extern "C" fn cuMemsetD8_v2(address: u64, value: u8, count: u64) -> Code {
+    fill("cuMemsetD8", address, &value.to_le_bytes(), count, None)
 }
 
-fills! {
-    cuMemsetD8_v2 "cuMemsetD8", cuMemsetD8Async: u8;
-    cuMemsetD16_v2 "cuMemsetD16", cuMemsetD16Async: u16;
-    cuMemsetD32_v2 "cuMemsetD32", cuMemsetD32Async: u32;
+pub extern "C" fn cuMemsetD8Async(address: u64, value: u8, count: u64, stream: Handle) -> Code {
+    fill("cuMemsetD8Async", address, &value.to_le_bytes(), count, Some(stream))
+}
+
+pub extern "C" fn cuMemsetD16_v2(address: u64, value: u16, count: u64) -> Code {
+    fill("cuMemsetD16", address, &value.to_le_bytes(), count, None)
+}
+
+pub extern "C" fn cuMemsetD16Async(address: u64, value: u16, count: u64, stream: Handle) -> Code {
+    fill("cuMemsetD16Async", address, &value.to_le_bytes(), count, Some(stream))
+}
+
+pub extern "C" fn cuMemsetD32_v2(address: u64, value: u32, count: u64) -> Code {
+    fill("cuMemsetD32", address, &value.to_le_bytes(), count, None)
+}
+
+pub extern "C" fn cuMemsetD32Async(address: u64, value: u32, count: u64, stream: Handle) -> Code {
+    fill("cuMemsetD32Async", address, &value.to_le_bytes(), count, Some(stream))
 }

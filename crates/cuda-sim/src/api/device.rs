@@ -1,6 +1,7 @@
 //! What a device says about itself. One that nobody has leased describes the default options.
 
 use super::call::{Via, enter_if_leased, global, ordinal};
+use super::header::*;
 use super::pointer::Out;
 use crate::code::{Code, Result, valid};
 use crate::{Builder, process};
@@ -38,10 +39,10 @@ pub extern "C" fn cuDeviceGetName(name: Out<u8>, capacity: i32, device: i32) -> 
     })
 }
 
-pub extern "C" fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: i32) -> Code {
+pub extern "C" fn cuDeviceGetUuid_v2(uuid: Out<CUuuid>, device: i32) -> Code {
     let mut bytes = *b"cuda-sim device\0";
     bytes[15] = device as u8;
-    describe("cuDeviceGetUuid", device, |_| uuid.put(bytes))
+    describe("cuDeviceGetUuid", device, |_| uuid.put(CUuuid { bytes }))
 }
 pub use cuDeviceGetUuid_v2 as cuDeviceGetUuid;
 
@@ -72,36 +73,54 @@ pub extern "C" fn cuDeviceCanAccessPeer(can: Out<i32>, device: i32, peer: i32) -
 }
 
 pub extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32) -> Code {
-    const LAST_ATTRIBUTE: u32 = 147;
+    // The last that CUDA 13.0 has.
+    const LAST: u32 = CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED;
     describe("cuDeviceGetAttribute", device, |options| {
-        valid((1..=LAST_ATTRIBUTE).contains(&attribute))?;
+        valid((1..=LAST).contains(&attribute))?;
         value.put(match attribute {
-            1 => MAX_THREADS_PER_BLOCK,
-            2..=4 => MAX_BLOCK[attribute as usize - 2],
-            5..=7 => MAX_GRID[attribute as usize - 5],
-            8 => SHARED_PER_BLOCK,
-            9 => 64 << 10, // constant memory
-            10 => WARP,
-            11 => i32::MAX as u32, // pitch
-            12 | 82 => 64 << 10,   // registers per block and per multiprocessor
-            13 | 36 => 1_000_000,  // core and memory clocks, in kHz
-            14 => 512,             // texture alignment
-            16 => MULTIPROCESSORS,
-            33 => device as u32 + 1, // PCI bus
-            37 => 256,               // memory bus width
-            38 => 4 << 20,           // L2 cache
-            39 => THREADS_PER_MULTIPROCESSOR,
-            40 | 87 => 2, // copy engines; speed of f32 over f64
-            75 => ARCHITECTURE / 10,
-            76 => ARCHITECTURE % 10,
-            81 => SHARED_PER_MULTIPROCESSOR,
-            97 => SHARED_PER_BLOCK_OPT_IN,
-            102 => options.virtual_memory.into(),
-            106 => BLOCKS_PER_MULTIPROCESSOR,
-            // Overlapping copies, mapped host memory, concurrent kernels, unified addressing, stream
-            // priorities, L1 caching, registered memory at its host address, memory pools, and
-            // waiting for a bit to clear.
-            15 | 19 | 31 | 41 | 78..=80 | 91 | 99 | 115 | 123 => 1,
+            CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK => MAX_THREADS_PER_BLOCK,
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X => MAX_BLOCK[0],
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y => MAX_BLOCK[1],
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z => MAX_BLOCK[2],
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X => MAX_GRID[0],
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y => MAX_GRID[1],
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z => MAX_GRID[2],
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK => SHARED_PER_BLOCK,
+            CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY => 64 << 10,
+            CU_DEVICE_ATTRIBUTE_WARP_SIZE => WARP,
+            CU_DEVICE_ATTRIBUTE_MAX_PITCH => i32::MAX as u32,
+            CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK
+            | CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR => 64 << 10,
+            CU_DEVICE_ATTRIBUTE_CLOCK_RATE | CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE => 1_000_000,
+            CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT => 512,
+            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => MULTIPROCESSORS,
+            CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => device as u32 + 1,
+            CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH => 256,
+            CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE => 4 << 20,
+            CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => THREADS_PER_MULTIPROCESSOR,
+            CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT
+            | CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO => 2,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => ARCHITECTURE / 10,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => ARCHITECTURE % 10,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => SHARED_PER_MULTIPROCESSOR,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => SHARED_PER_BLOCK_OPT_IN,
+            CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+            | CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
+            | CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED => {
+                options.virtual_memory.into()
+            }
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR => BLOCKS_PER_MULTIPROCESSOR,
+            CU_DEVICE_ATTRIBUTE_GPU_OVERLAP
+            | CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
+            | CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS
+            | CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING
+            | CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
+            | CU_DEVICE_ATTRIBUTE_GLOBAL_L1_CACHE_SUPPORTED
+            | CU_DEVICE_ATTRIBUTE_LOCAL_L1_CACHE_SUPPORTED
+            | CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
+            | CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED
+            | CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+            | CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR => 1,
             _ => 0,
         })
     })

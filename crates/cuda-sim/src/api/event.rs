@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::call::{CAPTURE_MODE, Call, Via, enter};
+use super::header::*;
 use super::pointer::Out;
 use crate::checker::Mark;
 use crate::code::{Code, Result, valid};
@@ -11,10 +12,6 @@ use crate::engine::Work;
 use crate::resources::{Event, Record};
 use crate::world::Handle;
 
-const DISABLE_TIMING: u32 = 2;
-const INTERPROCESS: u32 = 4;
-/// The flag that makes a captured record or wait a node that refers to an ordinary event.
-const EXTERNAL: u32 = 1;
 const RESOLUTION: Duration = Duration::from_nanos(500);
 
 impl Call<'_> {
@@ -37,11 +34,12 @@ impl Call<'_> {
         Ok((device, mark))
     }
 
-    fn check_external(&mut self, stream: Handle, flags: u32) -> Result {
-        valid(flags <= EXTERNAL)?;
-        match (flags, self.streams[&stream].capture) {
-            (EXTERNAL, Some(_)) => Err(self.lacks("external event nodes in graphs")),
-            (EXTERNAL, None) => Err(Code::ILLEGAL_STATE),
+    /// The flag `external` makes a captured record or wait refer to an ordinary event.
+    fn check_external(&mut self, stream: Handle, flags: u32, external: u32) -> Result {
+        valid(flags & !external == 0)?;
+        match (flags == external, self.streams[&stream].capture) {
+            (true, Some(_)) => Err(self.lacks("external event nodes in graphs")),
+            (true, None) => Err(Code::ILLEGAL_STATE),
             _ => Ok(()),
         }
     }
@@ -49,8 +47,9 @@ impl Call<'_> {
 
 pub extern "C" fn cuEventCreate(event: Out<Handle>, flags: u32) -> Code {
     enter("cuEventCreate", Via::Context, |call| {
-        let (context, timed) = (call.current()?.context, flags & DISABLE_TIMING == 0);
-        valid(flags < 8 && !(timed && flags & INTERPROCESS != 0))?;
+        let (context, timed) = (call.current()?.context, flags & CU_EVENT_DISABLE_TIMING == 0);
+        let known = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
+        valid(flags & !known == 0 && !(timed && flags & CU_EVENT_INTERPROCESS != 0))?;
         let handle = call.new_handle();
         event.put(handle)?;
         call.events.insert(handle, Event { context, timed, record: Record::Never });
@@ -69,7 +68,7 @@ fn record(name: &'static str, event: Handle, stream: Handle, flags: u32) -> Code
     enter(name, Via::Handle(event), |call| {
         call.event(event)?;
         let stream = call.stream(stream)?;
-        call.check_external(stream, flags)?;
+        call.check_external(stream, flags, CU_EVENT_RECORD_EXTERNAL)?;
         if call.events[&event].context != call.streams[&stream].context {
             return Err(call.violation(
                 Code::INVALID_HANDLE,
@@ -105,7 +104,7 @@ pub extern "C" fn cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u
 pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Code {
     enter("cuStreamWaitEvent", Via::Handle(stream), |call| {
         let (name, stream) = (call.name, call.stream(stream)?);
-        call.check_external(stream, flags)?;
+        call.check_external(stream, flags, CU_EVENT_WAIT_EXTERNAL)?;
         match (call.event(event)?.1, call.streams[&stream].capture) {
             (Record::Never, _) => {
                 call.log.warn(format!("{name}: an event that was never recorded orders nothing"));

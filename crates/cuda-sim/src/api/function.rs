@@ -5,13 +5,11 @@ use super::device::{
     ARCHITECTURE, BLOCKS_PER_MULTIPROCESSOR, MAX_THREADS_PER_BLOCK, MULTIPROCESSORS,
     SHARED_PER_BLOCK_OPT_IN, SHARED_PER_MULTIPROCESSOR, THREADS_PER_MULTIPROCESSOR, WARP,
 };
+use super::header::*;
 use super::pointer::Out;
 use crate::code::{Code, Result, valid};
 use crate::resources::Function;
 use crate::world::Handle;
-
-const MAX_DYNAMIC_SHARED: u32 = 8;
-const SHARED_CARVEOUT: u32 = 9;
 
 impl Call<'_> {
     pub(super) fn function(&mut self, handle: Handle) -> Result<Function> {
@@ -44,13 +42,17 @@ pub extern "C" fn cuFuncGetAttribute(value: Out<i32>, attribute: u32, function: 
     enter("cuFuncGetAttribute", Via::Handle(function), |call| {
         let function = call.function(function)?;
         value.put(match attribute {
-            0 => function.max_threads() as i32,
-            1 => function.signature.static_shared as i32,
-            4 => 32,                      // registers
-            5 | 6 => ARCHITECTURE as i32, // of the PTX and of the binary
-            MAX_DYNAMIC_SHARED => function.max_dynamic_shared as i32,
-            SHARED_CARVEOUT => -1,
-            2 | 3 | 7 | 10..=15 => 0, // constant and local bytes, caching, clusters
+            CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => function.max_threads() as i32,
+            CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.signature.static_shared as i32,
+            CU_FUNC_ATTRIBUTE_NUM_REGS => 32,
+            CU_FUNC_ATTRIBUTE_PTX_VERSION | CU_FUNC_ATTRIBUTE_BINARY_VERSION => ARCHITECTURE as i32,
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared as i32,
+            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => -1,
+            CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES
+            | CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+            | CU_FUNC_ATTRIBUTE_CACHE_MODE_CA
+            | CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET
+                ..=CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => 0,
             _ => return Err(Code::INVALID_VALUE),
         })
     })
@@ -61,7 +63,7 @@ pub extern "C" fn cuFuncSetAttribute(handle: Handle, attribute: u32, value: i32)
         let room =
             SHARED_PER_BLOCK_OPT_IN.saturating_sub(call.function(handle)?.signature.static_shared);
         match attribute {
-            MAX_DYNAMIC_SHARED => {
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
                 let bytes = u32::try_from(value)
                     .ok()
                     .filter(|&bytes| bytes <= room)
@@ -71,8 +73,13 @@ pub extern "C" fn cuFuncSetAttribute(handle: Handle, attribute: u32, value: i32)
                     .and_modify(|function| function.max_dynamic_shared = bytes);
                 Ok(())
             }
-            SHARED_CARVEOUT => valid((-1..=100).contains(&value)),
-            11..=15 => Err(call.lacks("thread block clusters")),
+            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                valid((-1..=100).contains(&value))
+            }
+            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
+                ..=CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
+                Err(call.lacks("thread block clusters"))
+            }
             _ => Err(Code::INVALID_VALUE),
         }
     })
@@ -81,7 +88,7 @@ pub extern "C" fn cuFuncSetAttribute(handle: Handle, attribute: u32, value: i32)
 /// The preference is a hint, and the simulator has no cache.
 pub extern "C" fn cuFuncSetCacheConfig(function: Handle, preference: u32) -> Code {
     enter("cuFuncSetCacheConfig", Via::Handle(function), |call| {
-        call.function(function).and(valid(preference < 4))
+        call.function(function).and(valid(preference <= CU_FUNC_CACHE_PREFER_EQUAL))
     })
 }
 

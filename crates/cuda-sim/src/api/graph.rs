@@ -3,24 +3,33 @@
 use std::sync::Arc;
 
 use super::call::{CAPTURE_MODE, Call, Via, enter, enter_if_leased};
+use super::header::*;
 use super::pointer::Out;
 use crate::code::{Code, Result};
 use crate::engine::{CaptureMode, Executable, Role};
 use crate::world::Handle;
 
 fn capture_mode(mode: u32) -> Result<CaptureMode> {
-    let modes = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
-    modes.get(mode as usize).copied().ok_or(Code::INVALID_VALUE)
+    match mode {
+        CU_STREAM_CAPTURE_MODE_GLOBAL => Ok(CaptureMode::Global),
+        CU_STREAM_CAPTURE_MODE_THREAD_LOCAL => Ok(CaptureMode::ThreadLocal),
+        CU_STREAM_CAPTURE_MODE_RELAXED => Ok(CaptureMode::Relaxed),
+        _ => Err(Code::INVALID_VALUE),
+    }
 }
 
 pub extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Code {
     enter_if_leased("cuThreadExchangeStreamCaptureMode", Via::Context, |_| {
-        mode.put(CAPTURE_MODE.replace(capture_mode(mode.input().get()?)?) as u32)
+        mode.put(match CAPTURE_MODE.replace(capture_mode(mode.input().get()?)?) {
+            CaptureMode::Global => CU_STREAM_CAPTURE_MODE_GLOBAL,
+            CaptureMode::ThreadLocal => CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+            CaptureMode::Relaxed => CU_STREAM_CAPTURE_MODE_RELAXED,
+        })
     })
 }
 
 pub extern "C" fn cuStreamBeginCapture(stream: Handle) -> Code {
-    cuStreamBeginCapture_v2(stream, CaptureMode::Global as u32)
+    cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)
 }
 
 pub extern "C" fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) -> Code {
@@ -59,9 +68,11 @@ fn put_status(call: &mut Call<'_>, stream: Handle, status: Out<u32>) -> Result<O
         return Err(Code::STREAM_CAPTURE_IMPLICIT);
     }
     let (value, active) = match stream.capture {
-        None => (0, None),
-        Some((capture, _)) if call.captures[&capture].spoiled => (2, None),
-        Some((capture, _)) => (1, Some(capture)),
+        None => (CU_STREAM_CAPTURE_STATUS_NONE, None),
+        Some((capture, _)) if call.captures[&capture].spoiled => {
+            (CU_STREAM_CAPTURE_STATUS_INVALIDATED, None)
+        }
+        Some((capture, _)) => (CU_STREAM_CAPTURE_STATUS_ACTIVE, Some(capture)),
     };
     status.put(value).map(|()| active)
 }

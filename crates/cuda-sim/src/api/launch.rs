@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::call::{Call, Via, enter};
 use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
+use super::header::*;
 use super::pointer::In;
 use crate::code::{Code, Result, valid};
 use crate::engine::{Body, Launch, Work};
@@ -11,16 +12,11 @@ use crate::image::Signature;
 use crate::resources::Function;
 use crate::world::Handle;
 
-/// A `CUlaunchConfig`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Config {
+struct Config {
     grid: [u32; 3],
     block: [u32; 3],
     shared_bytes: u32,
     stream: Handle,
-    _attributes: usize,
-    attribute_count: u32,
 }
 
 type Pointers = In<In<u8>>;
@@ -117,15 +113,12 @@ impl Call<'_> {
 
 /// Reads the list of keys and values that ends with a null key.
 fn argument_buffer(extra: Pointers) -> Result<(In<u8>, usize)> {
-    const END: u64 = 0;
-    const BUFFER: u64 = 1;
-    const SIZE: u64 = 2;
     let (mut buffer, mut size) = (None, None);
     for key in (0..).step_by(2) {
         match extra.at(key)?.address() {
-            END => break,
-            BUFFER => buffer = Some(extra.at(key + 1)?),
-            SIZE => size = Some(extra.at(key + 1)?.cast::<usize>().get()?),
+            CU_LAUNCH_PARAM_END => break,
+            CU_LAUNCH_PARAM_BUFFER_POINTER => buffer = Some(extra.at(key + 1)?),
+            CU_LAUNCH_PARAM_BUFFER_SIZE => size = Some(extra.at(key + 1)?.cast::<usize>().get()?),
             _ => return Err(Code::INVALID_VALUE),
         }
     }
@@ -146,22 +139,29 @@ pub extern "C" fn cuLaunchKernel(
     extra: Pointers,
 ) -> Code {
     let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-    let config = Config { grid, block, shared_bytes, stream, _attributes: 0, attribute_count: 0 };
+    let config = Config { grid, block, shared_bytes, stream };
     enter("cuLaunchKernel", Via::Handle(function), |call| {
         call.launch(function, config, pointers, extra)
     })
 }
 
 pub extern "C" fn cuLaunchKernelEx(
-    config: In<Config>,
+    config: In<CUlaunchConfig>,
     function: Handle,
     pointers: Pointers,
     extra: Pointers,
 ) -> Code {
-    enter("cuLaunchKernelEx", Via::Handle(function), |call| match config.get()? {
-        config @ Config { attribute_count: 0, .. } => {
-            call.launch(function, config, pointers, extra)
+    enter("cuLaunchKernelEx", Via::Handle(function), |call| {
+        let given = config.get()?;
+        if given.numAttrs > 0 {
+            return Err(call.lacks("launch attributes"));
         }
-        _ => Err(call.lacks("launch attributes")),
+        let config = Config {
+            grid: [given.gridDimX, given.gridDimY, given.gridDimZ],
+            block: [given.blockDimX, given.blockDimY, given.blockDimZ],
+            shared_bytes: given.sharedMemBytes,
+            stream: given.hStream,
+        };
+        call.launch(function, config, pointers, extra)
     })
 }

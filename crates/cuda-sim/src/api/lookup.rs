@@ -4,7 +4,9 @@ use std::ffi::{CStr, c_char};
 use std::ptr;
 
 use super::call::{Via, guard};
+use super::header::*;
 use super::pointer::{In, Out};
+use super::table::INTRODUCED;
 use super::{ENTRIES, Entry, SYMBOLS};
 use crate::calls::base_name;
 use crate::code::{Code, Result, valid};
@@ -12,22 +14,6 @@ use crate::engine::refuse_inside_callback;
 use crate::{log, process};
 
 pub(super) const DRIVER_VERSION: i32 = 13_000;
-
-/// The CUDA version from which `cuGetProcAddress` means a later form of a function. The forms that
-/// are not listed are older than `cuGetProcAddress` itself.
-const INTRODUCED: &[(&str, i32)] = &[
-    ("cuCtxCreate_v3", 11_040),
-    ("cuCtxCreate_v4", 12_050),
-    ("cuCtxGetDevice_v2", 13_000),
-    ("cuCtxSynchronize_v2", 13_000),
-    ("cuDeviceGetUuid_v2", 11_040),
-    ("cuEventElapsedTime_v2", 12_080),
-    ("cuGetProcAddress_v2", 12_000),
-    ("cuStreamBeginCapture_v2", 10_010),
-    ("cuStreamGetCaptureInfo_v2", 11_030),
-    ("cuStreamGetCaptureInfo_v3", 12_030),
-    ("cuStreamGetCtx_v2", 12_050),
-];
 
 /// Answers for the function at this index of `SYMBOLS`, which is not implemented.
 pub(super) fn missing(index: usize) -> Code {
@@ -79,7 +65,7 @@ pub extern "C" fn cuGetProcAddress(
     version: i32,
     flags: u64,
 ) -> Code {
-    guard(|| find(symbol, entry, version, flags)?.then_some(()).ok_or(Code::NOT_FOUND))
+    guard(|| entry.put(find(symbol, version, flags)?.map_err(|_| Code::NOT_FOUND)?))
 }
 
 pub extern "C" fn cuGetProcAddress_v2(
@@ -89,26 +75,31 @@ pub extern "C" fn cuGetProcAddress_v2(
     flags: u64,
     status: Out<u32>,
 ) -> Code {
-    const FOUND: u32 = 0;
-    const SYMBOL_NOT_FOUND: u32 = 1;
     guard(|| {
-        let found = find(symbol, entry, version, flags)?;
-        status.put_if_wanted(if found { FOUND } else { SYMBOL_NOT_FOUND });
+        let found = find(symbol, version, flags)?;
+        entry.put(found.unwrap_or(Entry(ptr::null())))?;
+        status.put_if_wanted(found.err().unwrap_or(CU_GET_PROC_ADDRESS_SUCCESS));
         Ok(())
     })
 }
 
-fn find(symbol: In<u8>, entry: Out<Entry>, version: i32, flags: u64) -> Result<bool> {
-    const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+/// The newest form of a function that `version` has, or a `CUdriverProcAddressQueryResult`.
+fn find(symbol: In<u8>, version: i32, flags: u64) -> Result<std::result::Result<Entry, u32>> {
     let name = symbol.name()?;
-    entry.put(Entry(ptr::null()))?;
-    valid(version <= DRIVER_VERSION && flags <= PER_THREAD_DEFAULT_STREAM)?;
-    if flags == PER_THREAD_DEFAULT_STREAM {
-        log::print(format_args!("warning: the simulator has no per-thread-stream form of {name}"));
-        return Err(Code::NOT_SUPPORTED);
-    }
-    let is_too_new = |form| INTRODUCED.iter().any(|&(new, since)| new == form && version < since);
+    let known = CU_GET_PROC_ADDRESS_LEGACY_STREAM | CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    valid(version <= DRIVER_VERSION && flags & !known == 0)?;
+
+    let is_per_thread = |&form: &usize| SYMBOLS[form].contains("_pt");
+    let forms = (SYMBOLS.partition_point(|&symbol| symbol < name)..SYMBOLS.len())
+        .take_while(|&form| SYMBOLS[form].starts_with(name))
+        .filter(|&form| base_name(SYMBOLS[form]) == name);
+    let (per_thread, legacy): (Vec<_>, Vec<_>) = forms.partition(is_per_thread);
+    let wants_per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM != 0;
+    let forms = if wants_per_thread && !per_thread.is_empty() { per_thread } else { legacy };
     // The symbols are sorted, so the newest form of a function is its last.
-    let index = SYMBOLS.iter().rposition(|&form| base_name(form) == name && !is_too_new(form));
-    index.map_or(Ok(false), |index| entry.put(ENTRIES[index]).map(|()| true))
+    Ok(match forms.iter().rfind(|&&form| INTRODUCED[form] <= version) {
+        Some(&form) => Ok(ENTRIES[form]),
+        None if forms.is_empty() => Err(CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND),
+        None => Err(CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT),
+    })
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::call::{Bound, CURRENT, Call, Via, enter};
+use super::header::*;
 use super::pointer::Out;
 use crate::Mode;
 use crate::code::{Code, Result, valid};
@@ -124,7 +125,9 @@ fn allocate_pinned(name: &'static str, address: Out<u64>, bytes: u64, flags: u32
     enter(name, Via::Context, |call| {
         let owner = call.current_outside_capture()?;
         address.check()?;
-        valid(bytes > 0 && flags < 8)?;
+        let known =
+            CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+        valid(bytes > 0 && flags & !known == 0)?;
         // Pinned pages must fit in RAM, however lazily they are simulated.
         // SAFETY: `sysconf` has no preconditions.
         let ram = unsafe {
@@ -149,12 +152,14 @@ pub extern "C" fn cuMemAllocHost_v2(address: Out<u64>, bytes: u64) -> Code {
 }
 
 pub extern "C" fn cuMemHostRegister_v2(address: u64, bytes: u64, flags: u32) -> Code {
-    const IO_MEMORY_OR_READ_ONLY: u32 = 0b1100;
+    const SUPPORTED: u32 = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    const UNSUPPORTED: u32 = CU_MEMHOSTREGISTER_IOMEMORY | CU_MEMHOSTREGISTER_READ_ONLY;
     enter("cuMemHostRegister", Via::Context, |call| {
         let owner = call.current_outside_capture()?;
         let end = address.saturating_add(bytes);
-        valid(address != 0 && bytes > 0 && flags < 16 && window_of(end).is_none())?;
-        if flags & IO_MEMORY_OR_READ_ONLY != 0 {
+        valid(address != 0 && bytes > 0 && window_of(end).is_none())?;
+        valid(flags & !(SUPPORTED | UNSUPPORTED) == 0)?;
+        if flags & UNSUPPORTED != 0 {
             return Err(call.lacks("registering I/O or read-only memory"));
         }
         if call.memory.overlapping(address..end).any(|region| region.is_live()) {
@@ -212,23 +217,31 @@ pub extern "C" fn cuMemGetAddressRange_v2(start: Out<u64>, bytes: Out<u64>, addr
 }
 
 pub extern "C" fn cuPointerGetAttribute(value: Out<u64>, attribute: u32, address: u64) -> Code {
-    const HOST: u32 = 1;
-    const DEVICE: u32 = 2;
     enter("cuPointerGetAttribute", Via::Address(address), |call| {
         let region = Arc::clone(call.memory.live_at(address).ok_or(Code::INVALID_VALUE)?);
         let narrow = value.cast::<u32>();
         match (attribute, region.class) {
-            (1, _) => value.put(region.context.0),
-            (2, _) => narrow.put(if region.is_host() { HOST } else { DEVICE }),
-            (3, _) => value.put(address),
-            (4, _) => valid(region.is_host()).and_then(|()| value.put(address)),
-            (7, _) => value.put(region.storage.key), // a unique id
-            (8, _) => narrow.put(0),                 // whether it is managed
-            (9, _) => narrow.put(call.ordinal_of(region.device) as u32),
-            (11 | 19, _) => value.put(region.start),
-            (12 | 18, _) => value.put(region.len),
-            (17, Class::Pooled(pool)) => value.put(pool.0),
-            (17, _) => value.put(Handle::NULL.0),
+            (CU_POINTER_ATTRIBUTE_CONTEXT, _) => value.put(region.context.0),
+            (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, _) => {
+                narrow.put(if region.is_host() { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_DEVICE })
+            }
+            (CU_POINTER_ATTRIBUTE_DEVICE_POINTER, _) => value.put(address),
+            (CU_POINTER_ATTRIBUTE_HOST_POINTER, _) => {
+                valid(region.is_host()).and_then(|()| value.put(address))
+            }
+            (CU_POINTER_ATTRIBUTE_BUFFER_ID, _) => value.put(region.storage.key),
+            (CU_POINTER_ATTRIBUTE_IS_MANAGED, _) => narrow.put(0),
+            (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, _) => {
+                narrow.put(call.ordinal_of(region.device) as u32)
+            }
+            (CU_POINTER_ATTRIBUTE_RANGE_START_ADDR | CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, _) => {
+                value.put(region.start)
+            }
+            (CU_POINTER_ATTRIBUTE_RANGE_SIZE | CU_POINTER_ATTRIBUTE_MAPPING_SIZE, _) => {
+                value.put(region.len)
+            }
+            (CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, Class::Pooled(pool)) => value.put(pool.0),
+            (CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, _) => value.put(Handle::NULL.0),
             _ => Err(call.lacks(format_args!("pointer attribute {attribute}"))),
         }
     })

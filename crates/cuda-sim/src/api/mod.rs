@@ -12,11 +12,13 @@ mod device;
 mod event;
 mod function;
 mod graph;
+mod header;
 mod launch;
 mod lookup;
 mod mapping;
 mod memory;
 mod module;
+mod per_thread;
 mod pointer;
 mod pool;
 mod stream;
@@ -41,7 +43,7 @@ mod table {
     mod implemented {
         pub use crate::api::{
             context::*, copy::*, device::*, event::*, function::*, graph::*, launch::*, lookup::*,
-            mapping::*, memory::*, module::*, pool::*, stream::*,
+            mapping::*, memory::*, module::*, per_thread::*, pool::*, stream::*,
         };
     }
 

@@ -9,10 +9,11 @@ use parking_lot::MutexGuard;
 
 use super::call::{Bound, Call, Via, enter, global};
 use super::device::SHARED_PER_BLOCK;
+use super::header::*;
 use super::memory::ALIGNMENT;
 use super::pointer::{In, Out};
 use crate::Mode;
-use crate::code::{Code, Result};
+use crate::code::{Code, Result, valid};
 use crate::image::{self, Image, Rejection};
 use crate::memory::{Class, Region, Span};
 use crate::resources::{Function, Module};
@@ -138,8 +139,6 @@ pub extern "C" fn cuModuleLoadDataEx(
     options: In<u32>,
     values: Out<usize>,
 ) -> Code {
-    const INFO_LOG: u32 = 3;
-    const ERROR_LOG: u32 = 5;
     enter("cuModuleLoadDataEx", Via::Context, |call| {
         let options = (0..count as usize).map(|at| options.at(at)).collect::<Result<Vec<_>>>()?;
         if count > 0 {
@@ -149,9 +148,12 @@ pub extern "C" fn cuModuleLoadDataEx(
         let result = call.load(module, &extent(image)?, &mut errors);
         let value_of =
             |option| options.iter().position(|&given| given == option).map(|at| values.add(at));
-        for (log, text) in [(INFO_LOG, ""), (ERROR_LOG, errors.as_str())] {
-            // The option that follows a log's is its size, which comes back as the length used.
-            if let (Some(buffer), Some(size)) = (value_of(log), value_of(log + 1)) {
+        for (log, log_size, text) in [
+            (CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, ""),
+            (CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, errors.as_str()),
+        ] {
+            // The size comes back as the length used.
+            if let (Some(buffer), Some(size)) = (value_of(log), value_of(log_size)) {
                 let capacity = size.input().get()? as u32 as usize;
                 let used = buffer.cast::<Out<u8>>().input().get()?.put_text(text, capacity);
                 size.put(used.unwrap_or(0))?;
@@ -206,6 +208,7 @@ pub extern "C" fn cuModuleGetGlobal_v2(
     enter("cuModuleGetGlobal", Via::Handle(module), |call| {
         let (variables, name) = (&call.module(module)?.variables, name.name()?);
         let (_, region) = variables.iter().find(|(own, _)| own == name).ok_or(Code::NOT_FOUND)?;
+        valid(!(address.is_null() && bytes.is_null()))?;
         address.put_if_wanted(region.start);
         bytes.put_if_wanted(region.len);
         Ok(())
@@ -213,6 +216,5 @@ pub extern "C" fn cuModuleGetGlobal_v2(
 }
 
 pub extern "C" fn cuModuleGetLoadingMode(mode: Out<u32>) -> Code {
-    const LAZY: u32 = 2;
-    global("cuModuleGetLoadingMode", || mode.put(LAZY))
+    global("cuModuleGetLoadingMode", || mode.put(CU_MODULE_LAZY_LOADING))
 }

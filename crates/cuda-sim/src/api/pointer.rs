@@ -58,15 +58,25 @@ impl Out<u8> {
 }
 
 /// Data that a call reads.
-#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct In<T>(*const T);
 
-impl<T: Copy> In<T> {
+// Not derived, so that a pointer to `c_void` is `Copy` too.
+impl<T> Clone for In<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for In<T> {}
+
+impl<T> In<T> {
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
+}
 
+impl<T: Copy> In<T> {
     pub fn address(self) -> u64 {
         self.0.expose_provenance() as u64
     }

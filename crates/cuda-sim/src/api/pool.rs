@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::call::{Call, Via, enter};
+use super::header::*;
 use super::mapping::AllocationProperties;
 use super::memory::ALIGNMENT;
 use super::pointer::{In, Out};
@@ -11,12 +12,6 @@ use crate::engine::Work;
 use crate::memory::{Class, Region, Storage};
 use crate::resources::Pool;
 use crate::world::Handle;
-
-const RELEASE_THRESHOLD: u32 = 4;
-const RESERVED: u32 = 5;
-const RESERVED_PEAK: u32 = 6;
-const USED: u32 = 7;
-const USED_PEAK: u32 = 8;
 
 impl Call<'_> {
     fn pool(&mut self, handle: Handle) -> Result<&mut Pool> {
@@ -154,11 +149,11 @@ pub extern "C" fn cuMemPoolGetAttribute(pool: Handle, attribute: u32, value: Out
     enter("cuMemPoolGetAttribute", Via::Handle(pool), |call| {
         let pool = call.pool(pool)?;
         value.put(match attribute {
-            RELEASE_THRESHOLD => pool.release_threshold,
-            RESERVED => pool.reserved,
-            RESERVED_PEAK => pool.reserved_peak,
-            USED => pool.used,
-            USED_PEAK => pool.used_peak,
+            CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => pool.release_threshold,
+            CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved,
+            CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => pool.reserved_peak,
+            CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used,
+            CU_MEMPOOL_ATTR_USED_MEM_HIGH => pool.used_peak,
             _ => return Err(call.lacks(format_args!("pool attribute {attribute}"))),
         })
     })
@@ -168,10 +163,14 @@ pub extern "C" fn cuMemPoolSetAttribute(pool: Handle, attribute: u32, value: In<
     enter("cuMemPoolSetAttribute", Via::Handle(pool), |call| {
         let pool = call.pool(pool)?;
         match attribute {
-            RELEASE_THRESHOLD => pool.release_threshold = value.get()?,
-            RESERVED_PEAK if value.get()? == 0 => pool.reserved_peak = pool.reserved,
-            USED_PEAK if value.get()? == 0 => pool.used_peak = pool.used,
-            RESERVED..=USED_PEAK => return Err(Code::INVALID_VALUE),
+            CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => pool.release_threshold = value.get()?,
+            CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH if value.get()? == 0 => {
+                pool.reserved_peak = pool.reserved
+            }
+            CU_MEMPOOL_ATTR_USED_MEM_HIGH if value.get()? == 0 => pool.used_peak = pool.used,
+            CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT..=CU_MEMPOOL_ATTR_USED_MEM_HIGH => {
+                return Err(Code::INVALID_VALUE);
+            }
             _ => return Err(call.lacks(format_args!("pool attribute {attribute}"))),
         }
         Ok(())

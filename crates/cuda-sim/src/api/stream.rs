@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 use std::ops::RangeInclusive;
 
-use super::call::{CAPTURE_MODE, Call, Via, enter};
+use super::call::{CAPTURE_MODE, Call, Via, enter, is_default_stream};
+use super::header::*;
 use super::pointer::Out;
 use crate::checker::{Access, Mark};
 use crate::code::{Code, Result, valid};
@@ -12,12 +13,11 @@ use crate::world::{Handle, World};
 
 /// From the most urgent to the least. They are hints, which the simulator ignores.
 pub(super) const PRIORITIES: RangeInclusive<i32> = -5..=0;
-const NON_BLOCKING: u32 = 1;
 
 /// Queues work for a [`Lease`](crate::Lease) method. This is no driver call, and finds no bugs.
 pub fn submit_unseen(world: &World, stream: Handle, name: &str, work: Work) -> Result {
     let mut call = Call { name: "", state: world.lock() };
-    if stream > Handle::PER_THREAD_STREAM && call.streams.get(&stream).is_none_or(|s| s.destroyed) {
+    if !is_default_stream(stream) && call.streams.get(&stream).is_none_or(|s| s.destroyed) {
         return Err(Code::INVALID_HANDLE);
     }
     let stream = call.any_stream(stream)?;
@@ -41,7 +41,7 @@ fn create(name: &'static str, stream: Out<Handle>, flags: u32, priority: i32) ->
     enter(name, Via::Context, |call| {
         let current = call.current()?;
         stream.check()?;
-        valid(flags <= NON_BLOCKING)?;
+        valid(flags <= CU_STREAM_NON_BLOCKING)?;
         let handle = call.add_stream(current.context, current.device, Role::Created, flags == 0);
         call.stream_mut(handle).priority = priority.clamp(*PRIORITIES.start(), *PRIORITIES.end());
         stream.put(handle)
@@ -91,12 +91,9 @@ fn describe<T: Copy>(
 }
 
 pub extern "C" fn cuStreamGetFlags(stream: Handle, flags: Out<u32>) -> Code {
-    describe(
-        "cuStreamGetFlags",
-        stream,
-        flags,
-        |_, stream| if stream.blocking { 0 } else { NON_BLOCKING },
-    )
+    describe("cuStreamGetFlags", stream, flags, |_, stream| {
+        if stream.blocking { 0 } else { CU_STREAM_NON_BLOCKING }
+    })
 }
 
 pub extern "C" fn cuStreamGetPriority(stream: Handle, priority: Out<i32>) -> Code {
@@ -179,20 +176,21 @@ pub extern "C" fn cuStreamWaitValue32_v2(
     value: u32,
     flags: u32,
 ) -> Code {
-    const CONDITIONS: [Condition; 4] = [
-        |word, value| word.wrapping_sub(value).cast_signed() >= 0,
-        |word, value| word == value,
-        |word, value| word & value != 0,
-        |word, value| word | value != u32::MAX,
-    ];
-    const FLUSH: u32 = 1 << 30;
     enter("cuStreamWaitValue32", Via::Handle(stream), |call| {
         call.current()?;
         let stream = call.stream(stream)?;
-        let condition = *CONDITIONS.get((flags & !FLUSH) as usize).ok_or(Code::INVALID_VALUE)?;
+        let condition: Condition = match flags & !CU_STREAM_WAIT_VALUE_FLUSH {
+            CU_STREAM_WAIT_VALUE_GEQ => |word, value| word.wrapping_sub(value).cast_signed() >= 0,
+            CU_STREAM_WAIT_VALUE_EQ => |word, value| word == value,
+            CU_STREAM_WAIT_VALUE_AND => |word, value| word & value != 0,
+            CU_STREAM_WAIT_VALUE_NOR => |word, value| word | value != u32::MAX,
+            _ => return Err(Code::INVALID_VALUE),
+        };
         valid(address.is_multiple_of(4))?;
         match &call.span(stream, address, 4, Access::AtomicRead)?.0[..] {
-            _ if flags & FLUSH != 0 => Err(call.lacks("flushing remote writes")),
+            _ if flags & CU_STREAM_WAIT_VALUE_FLUSH != 0 => {
+                Err(call.lacks("flushing remote writes"))
+            }
             [word] if word.region.is_host() => {
                 call.queue(stream, Work::Flag(Flag { word: word.clone(), condition, value }))
             }

@@ -11,7 +11,7 @@ use super::watch::Watch;
 use crate::Mode;
 use crate::checker::{Actor, Clock, Mark, Point};
 use crate::code::{Code, Result};
-use crate::world::{Handle, Locked, State};
+use crate::world::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, Handle, Locked, State};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -104,8 +104,8 @@ impl Stream {
     /// The handle by which the program knows it.
     pub fn label(&self) -> Handle {
         match self.role {
-            Role::Legacy => Handle::LEGACY_STREAM,
-            Role::PerThread => Handle::PER_THREAD_STREAM,
+            Role::Legacy => CU_STREAM_LEGACY,
+            Role::PerThread => CU_STREAM_PER_THREAD,
             Role::Created | Role::Branch => self.handle,
         }
     }

@@ -47,7 +47,7 @@ fn created_contexts_stack_and_keep_their_events_to_themselves() {
         assert_eq!(get!(cuCtxPopCurrent_v2()), created);
         ok!(cuCtxPushCurrent_v2(created));
         ok!(cuCtxDestroy_v2(created));
-        assert_eq!((get!(cuCtxGetCurrent()), cu!(cuCtxSetCurrent(created))), (gpu.context, 709));
+        assert_eq!((get!(cuCtxGetCurrent()), cu!(cuCtxSetCurrent(created))), (gpu.context, 201));
     });
 }
 
@@ -96,6 +96,7 @@ fn entry_points_are_found_by_name_and_version() {
             (entry, status)
         };
         assert_eq!(find(c"cuNoSuchThing", 13000), (0, 1));
+        assert_eq!(find(c"cuLaunchKernelEx", 11050), (0, 2));
         assert_ne!(find(c"cuCtxCreate", 11030), find(c"cuCtxCreate", 13000));
         // SAFETY: that is the function's type.
         let allocate: extern "C" fn(&mut u64, usize) -> u32 =

@@ -77,7 +77,7 @@ fn bad_modules_are_refused_with_a_log() {
     once(|_| {
         let (mut handle, mut log) = (0_u64, [0_u8; 200]);
         let mut values = [log.as_mut_ptr() as usize, log.len()];
-        let broken = c".version 6.3\n.target sm_75\n.address_size 64\nnonsense";
+        let broken = concat!(include_str!("../kernels/nonsense.invalid.ptx"), "\0");
         let code = cu!(cuModuleLoadDataEx(
             &raw mut handle,
             broken.as_ptr(),
@@ -88,9 +88,9 @@ fn bad_modules_are_refused_with_a_log() {
         let log = CStr::from_bytes_until_nul(&log).unwrap().to_str().unwrap();
         assert!(code == 218 && log.contains("line 4") && values[1] == log.len(), "{code} {log}");
 
-        let too_new = c".version 99.0\n.target sm_75\n.address_size 64\n";
+        let too_new = concat!(include_str!("../kernels/too_new.invalid.ptx"), "\0");
         let empty_fatbin = [0xba55_ed50_u32, 0x10_0001, 0, 0];
-        let images = [too_new.as_ptr(), empty_fatbin.as_ptr().cast(), c"\xff\xfe".as_ptr()];
+        let images = [too_new.as_ptr(), empty_fatbin.as_ptr().cast(), b"\xff\xfe\0".as_ptr()];
         assert_eq!(
             images.map(|image| cu!(cuModuleLoadData(&raw mut handle, image))),
             [222, 209, 200]

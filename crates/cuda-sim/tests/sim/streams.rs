@@ -239,3 +239,28 @@ fn a_wait_needs_an_aligned_pinned_word_that_outlives_it() {
         assert_eq!(gpu.kinds(), [cuda_sim::Kind::UseAfterFree]);
     });
 }
+
+#[test]
+fn the_per_thread_forms_take_the_null_stream_to_be_the_threads_own() {
+    const PER_THREAD: u64 = 2;
+    every_seed(|gpu| {
+        let (buffer, tally) = (holding(&[1]), kernel(c"tally"));
+        let gate = gpu.gate(PER_THREAD);
+        ok!(cuMemsetD32Async_ptsz(buffer, 7, 1, 0));
+        let pointers = [&raw const buffer];
+        ok!(cuLaunchKernel_ptsz(tally, 1, 1, 1, 1, 1, 1, 0, 0, pointers.as_ptr(), 0));
+        assert_eq!(cu!(cuStreamQuery_ptsz(0)), 600);
+        drop(gate);
+        assert_eq!(download(buffer, 1, PER_THREAD), [8]);
+
+        // Another thread has another stream, which nothing orders with this one.
+        ok!(cuMemsetD32Async_ptsz(buffer, 2, 1, 0));
+        let context = gpu.context;
+        let other = std::thread::spawn(move || {
+            ok!(cuCtxSetCurrent(context));
+            ok!(cuMemsetD32_v2_ptds(buffer, 3, 1));
+        });
+        other.join().unwrap();
+        assert_eq!(gpu.kinds(), [cuda_sim::Kind::Race]);
+    });
+}

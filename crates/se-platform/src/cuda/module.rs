@@ -76,7 +76,7 @@ impl CudaModule {
             match self.context.status_of(ask) {
                 status::SUCCESS => sizes.push(size),
                 status::INVALID_VALUE => return Ok(Some(sizes)),
-                status::NOT_SUPPORTED => return Ok(None),
+                status::NOT_SUPPORTED | status::CALL_REQUIRES_NEWER_DRIVER => return Ok(None),
                 failure => return Err(self.context.ledger.error("cuFuncGetParamInfo", failure)),
             }
         }
@@ -86,8 +86,9 @@ impl CudaModule {
 /// Refuses what the driver would not read as this very text.
 fn checked_text(text: &str) -> Result<&str> {
     let text = text.trim_end_matches('\0');
-    if text.starts_with("\x7fELF") {
-        return Err(Error::invalid("that is a cubin, not PTX text"));
+    // The driver would follow a binary header's offsets past the end of the text.
+    if text.starts_with(|c: char| c.is_control() && !c.is_whitespace()) {
+        return Err(Error::invalid("that is a binary image, such as a cubin, not PTX text"));
     }
     match text.find('\0') {
         Some(at) => Err(Error::invalid(format_args!("the PTX text has a NUL at byte {at}"))),

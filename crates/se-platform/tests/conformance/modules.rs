@@ -77,6 +77,7 @@ on_cuda!(
         refused(load(""), Code::InvalidArgument, &["empty"]);
         refused(load(".version\0 8.0"), Code::InvalidArgument, &["byte 8"]);
         refused(load("\x7fELF, but cut short"), Code::InvalidArgument, &["cubin"]);
+        refused(load("\x7fTileIR"), Code::InvalidArgument, &["binary image"]);
         refused(load("hello"), Code::InvalidArgument, &[]);
     }
 
@@ -142,12 +143,14 @@ on_simulator!(
         let module = unsafe { rig.executor(0).load_binary(FATBIN) }?;
         refused(module.kernel_with_signature("store", &[8]), Code::InvalidArgument, &["[8, 4]"]);
 
-        let as_an_old_driver = || {
-            rig.lease().fail(test_support::cuda_sim::Call::named("cuFuncGetParamInfo"), 801);
+        let as_an_old_driver = |status| {
+            rig.lease().fail(test_support::cuda_sim::Call::named("cuFuncGetParamInfo"), status);
         };
-        as_an_old_driver();
-        refused(module.kernel("store"), Code::FailedPrecondition, &["declare"]);
-        as_an_old_driver();
+        for status in [36, 801] {
+            as_an_old_driver(status);
+            refused(module.kernel("store"), Code::FailedPrecondition, &["declare"]);
+        }
+        as_an_old_driver(801);
         check_store(rig, module)
     }
 );

@@ -9,17 +9,72 @@ use cust::sys::CUresult;
 use crate::{Code, Error};
 
 pub(crate) const SUCCESS: u32 = 0;
-pub(crate) const INVALID_VALUE: u32 = 1;
-pub(crate) const DEINITIALIZED: u32 = 4;
-pub(crate) const STUB_LIBRARY: u32 = 34;
-pub(crate) const NO_DEVICE: u32 = 100;
-pub(crate) const PEER_ACCESS_UNSUPPORTED: u32 = 217;
-const OPERATING_SYSTEM: u32 = 304;
-pub(crate) const NOT_READY: u32 = 600;
-pub(crate) const PEER_ACCESS_ALREADY_ENABLED: u32 = 704;
-pub(crate) const CONTEXT_IS_DESTROYED: u32 = 709;
-pub(crate) const TOO_MANY_PEERS: u32 = 711;
-pub(crate) const NOT_SUPPORTED: u32 = 801;
+
+/// Defines each `CUDA_ERROR_` without that prefix, after the [`Code`] that it is reported as.
+macro_rules! errors {
+    ($($code:ident: $($name:ident = $value:literal)*;)*) => {
+        $($(pub(crate) const $name: u32 = $value;)*)*
+        const ERRORS: &[(u32, &str, Code)] = &[$($(($name, stringify!($name), Code::$code),)*)*];
+    };
+}
+
+errors! {
+    ResourceExhausted: OUT_OF_MEMORY=2 MULTICAST_RESOURCE_FULL=47;
+    InvalidArgument: INVALID_VALUE=1 INVALID_DEVICE=101 INVALID_IMAGE=200 NO_BINARY_FOR_GPU=209
+        INVALID_PTX=218 UNSUPPORTED_PTX_VERSION=222 INVALID_SOURCE=300
+        SHARED_OBJECT_SYMBOL_NOT_FOUND=302 INVALID_HANDLE=400 LAUNCH_OUT_OF_RESOURCES=701
+        LAUNCH_INCOMPATIBLE_TEXTURING=703 COOPERATIVE_LAUNCH_TOO_LARGE=720 CDP_VERSION_MISMATCH=812
+        INVALID_CLUSTER_SIZE=912 INVALID_RESOURCE_TYPE=914 INVALID_RESOURCE_CONFIGURATION=915;
+    Unavailable: NOT_INITIALIZED=3 DEINITIALIZED=4 STUB_LIBRARY=34 DEVICE_UNAVAILABLE=46
+        NO_DEVICE=100 DEVICE_NOT_LICENSED=102 SYSTEM_NOT_READY=802 SYSTEM_DRIVER_MISMATCH=803
+        COMPAT_NOT_SUPPORTED_ON_DEVICE=804 MPS_CONNECTION_FAILED=805 MPS_RPC_FAILURE=806
+        MPS_SERVER_NOT_READY=807 MPS_MAX_CLIENTS_REACHED=808 MPS_MAX_CONNECTIONS_REACHED=809
+        FABRIC_NOT_READY=919;
+    NotFound: FILE_NOT_FOUND=301 NOT_FOUND=500;
+    Unimplemented: CALL_REQUIRES_NEWER_DRIVER=36 UNSUPPORTED_LIMIT=215 PEER_ACCESS_UNSUPPORTED=217
+        JIT_COMPILER_NOT_FOUND=221 JIT_COMPILATION_DISABLED=223 UNSUPPORTED_EXEC_AFFINITY=224
+        UNSUPPORTED_DEVSIDE_SYNC=225 INSUFFICIENT_LOADER_VERSION=227 NOT_SUPPORTED=801
+        CDP_NOT_SUPPORTED=811;
+    FailedPrecondition: ILLEGAL_STATE=401 NOT_PERMITTED=800 STREAM_CAPTURE_UNSUPPORTED=900
+        STREAM_CAPTURE_INVALIDATED=901 STREAM_CAPTURE_MERGE=902 STREAM_CAPTURE_UNMATCHED=903
+        STREAM_CAPTURE_UNJOINED=904 STREAM_CAPTURE_ISOLATION=905 STREAM_CAPTURE_IMPLICIT=906
+        CAPTURED_EVENT=907 STREAM_CAPTURE_WRONG_THREAD=908 STREAM_DETACHED=917
+        GRAPH_RECAPTURE_FAILURE=918;
+    Internal: PROFILER_DISABLED=5 PROFILER_NOT_INITIALIZED=6 PROFILER_ALREADY_STARTED=7
+        PROFILER_ALREADY_STOPPED=8 INVALID_CONTEXT=201 CONTEXT_ALREADY_CURRENT=202 MAP_FAILED=205
+        UNMAP_FAILED=206 ARRAY_IS_MAPPED=207 ALREADY_MAPPED=208 ALREADY_ACQUIRED=210 NOT_MAPPED=211
+        NOT_MAPPED_AS_ARRAY=212 NOT_MAPPED_AS_POINTER=213 ECC_UNCORRECTABLE=214
+        CONTEXT_ALREADY_IN_USE=216 INVALID_GRAPHICS_CONTEXT=219 NVLINK_UNCORRECTABLE=220
+        CONTAINED=226 SHARED_OBJECT_INIT_FAILED=303 OPERATING_SYSTEM=304 LOSSY_QUERY=402
+        NOT_READY=600 ILLEGAL_ADDRESS=700 LAUNCH_TIMEOUT=702 PEER_ACCESS_ALREADY_ENABLED=704
+        PEER_ACCESS_NOT_ENABLED=705 PRIMARY_CONTEXT_ACTIVE=708 CONTEXT_IS_DESTROYED=709 ASSERT=710
+        TOO_MANY_PEERS=711 HOST_MEMORY_ALREADY_REGISTERED=712 HOST_MEMORY_NOT_REGISTERED=713
+        HARDWARE_STACK_ERROR=714 ILLEGAL_INSTRUCTION=715 MISALIGNED_ADDRESS=716
+        INVALID_ADDRESS_SPACE=717 INVALID_PC=718 LAUNCH_FAILED=719 TENSOR_MEMORY_LEAK=721
+        MPS_CLIENT_TERMINATED=810 TIMEOUT=909 GRAPH_EXEC_UPDATE_FAILURE=910 EXTERNAL_DEVICE=911
+        FUNCTION_NOT_LOADED=913 KEY_ROTATION=916 UNKNOWN=999;
+}
+
+/// The errors that ruin a context. `cuda.h` says so of all but the first two, after which the
+/// device's memory cannot be trusted.
+const FATAL: [u32; 16] = [
+    ECC_UNCORRECTABLE,
+    NVLINK_UNCORRECTABLE,
+    CONTAINED,
+    ILLEGAL_ADDRESS,
+    LAUNCH_TIMEOUT,
+    CONTEXT_IS_DESTROYED,
+    ASSERT,
+    HARDWARE_STACK_ERROR,
+    ILLEGAL_INSTRUCTION,
+    MISALIGNED_ADDRESS,
+    INVALID_ADDRESS_SPACE,
+    INVALID_PC,
+    LAUNCH_FAILED,
+    TENSOR_MEMORY_LEAK,
+    MPS_CLIENT_TERMINATED,
+    EXTERNAL_DEVICE,
+];
 
 thread_local! {
     /// The last failure that a trampoline gave cust, which forgets the numbers it does not know.
@@ -28,7 +83,16 @@ thread_local! {
 
 /// Whether the context is ruined, so that its work has stopped for good.
 pub(crate) fn is_fatal(status: u32) -> bool {
-    matches!(status, 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
+    FATAL.contains(&status)
+}
+
+/// As [`is_fatal`], for the answer of `call`. A few calls give `EXTERNAL_DEVICE` as a plain refusal.
+/// If the context is ruined after all, the next wait says so.
+pub(crate) fn is_fatal_from(call: &str, status: u32) -> bool {
+    const MAY_REFUSE: [&str; 4] =
+        ["cuMemAlloc", "cuMemHostAlloc", "cuStreamCreate", "cuStreamDestroy"];
+    let may_refuse = || MAY_REFUSE.iter().any(|name| call.starts_with(name));
+    is_fatal(status) && !(status == EXTERNAL_DEVICE && may_refuse())
 }
 
 fn known(status: u32) -> Option<CUresult> {
@@ -56,18 +120,9 @@ pub(crate) fn from_cust(call: &str, failure: CudaError) -> Error {
 
 #[cold]
 pub(crate) fn error(call: impl Display, status: u32) -> Error {
-    let code = match status {
-        2 => Code::ResourceExhausted,
-        1 | 101 | 200 | 209 | 218 | 222 | 300 | 400 | 701 => Code::InvalidArgument,
-        3 | 4 | 34 | 46 | 100 | 102 | 802..=809 => Code::Unavailable,
-        500 => Code::NotFound,
-        221 | 223 | 801 => Code::Unimplemented,
-        900..=908 => Code::FailedPrecondition,
-        _ => Code::Internal,
-    };
-    let message = match known(status) {
-        Some(name) => format!("{call} reported {name:?} ({status})"),
-        None => format!("{call} reported CUDA error {status}"),
+    let (code, message) = match ERRORS.iter().find(|error| error.0 == status) {
+        Some(&(_, name, code)) => (code, format!("{call} reported CUDA_ERROR_{name} ({status})")),
+        None => (Code::Internal, format!("{call} reported CUDA error {status}")),
     };
     Error::new(code, message).with_driver_code(status)
 }
@@ -92,7 +147,7 @@ mod tests {
         assert_eq!(for_cust(226), CUresult::CUDA_ERROR_UNKNOWN);
         let error = from_cust("cuInit", CudaError::UnknownError);
         assert_eq!(error.driver_code(), Some(226));
-        assert_eq!(error.to_string(), "cuInit reported CUDA error 226");
+        assert_eq!(error.to_string(), "cuInit reported CUDA_ERROR_CONTAINED (226)");
     }
 
     // Debug builds check each transmuted discriminant.

@@ -20,10 +20,26 @@ use crate::{DeviceBuffer, View, ViewMut};
 /// | [`buffer.unordered()`](DeviceBuffer::unordered) | does what the caller has ordered by hand |
 /// | [`Indirect`]`(any of these)` | reaches it through a pointer, and is not passed it |
 /// | a tuple of up to 16, an array, a `Vec` or an [`ArgumentList`] | receives each |
-pub trait Arguments<'a> {
+///
+/// `List` is for other takers of arguments, such as a program's steps, which have buffers of their own
+/// and share the rest.
+pub trait Arguments<'a, List = ArgumentList<'a>> {
     /// Adds the arguments to a list. A type of the caller's own can [push](ArgumentList::push) its
     /// fields.
-    fn append_to(self, list: &mut ArgumentList<'a>);
+    fn append_to(self, list: &mut List);
+}
+
+/// A list of [`Arguments`] that takes numbers and structs.
+pub trait ValueList {
+    /// Appends the bytes of one.
+    fn push_value(&mut self, value: &[u8]);
+}
+
+impl ValueList for ArgumentList<'_> {
+    #[inline]
+    fn push_value(&mut self, value: &[u8]) {
+        self.push_bytes(value);
+    }
 }
 
 /// Arguments gathered at run time. Up to 16 need no heap.
@@ -188,30 +204,30 @@ impl<'a> Arguments<'a> for ArgumentList<'a> {
     }
 }
 
-impl<'a, A: Arguments<'a>> Arguments<'a> for Vec<A> {
-    fn append_to(self, list: &mut ArgumentList<'a>) {
+impl<'a, List, A: Arguments<'a, List>> Arguments<'a, List> for Vec<A> {
+    fn append_to(self, list: &mut List) {
         self.into_iter().for_each(|argument| argument.append_to(list));
     }
 }
 
-impl<'a, A: Arguments<'a>, const N: usize> Arguments<'a> for [A; N] {
-    fn append_to(self, list: &mut ArgumentList<'a>) {
+impl<'a, List, A: Arguments<'a, List>, const N: usize> Arguments<'a, List> for [A; N] {
+    fn append_to(self, list: &mut List) {
         self.into_iter().for_each(|argument| argument.append_to(list));
     }
 }
 
-impl<'a, T: Pod> Arguments<'a> for Value<T> {
+impl<'a, List: ValueList, T: Pod> Arguments<'a, List> for Value<T> {
     #[inline]
-    fn append_to(self, list: &mut ArgumentList<'a>) {
-        list.push_bytes(bytemuck::bytes_of(&self.0));
+    fn append_to(self, list: &mut List) {
+        list.push_value(bytemuck::bytes_of(&self.0));
     }
 }
 
 macro_rules! numbers {
     ($($number:ty),*) => {$(
-        impl<'a> Arguments<'a> for $number {
+        impl<'a, List: ValueList> Arguments<'a, List> for $number {
             #[inline]
-            fn append_to(self, list: &mut ArgumentList<'a>) {
+            fn append_to(self, list: &mut List) {
                 Value(self).append_to(list);
             }
         }
@@ -223,17 +239,18 @@ numbers!(half::f16, half::bf16, DeviceAddress);
 
 macro_rules! tuples {
     () => {
-        impl<'a> Arguments<'a> for () {
-            fn append_to(self, _: &mut ArgumentList<'a>) {}
+        impl<'a, List> Arguments<'a, List> for () {
+            fn append_to(self, _: &mut List) {}
         }
     };
     ($first:ident $($rest:ident)*) => {
-        impl<'a, $first: Arguments<'a>, $($rest: Arguments<'a>),*> Arguments<'a> for ($first, $($rest),*) {
+        impl<'a, List, $first: Arguments<'a, List>, $($rest: Arguments<'a, List>),*> Arguments<'a, List> for ($first, $($rest),*) {
             #[inline]
             #[allow(non_snake_case)]
-            fn append_to(self, list: &mut ArgumentList<'a>) {
+            fn append_to(self, list: &mut List) {
                 let ($first, $($rest),*) = self;
-                list.push($first)$(.push($rest))*;
+                $first.append_to(list);
+                $($rest.append_to(list);)*
             }
         }
         tuples!($($rest)*);

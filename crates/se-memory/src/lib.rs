@@ -56,7 +56,7 @@ pub use se_platform::{
     Platform, PlatformKind, Priority, RawStream, Result, StreamExecutor, Value,
 };
 
-pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered};
+pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered, ValueList};
 pub use self::buffer::{
     Buffer, DeviceBuffer, OnDevice, Pinned, PinnedBuffer, Route, Space, View, ViewMut,
 };

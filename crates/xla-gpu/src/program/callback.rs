@@ -2,14 +2,15 @@
 
 use std::slice::IterMut;
 
+use se_memory::Arguments;
 use xla_literal::{Literal, NativeType};
 
-use super::{Operands, Var, Written};
+use super::{OperandList, Var, Written};
 use crate::Result;
 
 /// The buffers of a [host callback](super::ProgramBuilder::host_callback): a `Var<T>`, which it
 /// receives as `&[T]`, a `Written<T>`, which it receives as `&mut [T]`, or a tuple of up to 12.
-pub trait HostOperands: Operands + sealed::Sealed {
+pub trait HostOperands: Arguments<'static, OperandList> {
     /// What the callback receives.
     type Slices<'a>;
 
@@ -18,15 +19,9 @@ pub trait HostOperands: Operands + sealed::Sealed {
     fn borrow<'a>(literals: &mut Literals<'a>) -> Result<Self::Slices<'a>>;
 }
 
-/// Users cannot make one, which keeps `HostOperands::borrow` out of the public API.
+/// Users cannot name or make one, which seals `HostOperands`.
 #[derive(Debug)]
 pub struct Literals<'a>(pub(super) IterMut<'a, Literal>);
-
-mod sealed {
-    pub trait Sealed {}
-}
-
-impl<T: NativeType> sealed::Sealed for Var<T> {}
 
 impl<T: NativeType> HostOperands for Var<T> {
     type Slices<'a> = &'a [T];
@@ -36,20 +31,16 @@ impl<T: NativeType> HostOperands for Var<T> {
     }
 }
 
-impl<T: NativeType> sealed::Sealed for Written<T> {}
-
 impl<T: NativeType> HostOperands for Written<T> {
     type Slices<'a> = &'a mut [T];
 
     fn borrow<'a>(literals: &mut Literals<'a>) -> Result<&'a mut [T]> {
-        Ok(literals.0.next().expect("each operand has a literal").as_mut_slice()?)
+        literals.0.next().expect("each operand has a literal").as_mut_slice()
     }
 }
 
 macro_rules! tuples {
     (@one $($part:ident)*) => {
-        impl<$($part: HostOperands),*> sealed::Sealed for ($($part,)*) {}
-
         impl<$($part: HostOperands),*> HostOperands for ($($part,)*) {
             type Slices<'a> = ($($part::Slices<'a>,)*);
 

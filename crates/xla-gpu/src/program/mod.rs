@@ -55,7 +55,7 @@ use xla_service::{DeviceValue, Executable, RunContext, Signature};
 pub use self::builder::ProgramBuilder;
 pub use self::callback::HostOperands;
 use self::frame::Frame;
-pub use self::operands::{OperandList, Operands, Table, Written};
+pub use self::operands::{OperandList, Table, Written};
 use self::residence::Residences;
 pub use self::steps::Step;
 use self::thunk::{Slot, Thunk};

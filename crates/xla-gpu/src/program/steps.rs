@@ -2,14 +2,14 @@
 
 use std::{fmt, mem};
 
-use se_memory::{DeviceAddress, HostKernel, Kernel, LaunchDims, RawStream};
+use se_memory::{Arguments, DeviceAddress, HostKernel, Kernel, LaunchDims, RawStream};
 use xla_literal::{NativeType, Pred};
 use xla_service::RunContext;
 
 use super::callback::Literals;
 use super::operands::Operand;
 use super::thunk::{Action, Loop};
-use super::{HostOperands, OperandList, Operands, ProgramBuilder, Var};
+use super::{HostOperands, OperandList, ProgramBuilder, Var};
 use crate::Result;
 
 /// A step as it was appended, not yet checked.
@@ -43,21 +43,25 @@ impl ProgramBuilder {
     ///
     /// # Safety
     /// With these dimensions and values, and whatever the buffers hold when the step runs, each kernel
-    /// touches only the buffers among its [`Operands`], within their bounds and as each is marked, and
+    /// touches only the buffers among its [operands](OperandList), within their bounds and as each is marked, and
     /// writes every output whole. A buffer's address may change from one step to the next, and an
     /// argument's need only be aligned to the size of its elements.
     pub unsafe fn kernel<'k>(
         &mut self,
         kernels: impl IntoIterator<Item = &'k Kernel>,
         dims: LaunchDims,
-        operands: impl Operands,
+        operands: impl Arguments<'static, OperandList>,
     ) -> Step<'_> {
         let kernels = kernels.into_iter().cloned().collect();
         self.append(Action::Kernel { kernels, dims, is_vouched_for: true }, operands)
     }
 
     /// Launches a host kernel, which is safe because it sees its memory as slices.
-    pub fn host_kernel(&mut self, kernel: &HostKernel, operands: impl Operands) -> Step<'_> {
+    pub fn host_kernel(
+        &mut self,
+        kernel: &HostKernel,
+        operands: impl Arguments<'static, OperandList>,
+    ) -> Step<'_> {
         let (kernels, dims) = (vec![kernel.clone().into()], LaunchDims::single());
         self.append(Action::Kernel { kernels, dims, is_vouched_for: false }, operands)
     }
@@ -72,8 +76,8 @@ impl ProgramBuilder {
     /// returns, within their bounds and as each is marked, and writes every output whole.
     pub unsafe fn library_call(
         &mut self,
-        buffers: impl Operands,
-        work: impl Fn(&RawStream, &[DeviceAddress]) -> se_memory::Result<()> + Send + Sync + 'static,
+        buffers: impl Arguments<'static, OperandList>,
+        work: impl Fn(&RawStream, &[DeviceAddress]) -> Result<()> + Send + Sync + 'static,
     ) -> Step<'_> {
         self.append(Action::LibraryCall(Box::new(work)), buffers)
     }
@@ -139,7 +143,7 @@ impl ProgramBuilder {
     fn append_loop(
         &mut self,
         kind: Loop,
-        operands: impl Operands,
+        operands: impl Arguments<'static, OperandList>,
         body: impl FnOnce(&mut Self),
     ) -> Step<'_> {
         let outer = mem::take(&mut self.drafts);
@@ -150,7 +154,11 @@ impl ProgramBuilder {
         step
     }
 
-    fn append(&mut self, action: Action, operands: impl Operands) -> Step<'_> {
+    fn append(
+        &mut self,
+        action: Action,
+        operands: impl Arguments<'static, OperandList>,
+    ) -> Step<'_> {
         let mut list = OperandList::new();
         list.push(operands);
         let index = self.drafts.len();

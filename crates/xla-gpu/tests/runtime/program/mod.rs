@@ -9,9 +9,9 @@ mod steps;
 
 use std::sync::Arc;
 
-use se_memory::{Device, Kernel, LaunchDims};
+use se_memory::{Arguments, Device, Kernel, LaunchDims};
 use test_support::{Kernels, Rig};
-use xla_gpu::program::{Operands, Step};
+use xla_gpu::program::{OperandList, Step};
 use xla_gpu::{Code, GpuTransferManager, Program, ProgramBuilder, Result};
 use xla_literal::Literal;
 use xla_service::{Backend, ExecuteOptions, GlobalDataHandle, Service};
@@ -44,7 +44,7 @@ impl Bench {
         &self,
         builder: &'a mut ProgramBuilder,
         which: fn(&Kernels) -> &Kernel,
-        operands: impl Operands,
+        operands: impl Arguments<'static, OperandList>,
     ) -> Step<'a> {
         // SAFETY: each test passes its buffers' own lengths, or never runs the step.
         unsafe { builder.kernel(self.kernels.iter().map(which), LaunchDims::single(), operands) }

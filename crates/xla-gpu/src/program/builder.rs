@@ -8,9 +8,9 @@ use xla_service::{Passing, Signature};
 
 use super::check::Checker;
 use super::steps::Draft;
-use super::thunk::{Action, Role, Slot, flatten};
+use super::thunk::{Action, Array, ArrayKind, flatten};
 use super::var::{VarId, check_element};
-use super::{Element, Program, ShapeOf, Var, invalid, liveness};
+use super::{Element, Program, ShapeOf, Var, liveness};
 use crate::{Error, Result};
 
 /// Declares a [`Program`]'s buffers and appends its steps.
@@ -20,7 +20,7 @@ use crate::{Error, Result};
 pub struct ProgramBuilder {
     name: String,
     vars: Vars,
-    slots: Vec<Slot>,
+    arrays: Vec<Array>,
     parameters: Vec<(Declared, Passing)>,
     constants: Vec<(Literal, Vec<usize>)>,
     results: Vec<Declared>,
@@ -34,7 +34,7 @@ pub struct ProgramBuilder {
 #[derive(Clone)]
 pub(super) struct Declared {
     pub(super) shape: Shape,
-    pub(super) slots: Vec<usize>,
+    pub(super) arrays: Vec<usize>,
 }
 
 pub(super) struct Vars {
@@ -45,7 +45,7 @@ pub(super) struct Vars {
 impl Vars {
     pub(super) fn get(&self, id: VarId) -> Result<&Declared> {
         let declared = self.declared.get(id.index).filter(|_| id.builder == self.builder);
-        declared.ok_or_else(|| invalid("the handle is from another builder"))
+        declared.ok_or_else(|| Error::invalid("the handle is from another builder"))
     }
 
     fn add<T>(&mut self, declared: Declared) -> Var<T> {
@@ -61,7 +61,7 @@ impl ProgramBuilder {
         Self {
             name: name.into(),
             vars: Vars { builder: BUILDERS.fetch_add(1, Ordering::Relaxed), declared: Vec::new() },
-            slots: Vec::new(),
+            arrays: Vec::new(),
             parameters: Vec::new(),
             constants: Vec::new(),
             results: Vec::new(),
@@ -95,15 +95,15 @@ impl ProgramBuilder {
     pub fn constant<T: Element>(&mut self, value: Literal) -> Var<T> {
         let shape = check_element::<T>(value.shape()).map(|()| value.shape().clone());
         let name = format!("constant {}", self.constants.len());
-        let declared = self.declare(&name, shape, Role::ReadOnly);
-        self.constants.push((value, declared.slots.clone()));
+        let declared = self.declare(&name, shape, ArrayKind::ReadOnly);
+        self.constants.push((value, declared.arrays.clone()));
         self.vars.add(declared)
     }
 
     /// Declares the next result, which a step must write.
     pub fn result<T>(&mut self, shape: impl ShapeOf<T>) -> Var<T> {
         let name = format!("result {}", self.results.len());
-        let declared = self.declare(&name, shape.into_shape(), Role::Result);
+        let declared = self.declare(&name, shape.into_shape(), ArrayKind::Result);
         self.results.push(declared.clone());
         self.vars.add(declared)
     }
@@ -112,7 +112,7 @@ impl ProgramBuilder {
     pub fn temporary<T>(&mut self, shape: impl ShapeOf<T>) -> Var<T> {
         let name = format!("temporary {}", self.temporaries);
         self.temporaries += 1;
-        let declared = self.declare(&name, shape.into_shape(), Role::Temporary);
+        let declared = self.declare(&name, shape.into_shape(), ArrayKind::Temporary);
         self.vars.add(declared)
     }
 
@@ -127,10 +127,11 @@ impl ProgramBuilder {
 
     /// Names one array of a buffer, counting depth first. An array is its own leaf 0.
     pub fn leaf<T: Element>(&mut self, of: Var, index: usize) -> Var<T> {
-        let leaf = self.vars.get(of.id).and_then(|Declared { shape, slots }| {
-            let missing = || invalid(format_args!("{shape} has {} leaves", slots.len()));
+        let leaf = self.vars.get(of.id).and_then(|Declared { shape, arrays }| {
+            let missing = || Error::invalid(format_args!("{shape} has {} leaves", arrays.len()));
             let leaf = Shape::from(shape.leaves().nth(index).ok_or_else(missing)?.clone());
-            check_element::<T>(&leaf).map(|()| Declared { shape: leaf, slots: vec![slots[index]] })
+            check_element::<T>(&leaf)
+                .map(|()| Declared { shape: leaf, arrays: vec![arrays[index]] })
         });
         let declared = self.accept(&format!("leaf {index}"), leaf);
         self.vars.add(declared)
@@ -146,12 +147,12 @@ impl ProgramBuilder {
         self.assemble().map_err(|error| error.context(label))
     }
 
-    fn assemble(mut self) -> Result<Program> {
+    fn assemble(self) -> Result<Program> {
         if let Some(error) = self.bad_declaration {
             return Err(error);
         }
-        let mut thunks = Checker::check(&self.vars, &self.slots, self.drafts)?;
-        liveness::plan_releases(&mut thunks, &self.slots);
+        let mut thunks = Checker::check(&self.vars, &self.arrays, self.drafts)?;
+        liveness::plan_releases(&mut thunks, &self.arrays);
 
         let result = match &self.results[..] {
             [only] => only.clone(),
@@ -166,40 +167,44 @@ impl ProgramBuilder {
                 signature = signature.with_infeed();
             } else if let Action::Outfeed = thunk.action {
                 signature = signature.with_outfeed();
-                thunk.touches.iter().for_each(|touch| self.slots[touch.slot].is_sent = true);
             }
         }
         Ok(Program {
             name: self.name,
             signature,
             waits_on_host: thunks.iter().any(|thunk| thunk.action.waits_on_host()),
-            slots: self.slots,
-            parameters: self.parameters.into_iter().map(|(parameter, _)| parameter.slots).collect(),
+            arrays: self.arrays,
+            parameters: self
+                .parameters
+                .into_iter()
+                .map(|(parameter, _)| parameter.arrays)
+                .collect(),
             constants: self.constants,
-            results: result.slots,
+            results: result.arrays,
             thunks,
-            residences: Default::default(),
+            uploaded: Default::default(),
         })
     }
 
     fn declare_parameter(&mut self, shape: Result<Shape>, passing: Passing) -> Declared {
-        let role = if passing == Passing::Shared { Role::ReadOnly } else { Role::Writable };
-        let declared = self.declare(&format!("parameter {}", self.parameters.len()), shape, role);
+        let kind =
+            if passing == Passing::Shared { ArrayKind::ReadOnly } else { ArrayKind::Writable };
+        let declared = self.declare(&format!("parameter {}", self.parameters.len()), shape, kind);
         self.parameters.push((declared.clone(), passing));
         declared
     }
 
-    fn declare(&mut self, name: &str, shape: Result<Shape>, role: Role) -> Declared {
+    fn declare(&mut self, name: &str, shape: Result<Shape>, kind: ArrayKind) -> Declared {
         let declared = shape.map(|shape| {
-            let first = self.slots.len();
+            let first = self.arrays.len();
             for (index, leaf) in shape.leaves().enumerate() {
                 let label = match shape.as_array() {
                     Some(_) => format!("{name} ({leaf})"),
                     None => format!("leaf {index} of {name} ({leaf})"),
                 };
-                self.slots.push(Slot { bytes: leaf.byte_size(), role, is_sent: false, label });
+                self.arrays.push(Array { bytes: leaf.byte_size(), kind, label });
             }
-            Declared { shape, slots: (first..self.slots.len()).collect() }
+            Declared { shape, arrays: (first..self.arrays.len()).collect() }
         });
         self.accept(name, declared)
     }
@@ -208,7 +213,7 @@ impl ProgramBuilder {
     fn accept(&mut self, name: &str, declared: Result<Declared>) -> Declared {
         declared.unwrap_or_else(|error| {
             self.bad_declaration.get_or_insert(error.context(format_args!("declaring {name}")));
-            Declared { shape: Shape::Token, slots: Vec::new() }
+            Declared { shape: Shape::Token, arrays: Vec::new() }
         })
     }
 }
@@ -217,7 +222,7 @@ impl Declared {
     fn tuple(elements: &[Self]) -> Result<Self> {
         Ok(Self {
             shape: Shape::tuple(elements.iter().map(|element| element.shape.clone()))?,
-            slots: elements.iter().flat_map(|element| &element.slots).copied().collect(),
+            arrays: elements.iter().flat_map(|element| &element.arrays).copied().collect(),
         })
     }
 }

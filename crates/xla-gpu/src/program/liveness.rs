@@ -4,27 +4,27 @@ use std::collections::BTreeSet;
 
 use se_platform::Access;
 
-use super::thunk::{Action, Role, Slot, Thunk, Touch, flatten};
+use super::thunk::{Action, Array, ArrayKind, Thunk, flatten};
 
-/// The slots whose present contents a later step may read.
+/// The arrays whose present contents a later step may read.
 type Live = BTreeSet<usize>;
 
-pub(super) fn plan_releases(thunks: &mut [Thunk], slots: &[Slot]) {
-    plan_block(thunks, slots, Live::new());
+pub(super) fn plan_releases(thunks: &mut [Thunk], arrays: &[Array]) {
+    plan_block(thunks, arrays, Live::new());
 }
 
-fn plan_block(thunks: &mut [Thunk], slots: &[Slot], mut live: Live) {
+fn plan_block(thunks: &mut [Thunk], arrays: &[Array], mut live: Live) {
     for thunk in thunks.iter_mut().rev() {
         let with_body = flatten(std::slice::from_ref(thunk));
-        let touched = with_body.iter().flat_map(|step| &step.touches).map(|touch| touch.slot);
-        let dead: BTreeSet<_> = touched
-            .filter(|slot| slots[*slot].role == Role::Temporary && !live.contains(slot))
+        let used = with_body.iter().flat_map(|step| step.accesses()).map(|(array, _)| array);
+        let dead: BTreeSet<_> = used
+            .filter(|array| arrays[*array].kind == ArrayKind::Temporary && !live.contains(array))
             .collect();
         thunk.releases = dead.into_iter().collect();
         step_back(thunk, &mut live);
         if !thunk.body.is_empty() {
             // An iteration ends where the loop begins.
-            plan_block(&mut thunk.body, slots, live.clone());
+            plan_block(&mut thunk.body, arrays, live.clone());
         }
     }
 }
@@ -32,21 +32,21 @@ fn plan_block(thunks: &mut [Thunk], slots: &[Slot], mut live: Live) {
 /// Turns what is live after a step into what is live before it.
 fn step_back(thunk: &Thunk, live: &mut Live) {
     if !matches!(thunk.action, Action::Loop(_)) {
-        return step_back_over(&thunk.touches, live);
+        return step_back_over(thunk, live);
     }
     // A loop may run zero times, so it ends no life, and adds what one iteration needs from before.
     let mut needed = Live::new();
     thunk.body.iter().rev().for_each(|step| step_back(step, &mut needed));
-    step_back_over(&thunk.touches, &mut needed);
+    step_back_over(thunk, &mut needed);
     live.append(&mut needed);
 }
 
-fn step_back_over(touches: &[Touch], live: &mut Live) {
-    for touch in touches {
-        if touch.access == Access::Overwrite {
-            live.remove(&touch.slot);
+fn step_back_over(thunk: &Thunk, live: &mut Live) {
+    for (array, access) in thunk.accesses() {
+        if access == Access::Overwrite {
+            live.remove(&array);
         } else {
-            live.insert(touch.slot);
+            live.insert(array);
         }
     }
 }

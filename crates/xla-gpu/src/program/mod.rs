@@ -22,7 +22,7 @@
 //! let (producer, infeed) = InfeedManager::open(&device, QueueOptions::new());
 //! producer.send(&Literal::from(vec![1.0f32, 2.0]))?;
 //! producer.send(&Literal::from(vec![3.0f32, 4.0]))?;
-//! drop(producer);
+//! producer.finish();
 //!
 //! let service = Service::new(Backend::new([device])?);
 //! let finished = service.execute(total, &[], ExecuteOptions::new().extension(0, infeed))?;
@@ -40,27 +40,29 @@ mod check;
 mod frame;
 mod liveness;
 mod operands;
-mod residence;
 mod run;
 mod steps;
 mod thunk;
 mod var;
 
 use std::fmt;
+use std::sync::Arc;
 
+use se_base::sync::Mutex;
 use se_memory::Device;
 use xla_literal::Literal;
-use xla_service::{DeviceValue, Executable, RunContext, Signature};
+use xla_service::{
+    DeviceValue, Executable, GenericTransferManager, RunContext, Signature, TransferManager,
+};
 
 pub use self::builder::ProgramBuilder;
 pub use self::callback::HostOperands;
 use self::frame::Frame;
 pub use self::operands::{OperandList, Table, Written};
-use self::residence::Residences;
 pub use self::steps::Step;
-use self::thunk::{Slot, Thunk};
+use self::thunk::{Array, Thunk};
 pub use self::var::{Element, ShapeOf, Untyped, Var};
-use crate::{Code, Error, Result};
+use crate::{Error, Result};
 
 /// An [`Executable`] made by a [`ProgramBuilder`]. Any number of runs and replicas can share it.
 ///
@@ -69,15 +71,16 @@ pub struct Program {
     name: String,
     signature: Signature,
     waits_on_host: bool,
-    slots: Vec<Slot>,
-    /// The slots of each parameter's leaves.
+    arrays: Vec<Array>,
+    /// The arrays of each parameter's leaves.
     parameters: Vec<Vec<usize>>,
-    /// Each with the slots of its leaves.
+    /// Each with the arrays of its leaves.
     constants: Vec<(Literal, Vec<usize>)>,
-    /// The slots of the result's leaves.
+    /// The arrays of the result's leaves.
     results: Vec<usize>,
     thunks: Vec<Thunk>,
-    residences: Residences,
+    /// The constants of each device that it has been loaded on.
+    uploaded: Mutex<Vec<(Device, Arc<[DeviceValue]>)>>,
 }
 
 impl Program {
@@ -91,12 +94,32 @@ impl Program {
         self.constants_on(device).map(drop)
     }
 
-    fn constants_on(&self, device: &Device) -> Result<&[DeviceValue]> {
-        let load = || {
-            thunk::check_kernels(&self.thunks, device)?;
-            residence::upload(self.constants.iter().map(|(literal, _)| literal), device)
+    /// The lock is held while uploading, so that runs that start together do so once.
+    fn constants_on(&self, device: &Device) -> Result<Arc<[DeviceValue]>> {
+        let mut uploaded = self.uploaded.lock();
+        if let Some((_, constants)) = uploaded.iter().find(|(known, _)| known == device) {
+            return Ok(constants.clone());
+        }
+        let constants = thunk::check_kernels(&self.thunks, device)
+            .and_then(|()| self.upload_constants(device))
+            .map_err(|error| error.context(self.label()))?;
+        uploaded.push((device.clone(), constants.clone()));
+        Ok(constants)
+    }
+
+    /// On a stream of their own, and waited for, so that no run's failure can spoil them for later runs.
+    fn upload_constants(&self, device: &Device) -> Result<Arc<[DeviceValue]>> {
+        if self.constants.is_empty() {
+            return Ok(Arc::default());
+        }
+        let stream = device.create_stream()?;
+        let upload = |(index, (literal, _)): (usize, &(Literal, _))| {
+            GenericTransferManager::new()
+                .transfer_literal_to_device(&stream, literal, literal.shape())
+                .map_err(|error| error.context(format_args!("uploading constant {index}")))
         };
-        self.residences.get_or_load(device, load).map_err(|error| error.context(self.label()))
+        let constants = self.constants.iter().enumerate().map(upload).collect::<Result<_>>()?;
+        stream.block_host_until_done().map(|()| constants)
     }
 
     /// The service has checked them, but another executable may call `run` with anything.
@@ -109,7 +132,7 @@ impl Program {
         let wanted: Vec<_> = wanted.map(ToString::to_string).collect();
         let given: Vec<_> = given.map(ToString::to_string).collect();
         let (label, wanted, given) = (self.label(), wanted.join(", "), given.join(", "));
-        Err(invalid(format_args!("{label} takes ({wanted}), not ({given})")))
+        Err(Error::invalid(format_args!("{label} takes ({wanted}), not ({given})")))
     }
 
     fn label(&self) -> String {
@@ -124,13 +147,11 @@ impl Executable for Program {
 
     fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue> {
         self.check_arguments(arguments)?;
-        let constants = self.constants_on(context.stream().device())?;
-        let mut frame = Frame::new(self, context.stream());
-        frame.take_inputs(arguments, constants)?;
+        let mut frame = Frame::new(self, arguments, context.stream())?;
         let outcome = run::run_all(&self.thunks, context, &mut frame);
-        frame.give_back(arguments)?;
+        frame.give_back(arguments, context.stream())?;
         outcome.map_err(|error| run::blame(error, context, self.label()))?;
-        frame.take_result()
+        frame.share(self.signature.result(), &self.results, context.stream())
     }
 
     fn waits_on_host(&self) -> bool {
@@ -152,8 +173,4 @@ impl fmt::Debug for Program {
         }
         list.finish()
     }
-}
-
-fn invalid(message: impl fmt::Display) -> Error {
-    Error::new(Code::InvalidArgument, message)
 }

@@ -3,12 +3,13 @@
 use std::fmt::Display;
 
 use se_base::unwind::catch;
-use se_memory::{ArgumentList, Arguments, Indirect, Stream};
+use se_memory::{ArgumentList, Indirect, Stream};
 use se_platform::Access;
+use smallvec::SmallVec;
 use xla_literal::Literal;
 use xla_service::{RunContext, TupleTables};
 
-use super::frame::{Frame, Loans};
+use super::frame::{Buffer, Frame, writable};
 use super::thunk::{Action, Argument, Binding, Callback, Loop, Thunk, kernel_for};
 use crate::{Code, Error, Queues, Result};
 
@@ -34,33 +35,34 @@ fn run_one(thunk: &Thunk, context: &RunContext<'_>, frame: &mut Frame) -> Result
     match &thunk.action {
         Action::Kernel { kernels, dims, .. } => {
             let kernel = kernel_for(kernels, stream.device())?;
-            let loans = frame.lend(&thunk.touches)?;
-            let tables = write_tables(thunk, stream, &loans)?;
             // SAFETY: whoever added the step vouched for it with buffers of these shapes, or else it
             // is a host kernel, which sees only slices and was refused any indirect output.
-            Ok(unsafe { stream.launch(kernel, *dims, Passed { thunk, loans, tables: &tables }) }?)
+            with_arguments(thunk, stream, frame, |list| unsafe {
+                stream.launch(kernel, *dims, list)
+            })
         }
-        Action::LibraryCall(work) => {
-            let buffers = Passed { thunk, loans: frame.lend(&thunk.touches)?, tables: &[] };
+        Action::LibraryCall(work) => with_arguments(thunk, stream, frame, |list| {
             // SAFETY: whoever added the step vouched for it with buffers of these shapes.
-            catching(|| unsafe { stream.foreign(buffers, work) })
-        }
+            catch("it", || unsafe { stream.foreign(list, work) })?
+        }),
         Action::Copy => {
-            let mut loans = frame.lend(&thunk.touches)?;
-            let mut pairs = thunk.binding(0).leaves.iter().zip(&thunk.binding(1).leaves);
-            Ok(pairs.try_for_each(|(&from, &to)| stream.copy(loans.read(from), loans.write(to)))?)
+            let mut pairs = thunk.binding(0).arrays.iter().zip(&thunk.binding(1).arrays);
+            pairs.try_for_each(|(&from, &to)| {
+                let from = frame.get(from, stream)?.clone();
+                stream.copy(&*from, writable(frame.get(to, stream)?))
+            })
         }
-        Action::Fill(fill) => Ok(fill(stream, frame.lend(&thunk.touches)?.write(0).into())?),
-        Action::HostCallback(callback) => {
-            call_host(thunk, &**callback, context, frame.lend(&thunk.touches)?)
+        Action::Fill(fill) => {
+            fill(stream, writable(frame.get(thunk.binding(0).arrays[0], stream)?).into())
         }
+        Action::HostCallback(callback) => call_host(thunk, &**callback, context, frame),
         Action::Infeed => {
             let ended = || Error::new(Code::OutOfRange, "the infeed has ended");
             take_item(thunk, context, frame)?.then_some(()).ok_or_else(ended)
         }
         Action::Outfeed => {
             let value = thunk.binding(0);
-            context.send_outfeed(&frame.share(&value.shape, thunk.slots_of(value))?)
+            context.send_outfeed(&frame.share(&value.shape, &value.arrays, stream)?)
         }
         Action::Loop(kind) => run_loop(thunk, *kind, context, frame),
     }
@@ -87,7 +89,7 @@ fn run_loop(thunk: &Thunk, kind: Loop, context: &RunContext<'_>, frame: &mut Fra
 /// Waits only for work that is already queued.
 fn read_predicate(thunk: &Thunk, stream: &Stream, frame: &mut Frame) -> Result<bool> {
     let mut predicate = [0];
-    stream.read(frame.lend(&thunk.touches)?.read(0), &mut predicate)?;
+    stream.read(&**frame.get(thunk.binding(0).arrays[0], stream)?, &mut predicate)?;
     Ok(predicate != [0])
 }
 
@@ -96,7 +98,7 @@ fn take_item(thunk: &Thunk, context: &RunContext<'_>, frame: &mut Frame) -> Resu
     let into = thunk.binding(0);
     let infeed = context.infeed()?.clone().expecting(into.shape.clone());
     let Some(item) = context.block_on(infeed.recv_async())? else { return Ok(false) };
-    frame.put(thunk.slots_of(into), item.into_value().into_leaves());
+    frame.put(&into.arrays, item.into_value().into_leaves());
     Ok(true)
 }
 
@@ -104,79 +106,78 @@ fn call_host(
     thunk: &Thunk,
     callback: &Callback,
     context: &RunContext<'_>,
-    mut loans: Loans<'_>,
+    frame: &mut Frame,
 ) -> Result<()> {
     let stream = context.stream();
-    context.block_on(async { stream.done().await })?;
+    context.block_on(stream.done())?;
     let mut literals = Vec::new();
     for binding in thunk.bindings() {
         let mut literal = Literal::zeros(&binding.shape)?;
         if binding.access != Access::Overwrite {
-            stream.read(loans.peek(binding.leaves[0]), literal.as_bytes_mut()?)?;
+            stream.read(&**frame.get(binding.arrays[0], stream)?, literal.as_bytes_mut()?)?;
         }
         literals.push(literal);
     }
-    catching(|| callback(context, &mut literals))?;
+    catch("it", || callback(context, &mut literals))??;
     for (binding, literal) in thunk.bindings().zip(&literals) {
         if binding.access != Access::Read {
-            stream.write(literal.as_bytes()?, loans.write(binding.leaves[0]))?;
+            stream.write(literal.as_bytes()?, writable(frame.get(binding.arrays[0], stream)?))?;
         }
     }
     Ok(())
 }
 
-/// Turns a panic in the user's code into an error, which can then name the step.
-fn catching(call: impl FnOnce() -> Result<()>) -> Result<()> {
-    catch("it", call)?
-}
-
-fn write_tables(thunk: &Thunk, stream: &Stream, loans: &Loans<'_>) -> Result<Vec<TupleTables>> {
-    let mut tables = Vec::new();
-    for tuple in thunk.bindings().filter(|binding| binding.as_table) {
-        let addresses = tuple.leaves.iter().map(|&leaf| loans.peek(leaf).address());
-        tables.push(TupleTables::write_addresses(stream, &tuple.shape, addresses)?);
-    }
-    Ok(tables)
-}
-
-/// A step's arguments, which go straight into the launch's own list.
-struct Passed<'a, 'frame> {
-    thunk: &'a Thunk,
-    loans: Loans<'frame>,
-    tables: &'a [TupleTables],
-}
-
-impl<'a, 'frame: 'a> Arguments<'a> for Passed<'a, 'frame> {
-    #[inline]
-    fn append_to(mut self, list: &mut ArgumentList<'a>) {
-        let mut tables = self.tables.iter().map(TupleTables::buffer);
-        for argument in &self.thunk.arguments {
-            match argument {
-                Argument::Value(bytes) => {
-                    list.push_bytes(bytes);
-                }
-                Argument::Buffer(binding) if binding.as_table => {
-                    let mut leaves = ArgumentList::new();
-                    push_leaves(binding, &mut self.loans, &mut leaves);
-                    list.push(tables.next().expect("each has a table")).push(Indirect(leaves));
-                }
-                Argument::Buffer(binding) => push_leaves(binding, &mut self.loans, list),
-            }
+/// Gives `queue` the step's arguments. Those that it writes leave the frame meanwhile.
+fn with_arguments(
+    thunk: &Thunk,
+    stream: &Stream,
+    frame: &mut Frame,
+    queue: impl FnOnce(ArgumentList<'_>) -> Result<()>,
+) -> Result<()> {
+    let (mut buffers, mut tables) = (SmallVec::<[Buffer; 16]>::new(), Vec::new());
+    for binding in thunk.bindings() {
+        let first = buffers.len();
+        for &array in &binding.arrays {
+            buffers.push(frame.get(array, stream)?.clone());
+        }
+        if binding.as_table {
+            let addresses = buffers[first..].iter().map(|buffer| buffer.address());
+            tables.push(TupleTables::write_addresses(stream, &binding.shape, addresses)?);
         }
     }
+    thunk.bindings().for_each(|binding| frame.release(&binding.arrays));
+    let outcome = queue(list_of(thunk, &mut buffers, &tables));
+    let mut buffers = buffers.into_iter();
+    thunk.bindings().for_each(|binding| frame.put(&binding.arrays, buffers.by_ref()));
+    outcome
 }
 
-#[inline]
-fn push_leaves<'a, 'frame: 'a>(
-    binding: &Binding,
-    loans: &mut Loans<'frame>,
-    list: &mut ArgumentList<'a>,
-) {
-    for &leaf in &binding.leaves {
-        match binding.access {
-            Access::Read => list.push(loans.read(leaf)),
-            Access::Overwrite => list.push(loans.write(leaf).as_output()),
-            _ => list.push(loans.write(leaf)),
-        };
+fn list_of<'a>(
+    thunk: &Thunk,
+    buffers: &'a mut [Buffer],
+    tables: &'a [TupleTables],
+) -> ArgumentList<'a> {
+    let (mut list, mut buffers, mut tables) =
+        (ArgumentList::new(), buffers.iter_mut(), tables.iter());
+    let mut push_buffers = |list: &mut ArgumentList<'a>, binding: &Binding| {
+        for buffer in buffers.by_ref().take(binding.arrays.len()) {
+            match binding.access {
+                Access::Read => list.push(&**buffer),
+                Access::Overwrite => list.push(writable(buffer).as_output()),
+                _ => list.push(writable(buffer)),
+            };
+        }
+    };
+    for argument in &thunk.arguments {
+        match argument {
+            Argument::Value(bytes) => _ = list.push_bytes(bytes),
+            Argument::Buffer(binding) if binding.as_table => {
+                let mut leaves = ArgumentList::new();
+                push_buffers(&mut leaves, binding);
+                list.push((tables.next().expect("each has a table").buffer(), Indirect(leaves)));
+            }
+            Argument::Buffer(binding) => push_buffers(&mut list, binding),
+        }
     }
+    list
 }

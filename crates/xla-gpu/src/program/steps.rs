@@ -66,7 +66,7 @@ impl ProgramBuilder {
         self.append(Action::Kernel { kernels, dims, is_vouched_for: false }, operands)
     }
 
-    /// Lends the raw stream and some buffers to foreign work, such as a cuBLAS call.
+    /// Gives the raw stream and some buffers to foreign work, such as a cuBLAS call.
     ///
     /// `work` receives the address of each array among `buffers`, in order. It is called on the thread
     /// that queues the run, so it should queue its work and not wait for it.

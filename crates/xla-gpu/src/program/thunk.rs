@@ -7,22 +7,19 @@ use se_platform::Access;
 use xla_literal::{Literal, Shape};
 use xla_service::RunContext;
 
-use super::invalid;
-use crate::Result;
+use crate::{Error, Result};
 
-/// One array of a program. A run has a cell for each.
+/// One array of a program. A run has a buffer for each.
 #[derive(Debug)]
-pub(super) struct Slot {
+pub(super) struct Array {
     pub(super) bytes: usize,
-    pub(super) role: Role,
-    /// The outfeed takes only shareable buffers, which stream temporaries are not.
-    pub(super) is_sent: bool,
+    pub(super) kind: ArrayKind,
     /// What to call it in messages.
     pub(super) label: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum ArrayKind {
     /// A constant or a shared parameter.
     ReadOnly,
     /// A parameter that is updated in place or donated.
@@ -31,8 +28,8 @@ pub(super) enum Role {
     Temporary,
 }
 
-type LibraryCall = dyn Fn(&RawStream, &[DeviceAddress]) -> se_memory::Result<()> + Send + Sync;
-type Fill = dyn Fn(&Stream, ViewMut<'_, u8>) -> se_memory::Result<()> + Send + Sync;
+type LibraryCall = dyn Fn(&RawStream, &[DeviceAddress]) -> Result<()> + Send + Sync;
+type Fill = dyn Fn(&Stream, ViewMut<'_, u8>) -> Result<()> + Send + Sync;
 pub(super) type Callback = dyn Fn(&RunContext<'_>, &mut [Literal]) -> Result<()> + Send + Sync;
 
 pub(super) enum Action {
@@ -90,17 +87,9 @@ pub(super) struct Thunk {
     pub(super) label: String,
     pub(super) action: Action,
     pub(super) arguments: Vec<Argument>,
-    /// Each slot among the arguments once, in rising order, so that one pass borrows them all.
-    pub(super) touches: Vec<Touch>,
     pub(super) body: Vec<Thunk>,
     /// The temporaries whose contents nothing needs after this step.
     pub(super) releases: Vec<usize>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Touch {
-    pub(super) slot: usize,
-    pub(super) access: Access,
 }
 
 pub(super) enum Argument {
@@ -110,8 +99,8 @@ pub(super) enum Argument {
 
 pub(super) struct Binding {
     pub(super) shape: Shape,
-    /// Each leaf's place in [`Thunk::touches`].
-    pub(super) leaves: Vec<usize>,
+    /// The array of each leaf.
+    pub(super) arrays: Vec<usize>,
     pub(super) access: Access,
     pub(super) as_table: bool,
 }
@@ -129,8 +118,9 @@ impl Thunk {
         self.bindings().nth(index).expect("the builder gave the step this operand")
     }
 
-    pub(super) fn slots_of(&self, binding: &Binding) -> impl Iterator<Item = usize> {
-        binding.leaves.iter().map(|&leaf| self.touches[leaf].slot)
+    /// Each array among the arguments, in order, with what the step does to it.
+    pub(super) fn accesses(&self) -> impl Iterator<Item = (usize, Access)> {
+        self.bindings().flat_map(|it| it.arrays.iter().map(|&array| (array, it.access)))
     }
 }
 
@@ -145,7 +135,8 @@ pub(super) fn kernel_for<'a>(kernels: &'a [Kernel], device: &Device) -> Result<&
         Some(module) => module.executor() == executor,
         None => executor.platform().kind() == PlatformKind::Host,
     };
-    let missing = || invalid(format_args!("it has no kernel for {device} among {kernels:?}"));
+    let missing =
+        || Error::invalid(format_args!("it has no kernel for {device} among {kernels:?}"));
     kernels.iter().find(suits).ok_or_else(missing)
 }
 

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use xla_literal::{ElementType, NativeType, Shape};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Names a buffer of one [`ProgramBuilder`](super::ProgramBuilder): an array of `T`, or anything if
 /// [`Untyped`].
@@ -85,13 +85,13 @@ mod sealed {
 
     impl<T: NativeType> ShapeOf<T> for &[usize] {
         fn into_shape(self) -> Result<Shape> {
-            Ok(Shape::array::<T>(self)?)
+            Shape::array::<T>(self)
         }
     }
 
     impl<T: NativeType, const RANK: usize> ShapeOf<T> for [usize; RANK] {
         fn into_shape(self) -> Result<Shape> {
-            Ok(Shape::array::<T>(&self)?)
+            Shape::array::<T>(&self)
         }
     }
 
@@ -112,7 +112,7 @@ mod sealed {
 pub(super) fn check_element<T: Element>(shape: &Shape) -> Result<()> {
     match T::REQUIRED {
         Some(element) if shape.as_array().is_none_or(|array| array.element_type() != element) => {
-            Err(super::invalid(format_args!("{shape} is not an array of {element}")))
+            Err(Error::invalid(format_args!("{shape} is not an array of {element}")))
         }
         _ => Ok(()),
     }

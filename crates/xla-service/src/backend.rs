@@ -81,20 +81,16 @@ impl Backend {
     /// # Errors
     /// As [`Self::device`], or the driver's.
     pub fn borrow_stream(&self, number: usize) -> Result<PooledStream> {
-        Ok(self.stream_pool(number)?.borrow()?)
+        self.stream_pool(number)?.borrow()
     }
 
     pub(crate) fn borrow_stream_of(&self, device: Option<&Device>) -> Result<PooledStream> {
-        match device {
-            // A value with no array is on every device.
-            None => self.borrow_stream(0),
-            Some(device) => match self.devices.iter().position(|known| known == device) {
-                Some(number) => self.borrow_stream(number),
-                None => Err(Error::invalid(format_args!(
-                    "{device} is not one of the backend's devices"
-                ))),
-            },
-        }
+        // A value with no array is on every device.
+        let device = device.unwrap_or(&self.devices[0]);
+        let number = self.devices.iter().position(|known| known == device);
+        let stranger =
+            || Error::invalid(format_args!("{device} is not one of the backend's devices"));
+        self.borrow_stream(number.ok_or_else(stranger)?)
     }
 
     /// What moves values to and from the devices.

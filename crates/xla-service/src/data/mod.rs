@@ -1,10 +1,10 @@
 //! Values on devices, and the handles that name them.
 
-mod slot;
+mod future_value;
 mod tracker;
 mod value;
 
-pub(crate) use self::slot::{Issuer, Slot};
+pub(crate) use self::future_value::{FutureValue, Issuer};
 pub use self::tracker::AllocationTracker;
 pub(crate) use self::tracker::Data;
 pub use self::value::DeviceValue;

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use xla_literal::Shape;
 
 use super::value::elements_of;
-use super::{DeviceValue, Slot};
+use super::{DeviceValue, FutureValue};
 use crate::handle::Numbering;
 use crate::{Code, Error, GlobalDataHandle, Result};
 
@@ -19,7 +19,7 @@ use crate::{Code, Error, GlobalDataHandle, Result};
 pub(crate) struct Data {
     pub(crate) shape: Shape,
     /// A value with no leaf has no device.
-    pub(crate) replicas: SmallVec<[(Option<Device>, Slot); 1]>,
+    pub(crate) replicas: SmallVec<[(Option<Device>, FutureValue); 1]>,
 }
 
 impl Data {
@@ -27,7 +27,7 @@ impl Data {
         &self,
         handle: GlobalDataHandle,
         replica: usize,
-    ) -> Result<&(Option<Device>, Slot)> {
+    ) -> Result<&(Option<Device>, FutureValue)> {
         self.replicas.get(replica).ok_or_else(|| {
             Error::invalid(format_args!(
                 "{handle} has no replica {replica}: it has {}",
@@ -84,8 +84,9 @@ impl AllocationTracker {
                 )));
             }
         }
-        let replicas =
-            replicas.iter().map(|value| (value.device().cloned(), Slot::issued(value.clone())));
+        let replicas = replicas
+            .iter()
+            .map(|value| (value.device().cloned(), FutureValue::issued(value.clone())));
         Ok(self.insert(Data { shape: shape.clone(), replicas: replicas.collect() }))
     }
 
@@ -142,9 +143,9 @@ impl AllocationTracker {
             .iter()
             .map(|shape| Data { shape: shape.clone(), replicas: SmallVec::new() })
             .collect();
-        for (device, slot) in &tuple.replicas {
-            for (element, slot) in elements.iter_mut().zip(slot.deconstruct(shapes.len())) {
-                element.replicas.push((device.clone(), slot));
+        for (device, future) in &tuple.replicas {
+            for (element, future) in elements.iter_mut().zip(future.deconstruct(shapes.len())) {
+                element.replicas.push((device.clone(), future));
             }
         }
         Ok(elements.into_iter().map(|element| self.insert(element)).collect())

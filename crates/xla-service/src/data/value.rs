@@ -57,8 +57,8 @@ impl DeviceValue {
     /// `ResourceExhausted`, with the size and the device, or the driver's error.
     pub fn allocate(stream: &Stream, shape: &Shape) -> Result<Self> {
         let allocate = |leaf: &ArrayShape| {
-            let refused = |error| {
-                Error::from(error).context(format_args!("allocating {leaf} on {}", stream.device()))
+            let refused = |error: Error| {
+                error.context(format_args!("allocating {leaf} on {}", stream.device()))
             };
             stream.allocate(leaf.byte_size()).map(Arc::new).map_err(refused)
         };
@@ -77,23 +77,20 @@ impl DeviceValue {
         buffer: DeviceBuffer<T>,
         dims: &[usize],
     ) -> Result<Self, Rejected<DeviceBuffer<T>>> {
-        let shape = ArrayShape::of::<T>(dims).map_err(Error::from).and_then(|shape| {
-            match shape.element_count() {
-                count if count == buffer.len() => {
-                    check_aligned(0, &shape, buffer.address()).map(|()| shape)
-                }
-                count => Err(Error::invalid(format_args!(
-                    "{shape} has {count} elements, but the buffer has {}",
-                    buffer.len()
-                ))),
+        let shape = ArrayShape::of::<T>(dims).and_then(|shape| {
+            let (count, len) = (shape.element_count(), buffer.len());
+            if count != len {
+                let message = format!("{shape} has {count} elements, but the buffer has {len}");
+                return Err(Error::invalid(message));
             }
+            check_aligned(0, &shape, buffer.address()).map(|()| shape)
         });
         match shape {
             Ok(shape) => Ok(Self {
                 shape: shape.into(),
                 leaves: Leaves::from_buf([Arc::new(buffer.into_bytes())]),
             }),
-            Err(error) => Err(Rejected::new(error.into(), buffer)),
+            Err(error) => Err(Rejected::new(error, buffer)),
         }
     }
 
@@ -173,7 +170,7 @@ impl DeviceValue {
     /// `OutOfRange` if there is no such leaf, and `InvalidArgument` if its elements are not `T`.
     pub fn leaf<T: NativeType>(&self, index: usize) -> Result<View<'_, T>> {
         typed_leaf_of::<T>(&self.shape, index)?;
-        Ok(self.leaves[index].as_view().cast()?)
+        self.leaves[index].as_view().cast()
     }
 
     /// One leaf for writing.
@@ -182,7 +179,7 @@ impl DeviceValue {
     /// As [`Self::leaf`], and `FailedPrecondition` if it is shared: see [`Self::make_unique`].
     pub fn leaf_mut<T: NativeType>(&mut self, index: usize) -> Result<ViewMut<'_, T>> {
         typed_leaf_of::<T>(&self.shape, index)?;
-        Ok(writable(index, &mut self.leaves[index])?.cast()?)
+        writable(index, &mut self.leaves[index])?.cast()
     }
 
     /// The bytes of every leaf for writing, so that one kernel can take several.

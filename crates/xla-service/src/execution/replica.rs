@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use xla_literal::Shape;
 
 use super::{Executable, Extensions, Passing, RunContext};
-use crate::data::{Issuer, Slot};
+use crate::data::{FutureValue, Issuer};
 use crate::{CancellationToken, Code, DeviceValue, Error, Result};
 
 /// Events around a replica's work.
@@ -54,7 +54,7 @@ impl Issue {
 }
 
 pub(crate) struct Argument {
-    pub(crate) slot: Slot,
+    pub(crate) future: FutureValue,
     /// Receives the updated value of an argument that is passed in place.
     pub(crate) updated: Option<Issuer>,
 }
@@ -77,18 +77,18 @@ type Values = SmallVec<[DeviceValue; 4]>;
 
 impl ReplicaRun {
     pub(crate) fn has_unissued_argument(&self) -> bool {
-        self.arguments.iter().any(|argument| !argument.slot.is_issued())
+        self.arguments.iter().any(|argument| !argument.future.is_issued())
     }
 
     /// `is_hosted` says that other replicas may be waiting on threads of their own.
     pub(crate) fn run(mut self, is_hosted: bool) {
-        let (slots, updates): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
-            self.arguments.drain(..).map(|argument| (argument.slot, argument.updated)).unzip();
+        let (futures, updates): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
+            self.arguments.drain(..).map(|argument| (argument.future, argument.updated)).unzip();
         // The name is the user's code too, and waiters depend on us.
         let executable = self.executable.clone();
         let name = catch("", || executable.name()).unwrap_or("?");
         let attempt =
-            catch(format_args!("executable `{name}`"), || self.queue_work(slots)).flatten();
+            catch(format_args!("executable `{name}`"), || self.queue_work(futures)).flatten();
         drop(executable);
         if attempt.is_ok() && is_hosted && self.replica_count > 1 {
             self.cancel_others_on_device_failure();
@@ -102,13 +102,18 @@ impl ReplicaRun {
         self.conclude(updates, Err(error));
     }
 
-    fn queue_work(&self, slots: SmallVec<[Slot; 4]>) -> Result<(Values, DeviceValue, Timing)> {
+    fn queue_work(
+        &self,
+        futures: SmallVec<[FutureValue; 4]>,
+    ) -> Result<(Values, DeviceValue, Timing)> {
         let (name, signature) = (self.executable.name(), self.executable.signature());
         let (replica, device) = (self.replica, self.stream.device());
         let _span = tracing::info_span!("execute", executable = name, replica, %device).entered();
-        // Each slot is dropped as it is read, which leaves a donated value unshared.
-        let mut values =
-            slots.into_iter().map(|slot| self.await_argument(&slot)).collect::<Result<Values>>()?;
+        // Each future is dropped as it is read, which leaves a donated value unshared.
+        let mut values = futures
+            .into_iter()
+            .map(|future| self.await_argument(&future))
+            .collect::<Result<Values>>()?;
         self.cancellation.check()?;
         self.stream.set_name("executions");
         let scope = Scope::enter(&self.stream, name);
@@ -141,9 +146,9 @@ impl ReplicaRun {
         Ok((values, result, Timing { before_start, start, end }))
     }
 
-    fn await_argument(&self, slot: &Slot) -> Result<DeviceValue> {
-        slot.peek().unwrap_or_else(|| {
-            block_on(or(slot.get(), async { Err(self.cancellation.cancelled().await) }))
+    fn await_argument(&self, future: &FutureValue) -> Result<DeviceValue> {
+        future.peek().unwrap_or_else(|| {
+            block_on(or(future.get(), async { Err(self.cancellation.cancelled().await) }))
         })
     }
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use xla_literal::Shape;
 
 use super::{ExecuteOptions, Hosted, Service};
-use crate::data::{Data, Issuer, Slot};
+use crate::data::{Data, FutureValue, Issuer};
 use crate::execution::{Argument, Issue, ReplicaRun};
 use crate::{
     AsyncExecution, CancellationToken, Code, Error, Executable, GlobalDataHandle, Parameter,
@@ -49,7 +49,7 @@ impl Service {
                 &mut extensions,
             );
             let argument = |(data, updates): &mut Claim| Argument {
-                slot: data.replicas[replica].1.clone(),
+                future: data.replicas[replica].1.clone(),
                 updated: (!updates.is_empty()).then(|| updates.remove(0)),
             };
             runs.push(ReplicaRun {
@@ -225,8 +225,8 @@ impl Service {
 
 fn unissued(shape: &Shape, streams: &[PooledStream]) -> (Data, PerReplica<Issuer>) {
     let replica = |device: &Device| {
-        let (slot, issuer) = Slot::unissued();
-        ((Some(device.clone()), slot), issuer)
+        let (future, issuer) = FutureValue::unissued();
+        ((Some(device.clone()), future), issuer)
     };
     let (replicas, issuers) = streams.iter().map(|stream| replica(stream.device())).unzip();
     (Data { shape: shape.clone(), replicas }, issuers)

@@ -54,7 +54,7 @@ pub trait TransferManager: Debug + Send + Sync {
         to: ViewMut<'_, u8>,
     ) -> Result<()> {
         check_fits(from.len(), to.len())?;
-        Ok(stream.write(from, to.slice(..from.len())?)?)
+        stream.write(from, to.slice(..from.len())?)
     }
 
     /// Copies bytes from the start of device memory, which may be larger, and waits for them.
@@ -68,7 +68,7 @@ pub trait TransferManager: Debug + Send + Sync {
         to: &mut [u8],
     ) -> Result<()> {
         check_fits(to.len(), from.len())?;
-        Ok(stream.read(from.slice(..to.len())?, to)?)
+        stream.read(from.slice(..to.len())?, to)
     }
 
     /// Sends a literal to the device's default infeed, waiting while that is full.
@@ -122,10 +122,8 @@ fn check_fits(copy: usize, memory: usize) -> Result<()> {
     if copy <= memory {
         return Ok(());
     }
-    Err(Error::new(
-        Code::FailedPrecondition,
-        format!("copying {copy} bytes, but the device memory has {memory}"),
-    ))
+    let message = format!("copying {copy} bytes, but the device memory has {memory}");
+    Err(Error::new(Code::FailedPrecondition, message))
 }
 
 fn no_queues(manager: &(impl Debug + ?Sized)) -> Error {

@@ -8,7 +8,7 @@ use super::DeviceValue;
 use crate::{Code, Error, Result};
 
 enum State {
-    /// With the slots of each deconstruction so far, which are filled along with this one.
+    /// With the futures of each deconstruction so far, which are filled along with this one.
     Unissued { deconstructions: Vec<Vec<Issuer>>, has_readers: bool },
     /// The buffers' own fences say when the work is over.
     Issued(Result<DeviceValue>),
@@ -17,14 +17,14 @@ enum State {
 /// The readers' side. The value goes with the last reader and not with the issuer, so that whether a
 /// donated buffer is shared never depends on how soon another thread lets go.
 #[derive(Clone)]
-pub(crate) struct Slot(Arc<Readers>);
+pub(crate) struct FutureValue(Arc<Readers>);
 
 struct Readers(Arc<Watched<State>>);
 
-/// The writer's side. Dropping it unused fails the slot, so no reader waits for ever.
+/// The writer's side. Dropping it unused fails the future, so no reader waits for ever.
 pub(crate) struct Issuer(Option<Arc<Watched<State>>>);
 
-impl Slot {
+impl FutureValue {
     pub(crate) fn issued(value: DeviceValue) -> Self {
         Self(Arc::new(Readers(Arc::new(Watched::new(State::Issued(Ok(value)))))))
     }
@@ -53,9 +53,9 @@ impl Slot {
         self.state().lock().outcome()
     }
 
-    /// A slot for each of a tuple's `count` elements, without waiting for it.
+    /// A future for each of a tuple's `count` elements, without waiting for it.
     pub(crate) fn deconstruct(&self, count: usize) -> Vec<Self> {
-        let (slots, issuers) = (0..count).map(|_| Self::unissued()).unzip();
+        let (futures, issuers) = (0..count).map(|_| Self::unissued()).unzip();
         let mut state = self.state().lock();
         match &mut *state {
             State::Unissued { deconstructions, .. } => deconstructions.push(issuers),
@@ -65,7 +65,7 @@ impl Slot {
                 issue_elements(issuers, &outcome);
             }
         }
-        slots
+        futures
     }
 }
 
@@ -112,9 +112,9 @@ impl Issuer {
     }
 }
 
-fn fill(slot: &Watched<State>, outcome: Result<DeviceValue>) {
+fn fill(future: &Watched<State>, outcome: Result<DeviceValue>) {
     loop {
-        let mut state = slot.lock();
+        let mut state = future.lock();
         let State::Unissued { deconstructions, has_readers } = &mut *state else { return };
         if let Some(issuers) = deconstructions.pop() {
             drop(state);

@@ -38,7 +38,7 @@ on_every_platform!(
         assert_eq!(site.transfer_from_outfeed(1)?, Some(number(102)));
         site.transfer_to_infeed(&number(1), 0)?;
         assert_eq!(site.transfer_from_outfeed(0)?, Some(number(101)));
-        drop(producer);
+        producer.finish();
         assert!(site.try_wait(execution)?.is_none(), "replica 0 still waits");
         site.manager.infeed_producer(&site.device).close();
         site.wait(execution)?;

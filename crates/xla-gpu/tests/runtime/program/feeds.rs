@@ -50,7 +50,7 @@ on_every_platform!(
             producer.send(&pair(first))?;
             assert_eq!(outfeed.recv()?.unwrap().to_literal()?, pair(first + 100));
         }
-        drop(producer);
+        producer.finish();
 
         bench.service.wait(run)?;
         assert!(outfeed.recv()?.is_none());
@@ -78,7 +78,7 @@ on_every_platform!(
         let options = ExecuteOptions::new().extension(0, infeed);
         let run = bench.service.execute_async(relay(&bench, Some(3))?, &[], options)?;
         producer.send(&pair(0))?;
-        drop(producer);
+        producer.finish();
 
         let message =
             "step 1 (repeat 3 times): iteration 2: step 1.1 (infeed): the infeed has ended";
@@ -128,7 +128,7 @@ on_every_platform!(
             for n in 0..items {
                 producer.send(&Literal::tuple([pair(n), pair(n + 10)])?)?;
             }
-            drop(producer);
+            producer.finish();
             let (state, options) =
                 (bench.upload(&[7, 7])?, ExecuteOptions::new().extension(0, infeed));
             let last = bench.service.execute(program.clone(), &[state], options)?.result;
@@ -210,7 +210,7 @@ on_host!(
             slot.leaf_mut(1)?[0] = chunk.len() as u32;
             slot.commit()?;
         }
-        drop(producer);
+        producer.finish();
         let options = ExecuteOptions::new().extension(0, infeed);
         assert_eq!(bench.read(bench.service.execute(built(builder)?, &[], options)?.result)?, [55]);
         Ok(())

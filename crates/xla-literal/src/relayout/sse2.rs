@@ -149,7 +149,6 @@ fn transpose_block<const LANES: usize, const STREAM: bool>(
 
 /// Each round interleaves the first half of the vectors with the second, which rotates the bits of
 /// a cell's (row, column) index by one. After log2(`LANES`) rounds the two have changed places.
-#[inline(always)]
 fn transpose_square<const LANES: usize>(mut vectors: [__m128i; LANES]) -> [__m128i; LANES] {
     for _ in 0..LANES.ilog2() {
         let before = vectors;
@@ -180,7 +179,6 @@ struct Prefetcher<'a> {
 }
 
 impl Prefetcher<'_> {
-    #[inline(always)]
     fn advance(&mut self, lines: usize) {
         if self.rest.is_empty() {
             return;

@@ -50,6 +50,7 @@ impl Plane {
         }
     }
 
+    // Left to the compiler, this is not inlined, and three colour channels take 7 times as long.
     #[inline(always)]
     fn move_cells(
         &self,

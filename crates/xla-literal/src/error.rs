@@ -17,11 +17,12 @@ pub struct LimitExceeded {
     pub limit: u64,
 }
 
+pub(crate) fn limit_exceeded(what: &'static str, found: u64, limit: u64) -> Error {
+    Error::wrap(Code::ResourceExhausted, LimitExceeded { what, found, limit })
+}
+
 pub(crate) fn check_limit(what: &'static str, found: u64, limit: u64) -> Result<()> {
-    if found > limit {
-        return Err(Error::wrap(Code::ResourceExhausted, LimitExceeded { what, found, limit }));
-    }
-    Ok(())
+    if found > limit { Err(limit_exceeded(what, found, limit)) } else { Ok(()) }
 }
 
 pub(crate) fn invalid_shape(message: impl fmt::Display) -> Error {
@@ -34,11 +35,13 @@ pub(crate) fn unsupported(message: impl fmt::Display) -> Error {
 }
 
 /// Shows the start of untrusted text, quoted and escaped, so that a message stays one short line.
+///
+/// A precision, as in `{:.200}`, sets how many characters are shown.
 pub(crate) struct Excerpt<'a>(pub &'a str);
 
 impl fmt::Display for Excerpt<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.char_indices().nth(60) {
+        match self.0.char_indices().nth(f.precision().unwrap_or(60)) {
             Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
             None => write!(f, "{:?}", self.0),
         }

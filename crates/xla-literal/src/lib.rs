@@ -36,7 +36,7 @@
 //! | Dimensions of an array | 64 |
 //! | Nesting of tuples | 64 deep |
 //! | Values in a tuple, at all depths | 262,144 |
-//! | `.npy` header | 64 KiB |
+//! | One array's type and dimensions in a file, such as a `.npy` header | 64 KiB |
 //! | safetensors header | 100,000,000 bytes |
 //! | Protobuf message | 2 GiB - 1 |
 //! | Expanded size of a `.npz` | 1 GiB, or 32 times the file's size if that is more |

@@ -8,3 +8,7 @@ pub(crate) const MAX_DEPTH: usize = 64;
 
 /// The most arrays, tokens and inner tuples that one tuple may hold, at all depths together.
 pub(crate) const MAX_NODES: usize = 1 << 18;
+
+/// The most bytes in which a file may give one array's type, dimensions and layout.
+#[cfg(any(feature = "npy", feature = "proto", feature = "safetensors"))]
+pub(crate) const MAX_DESCRIPTION_BYTES: u64 = 1 << 16;

@@ -33,7 +33,7 @@ impl Literal {
     /// # Errors
     /// If this is not an array of `T` with the rank of `D`, or memory runs out.
     pub fn into_ndarray<T: NativeType, D: Dimension>(self) -> Result<Array<T, D>> {
-        let shape = self.shape().expect_array()?.clone();
+        let shape = self.array_shape()?.clone();
         let dims = dimension::<D>(&shape, shape.dims())?;
         Array::from_shape_vec(dims, self.into_vec()?).map_err(|error| unfit(&shape, &error))
     }
@@ -53,7 +53,7 @@ impl Literal {
     pub fn as_ndarray_mut<T: NativeType, D: Dimension>(
         &mut self,
     ) -> Result<ndarray::ArrayViewMut<'_, T, D>> {
-        let shape = self.shape().expect_array()?.clone();
+        let shape = self.array_shape()?.clone();
         ndarray::ArrayViewMut::from_shape(strided(&shape)?, self.as_mut_slice()?)
             .map_err(|error| unfit(&shape, &error))
     }

@@ -8,9 +8,12 @@ use std::{
 use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::SimpleFileOptions};
 
 use crate::{
-    ArrayView, Error, Literal, NamedArrays, ReadOptions, Result,
+    ArrayView, Code, Error, Literal, NamedArrays, ReadOptions, Result,
     error::{check_limit, unsupported},
-    file::{Input, check_holds, collect_distinct, in_member, one_line, read_file, write_file},
+    file::{
+        Format, Input, check_holds, collect_distinct, in_member, one_line, read_file, write_file,
+        wrong_format,
+    },
     npy,
 };
 
@@ -24,9 +27,11 @@ const SUFFIX: &str = ".npy";
 
 /// Reads every array, under its name without `.npy`.
 ///
+/// A member that is not an array of a supported type gives its error when it is
+/// [asked for](NamedArrays).
+///
 /// # Errors
-/// If the file cannot be read, is damaged, expands past [`ReadOptions::max_expanded_bytes`], or
-/// has a member that [`npy::read`] would refuse.
+/// If the file cannot be read, is damaged, passes a [limit](crate#limits), or has only such members.
 pub fn read(path: impl AsRef<Path>) -> Result<NamedArrays> {
     read_with(path, &ReadOptions::new())
 }
@@ -87,27 +92,29 @@ fn write_archive<'a>(
 }
 
 pub(crate) fn read_input(input: Input, options: &ReadOptions) -> Result<NamedArrays> {
+    if Format::of(&input.start) != Some(Format::Npz) {
+        return Err(wrong_format("a .npz file", &input.start));
+    }
     let mut archive = ZipArchive::new(BufReader::new(input.file)).map_err(zip_error)?;
     let mut named = NamedArrays::default();
-    for (index, name) in list_arrays(&mut archive, input.len, options)? {
-        let array = in_member(&name, || {
-            let mut member = archive.by_index(index).map_err(zip_error)?;
-            let size = member.size();
-            read_member(&mut member, size, options).map_err(report_as_corrupt)
-        })?;
-        if named.arrays.insert(name.clone(), array).is_some() {
-            return Err(Error::invalid(format!("two arrays are named {name:?}")));
-        }
+    for (name, index) in list_arrays(&mut archive, input.len, options)? {
+        let array = match index {
+            Ok(index) => read_member(&mut archive, index, options)
+                .map_err(|error| in_member(&name, report_as_corrupt(error)))?,
+            Err(unsupported) => Err(unsupported),
+        };
+        named.insert(name, array)?;
     }
-    Ok(named)
+    named.unless_all_unsupported()
 }
 
-/// The index and name of each array, once the directory's sizes have been found credible.
+/// Each array's name, with its index or the reason why it cannot be expanded, once the directory's
+/// sizes have been found credible.
 fn list_arrays(
     archive: &mut ZipArchive<impl Read + Seek>,
     file_bytes: u64,
     options: &ReadOptions,
-) -> Result<Vec<(usize, String)>> {
+) -> Result<Vec<(String, Result<usize>)>> {
     let (mut arrays, mut stored, mut expanded) = (Vec::new(), 0u64, 0u64);
     for index in 0..archive.len() {
         let member = archive.by_index_raw(index).map_err(zip_error)?;
@@ -118,53 +125,69 @@ fn list_arrays(
             ));
         }
         // Archiving tools add these when an archive is packed again.
-        if name.ends_with('/') || name.starts_with("__MACOSX/") {
+        if name.ends_with('/') || (name.starts_with("__MACOSX/") && name.contains("/._")) {
             continue;
         }
-        let name = name.strip_suffix(SUFFIX).unwrap_or(&name);
+        let name = name.strip_suffix(SUFFIX).unwrap_or(&name).to_owned();
         let ratio = match member.compression() {
             CompressionMethod::Stored => 1,
             CompressionMethod::Deflated => MAX_DEFLATE_RATIO,
-            other => in_member(name, || {
-                Err(unsupported(format!("only deflate compression is supported, not {other}")))
-            })?,
+            other => {
+                let error = format!("only deflate compression is supported, not {other}");
+                arrays.push((name, Err(unsupported(error))));
+                continue;
+            }
         };
         let most = member.compressed_size().saturating_mul(ratio);
-        in_member(name, || check_holds("the expanded member", member.size(), most))?;
+        check_holds("the expanded member", member.size(), most)
+            .map_err(|error| in_member(&name, error))?;
         stored = stored.saturating_add(member.compressed_size());
         expanded = expanded.saturating_add(member.size());
-        arrays.push((index, name.to_owned()));
+        arrays.push((name, Ok(index)));
     }
     // The sum also catches members that overlap to expand the same bytes many times.
     check_holds("the members' data", stored, file_bytes)?;
-    check_limit(
-        "the archive's expanded size in bytes",
-        expanded,
-        options.expansion_limit(file_bytes),
-    )?;
+    options.check_expansion("the archive's expanded size in bytes", expanded, file_bytes)?;
     Ok(arrays)
 }
 
-fn read_member(member: &mut impl Read, size: u64, options: &ReadOptions) -> Result<Literal> {
-    let header = npy::Header::read(member, size, options)?;
-    let mut array = Literal::zeros(&header.shape.clone().into())?;
-    let bytes = array.as_bytes_mut()?;
-    member.read_exact(bytes)?;
-    header.byte_order.convert(header.shape.element_type(), bytes);
+/// The outer error is for damage or a passed limit. The inner one is for a member that is intact,
+/// but is not an array of a supported type.
+fn read_member(
+    archive: &mut ZipArchive<impl Read + Seek>,
+    index: usize,
+    options: &ReadOptions,
+) -> Result<Result<Literal>> {
+    let member = archive.by_index(index).map_err(zip_error)?;
+    let size = member.size();
+    let mut member = member.take(size.saturating_add(1));
+    let array = match npy::Header::read(&mut member, size, options) {
+        Ok(header) => {
+            header.check_data(size)?;
+            let mut array = Literal::zeros(&header.shape.clone().into())?;
+            let bytes = array.as_bytes_mut()?;
+            member.read_exact(bytes)?;
+            header.byte_order.convert(header.shape.element_type(), bytes);
+            Ok(array.into_row_major()?)
+        }
+        Err(error) if error.code() == Code::ResourceExhausted => return Err(error),
+        Err(error) if error.detail::<io::Error>().is_some() => return Err(error),
+        Err(unsupported) => Err(unsupported),
+    };
 
     // The checksum is verified on reaching the end.
-    let rest = size - header.data_offset - bytes.len() as u64;
-    if io::copy(&mut member.take(rest + 1), &mut io::sink())? != rest {
+    io::copy(&mut member, &mut io::sink())?;
+    if member.limit() != 1 {
         return Err(Error::invalid(format!("the member does not have its stated {size} bytes")));
     }
-    array.into_row_major()
+    Ok(array)
 }
 
 fn zip_error(error: ZipError) -> Error {
     match error {
         ZipError::Io(error) => report_as_corrupt(error.into()),
         ZipError::UnsupportedArchive(_) => unsupported(one_line(&error)),
-        _ => Error::invalid(format!("not a .npz file, or a truncated one: {}", one_line(&error))),
+        _ => Error::invalid(format!("the archive is truncated or corrupt: {}", one_line(&error))),
     }
 }
 

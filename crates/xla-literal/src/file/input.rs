@@ -6,42 +6,48 @@ use std::{
     path::Path,
 };
 
-use super::ReadOptions;
-use crate::{Error, Result, error::check_limit};
+use super::{ReadOptions, signature::START_BYTES};
+use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(crate) struct Input {
     pub file: File,
     /// What every size in a header is checked against, before memory is taken for it.
     pub len: u64,
+    /// The first bytes, which tell what the file is.
+    pub start: Vec<u8>,
 }
 
 impl Input {
     pub fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        let input = if metadata.is_file() {
-            Self { file, len: metadata.len() }
+        let (file, len) = if metadata.is_file() {
+            (file, metadata.len())
         } else if metadata.is_dir() {
             return Err(io::Error::from(io::ErrorKind::IsADirectory).into());
         } else if is_pipe(&metadata) {
-            Self::spool(file, options.expansion_limit(0))?
+            Self::spool(file, options)?
         } else {
             return Err(Error::invalid("neither a regular file nor a pipe"));
         };
-        if input.len == 0 {
+        if len == 0 {
             return Err(Error::invalid("the file is empty"));
         }
-        Ok(input)
+        let mut start = Vec::new();
+        (&file).take(START_BYTES).read_to_end(&mut start)?;
+        (&file).rewind()?;
+        Ok(Self { file, len, start })
     }
 
     /// A pipe has no length and cannot seek, so it is copied to a file without a name.
-    fn spool(pipe: File, limit: u64) -> Result<Self> {
+    fn spool(pipe: File, options: &ReadOptions) -> Result<(File, u64)> {
         let mut file = tempfile::tempfile()?;
-        let len = io::copy(&mut pipe.take(limit.saturating_add(1)), &mut file)?;
-        check_limit("the number of bytes in the pipe", len, limit)?;
+        let len =
+            io::copy(&mut pipe.take(options.expansion_limit(0).saturating_add(1)), &mut file)?;
+        options.check_expansion("the number of bytes in the pipe", len, 0)?;
         file.rewind()?;
-        Ok(Self { file, len })
+        Ok((file, len))
     }
 
     /// Fills `buffer` from `offset`, leaving the file's cursor anywhere.

@@ -3,10 +3,13 @@
 mod byte_order;
 mod input;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
+mod metadata;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
 mod named;
 mod options;
 mod output;
 mod replacement;
+mod signature;
 
 use std::path::Path;
 
@@ -14,12 +17,19 @@ pub(crate) use byte_order::ByteOrder;
 pub(crate) use input::Input;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub(crate) use input::check_holds;
+#[cfg(feature = "safetensors")]
+pub(crate) use metadata::Metadata;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub use named::NamedArrays;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub(crate) use named::{collect_distinct, in_member, one_line};
 pub use options::ReadOptions;
 pub(crate) use output::Output;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub(crate) use signature::Format;
+pub(crate) use signature::wrong_format;
+#[cfg(feature = "npy")]
+pub(crate) use signature::{NPY_MAGIC, START_BYTES};
 
 use crate::Result;
 

@@ -1,6 +1,6 @@
 //! Options for reading files.
 
-use crate::ElementType;
+use crate::{ElementType, Result, error::check_limit};
 
 /// By default, any `.npz` archive may expand to this many bytes, and a pipe may deliver as many.
 const DEFAULT_EXPANDED_BYTES: u64 = 1 << 30;
@@ -34,15 +34,24 @@ impl ReadOptions {
 
     /// Sets how many bytes an archive may expand to, and how many a pipe may deliver.
     ///
-    /// The default is 1 GiB, or 32 times the
-    /// archive's size if that is more.
+    /// The default is 1 GiB, or 32 times the archive's size if that is more.
     #[must_use]
     pub fn max_expanded_bytes(mut self, bytes: u64) -> Self {
         self.max_expanded_bytes = Some(bytes);
         self
     }
 
-    pub(crate) fn expansion_limit(&self, file_bytes: u64) -> u64 {
+    pub(crate) fn check_expansion(
+        &self,
+        what: &'static str,
+        bytes: u64,
+        file_bytes: u64,
+    ) -> Result<()> {
+        check_limit(what, bytes, self.expansion_limit(file_bytes))
+            .map_err(|error| error.context("more than `ReadOptions::max_expanded_bytes` allows"))
+    }
+
+    pub(super) fn expansion_limit(&self, file_bytes: u64) -> u64 {
         let by_ratio = file_bytes.saturating_mul(DEFAULT_EXPANSION_RATIO);
         self.max_expanded_bytes.unwrap_or(by_ratio.max(DEFAULT_EXPANDED_BYTES))
     }

@@ -46,7 +46,10 @@ impl Replacement {
             Some(draft) => draft,
             None => name_beside(&self.target, |name| anonymous::link(file, name))?.into_temp_path(),
         };
-        draft.persist(&self.target).map_err(|failure| failure.error)
+        draft.persist(&self.target).map_err(|failure| failure.error)?;
+        // Makes the rename last too. The new file is in place, so this cannot fail the write.
+        let _ = File::open(directory(&self.target)).and_then(|directory| directory.sync_all());
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ use storage::Storage;
 pub(crate) use storage::zeroed_vec;
 pub use view::ArrayView;
 
-use crate::{ArrayShape, NativeType, Pred, Result, Shape};
+use crate::{ArrayShape, Error, NativeType, Pred, Result, Shape};
 
 /// A value that owns its memory: an array, a tuple of literals, or a token.
 ///
@@ -28,6 +28,9 @@ enum Data {
     Array(Storage),
     Tuple(Vec<Literal>),
     Token,
+    /// Stands for a file's array of an unsupported type. It has a token's shape, and is never in a tuple.
+    #[cfg_attr(not(any(feature = "npy", feature = "safetensors")), allow(dead_code))]
+    Placeholder(Error),
 }
 
 impl Literal {
@@ -75,6 +78,7 @@ impl Literal {
     /// As for [`Shape::tuple`].
     pub fn tuple(elements: impl IntoIterator<Item = Literal>) -> Result<Self> {
         let elements: Vec<_> = elements.into_iter().collect();
+        elements.iter().try_for_each(Self::check_supported)?;
         let shape = Shape::tuple(elements.iter().map(|element| element.shape.clone()))?;
         Ok(Self { shape, data: Data::Tuple(elements) })
     }
@@ -103,6 +107,28 @@ impl Literal {
         Self { shape: shape.into(), data: Data::Array(storage) }
     }
 
+    #[cfg(any(feature = "npy", feature = "safetensors"))]
+    pub(crate) fn placeholder(unsupported: Error) -> Self {
+        Self { shape: Shape::Token, data: Data::Placeholder(unsupported) }
+    }
+
+    /// Gives the error that a placeholder stands for.
+    pub(crate) fn check_supported(&self) -> Result<()> {
+        match &self.data {
+            Data::Placeholder(unsupported) => Err(unsupported.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn array_shape(&self) -> Result<&ArrayShape> {
+        self.check_supported()?;
+        self.shape.expect_array()
+    }
+
+    fn wrong_kind(&self, expected: impl std::fmt::Display) -> Error {
+        self.check_supported().err().unwrap_or_else(|| self.shape.wrong_kind(expected))
+    }
+
     /// The value's shape.
     #[inline]
     pub fn shape(&self) -> &Shape {
@@ -114,7 +140,7 @@ impl Literal {
     /// # Errors
     /// If this is not an array.
     pub fn view(&self) -> Result<ArrayView<'_>> {
-        ArrayView::from_bytes(self.shape.expect_array()?.clone(), self.as_bytes()?)
+        ArrayView::from_bytes(self.array_shape()?.clone(), self.as_bytes()?)
     }
 
     /// An array's elements as native-endian bytes, in layout order.
@@ -125,7 +151,7 @@ impl Literal {
     pub fn as_bytes(&self) -> Result<&[u8]> {
         match &self.data {
             Data::Array(storage) => Ok(storage.bytes()),
-            _ => Err(self.shape.wrong_kind("an array")),
+            _ => Err(self.wrong_kind("an array")),
         }
     }
 
@@ -135,6 +161,7 @@ impl Literal {
     /// If this is not an array.
     #[inline]
     pub fn as_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.check_supported()?;
         match &mut self.data {
             Data::Array(storage) => Ok(storage.bytes_mut()),
             _ => Err(self.shape.wrong_kind("an array")),
@@ -202,7 +229,7 @@ impl Literal {
     pub fn to_scalar<T: NativeType>(&self) -> Result<T> {
         match self.as_slice()? {
             [value] => Ok(*value),
-            _ => Err(self.shape.wrong_kind("an array of one element")),
+            _ => Err(self.wrong_kind("an array of one element")),
         }
     }
 
@@ -213,7 +240,7 @@ impl Literal {
     pub fn elements(&self) -> Result<&[Literal]> {
         match &self.data {
             Data::Tuple(elements) => Ok(elements),
-            _ => Err(self.shape.wrong_kind("a tuple")),
+            _ => Err(self.wrong_kind("a tuple")),
         }
     }
 
@@ -224,7 +251,7 @@ impl Literal {
     pub fn into_elements(self) -> Result<Vec<Literal>> {
         match self.data {
             Data::Tuple(elements) => Ok(elements),
-            _ => Err(self.shape.wrong_kind("a tuple")),
+            _ => Err(self.wrong_kind("a tuple")),
         }
     }
 
@@ -245,8 +272,9 @@ impl Literal {
     /// # Errors
     /// If `shape` is not [compatible](Shape::is_compatible) with the value's, or memory runs out.
     pub fn relayout(&self, shape: &Shape) -> Result<Self> {
+        self.check_supported()?;
         if !shape.is_compatible(&self.shape) {
-            return Err(self.shape.wrong_kind(format_args!("a value of shape {shape}")));
+            return Err(self.wrong_kind(format_args!("a value of shape {shape}")));
         }
         let mut copy = Self::zeros(shape)?;
         for ((from, source), (to, destination)) in self.leaves().zip(copy.leaves_mut()) {
@@ -271,7 +299,7 @@ impl Literal {
     }
 
     fn check_type<T: NativeType>(&self) -> Result<&ArrayShape> {
-        let shape = self.shape.expect_array()?;
+        let shape = self.array_shape()?;
         shape.element_type().expect(T::ELEMENT_TYPE)?;
         Ok(shape)
     }
@@ -286,7 +314,10 @@ impl<T: NativeType> From<Vec<T>> for Literal {
 
 impl PartialEq for Literal {
     fn eq(&self, other: &Self) -> bool {
-        self.shape == other.shape && self.leaves().eq(other.leaves())
+        let unsupported = |literal: &Self| literal.check_supported().map_err(|it| it.to_string());
+        self.shape == other.shape
+            && unsupported(self) == unsupported(other)
+            && self.leaves().eq(other.leaves())
     }
 }
 

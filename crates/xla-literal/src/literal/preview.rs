@@ -11,6 +11,9 @@ const SHOWN: usize = 8;
 /// Shows the shape and the first elements, in layout order.
 impl fmt::Debug for Literal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Err(unsupported) = self.check_supported() {
+            return write!(f, "Literal({unsupported})");
+        }
         write!(f, "Literal({} = ", self.shape())?;
         contents(f, self)?;
         f.write_str(")")
@@ -20,6 +23,9 @@ impl fmt::Debug for Literal {
 /// Shows the shape and the first elements, in layout order.
 impl fmt::Debug for ArrayView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Err(unsupported) = self.check_supported() {
+            return write!(f, "ArrayView({unsupported})");
+        }
         write!(f, "ArrayView({} = ", self.shape())?;
         elements(f, self)?;
         f.write_str(")")

@@ -8,6 +8,8 @@ use crate::{ArrayShape, Error, NativeType, Result, convert, relayout};
 pub struct ArrayView<'a> {
     shape: ArrayShape,
     bytes: &'a [u8],
+    /// Set, with no bytes, if this stands for a file's array of an unsupported type.
+    placeholder: Option<&'a Literal>,
 }
 
 impl<'a> ArrayView<'a> {
@@ -25,7 +27,7 @@ impl<'a> ArrayView<'a> {
     /// If the type or number of the values is not the shape's.
     pub fn new<T: NativeType>(shape: ArrayShape, values: &'a [T]) -> Result<Self> {
         shape.check_values(values)?;
-        Ok(Self { shape, bytes: bytemuck::cast_slice(values) })
+        Ok(Self { shape, bytes: bytemuck::cast_slice(values), placeholder: None })
     }
 
     /// Views native-endian bytes, at any alignment, as an array of `shape`.
@@ -34,7 +36,17 @@ impl<'a> ArrayView<'a> {
     /// If the number of bytes is not the shape's.
     pub fn from_bytes(shape: ArrayShape, bytes: &'a [u8]) -> Result<Self> {
         shape.check_bytes(bytes.len())?;
-        Ok(Self { shape, bytes })
+        Ok(Self { shape, bytes, placeholder: None })
+    }
+
+    #[cfg(any(feature = "npy", feature = "safetensors"))]
+    pub(crate) fn of_placeholder(placeholder: &'a Literal) -> Self {
+        Self { placeholder: Some(placeholder), ..Self::from(&[0u8; 0][..]) }
+    }
+
+    /// Gives the error that a placeholder stands for.
+    pub(crate) fn check_supported(&self) -> Result<()> {
+        self.placeholder.map_or(Ok(()), Literal::check_supported)
     }
 
     /// The array's shape.
@@ -52,6 +64,7 @@ impl<'a> ArrayView<'a> {
     /// # Errors
     /// If they are not of type `T`, or the view was made from bytes that are not aligned for it.
     pub fn as_slice<T: NativeType>(&self) -> Result<&'a [T]> {
+        self.check_supported()?;
         self.shape.element_type().expect(T::ELEMENT_TYPE)?;
         if self.bytes.is_empty() {
             return Ok(&[]);
@@ -70,6 +83,7 @@ impl<'a> ArrayView<'a> {
     /// # Errors
     /// If they are not of type `T`, or memory runs out.
     pub fn to_vec<T: NativeType>(&self) -> Result<Vec<T>> {
+        self.check_supported()?;
         self.shape.element_type().expect(T::ELEMENT_TYPE)?;
         self.copy_as(self.shape.to_row_major())?.into_vec()
     }
@@ -79,6 +93,7 @@ impl<'a> ArrayView<'a> {
     /// # Errors
     /// If the elements are complex, or memory runs out.
     pub fn to_f32_vec(&self) -> Result<Vec<f32>> {
+        self.check_supported()?;
         let convert = convert::to_f32(self.shape.element_type())?;
         if !self.shape.layout().is_row_major() {
             return self.copy_as(self.shape.to_row_major())?.to_f32_vec();
@@ -97,6 +112,7 @@ impl<'a> ArrayView<'a> {
     }
 
     pub(crate) fn copy_as(&self, shape: ArrayShape) -> Result<Literal> {
+        self.check_supported()?;
         let mut copy = Literal::zeros(&shape.clone().into())?;
         relayout(self.bytes, &self.shape, copy.as_bytes_mut()?, shape.layout())?;
         Ok(copy)
@@ -106,6 +122,10 @@ impl<'a> ArrayView<'a> {
 impl<'a, T: NativeType> From<&'a [T]> for ArrayView<'a> {
     /// Views a slice as an array of one dimension.
     fn from(values: &'a [T]) -> Self {
-        Self { shape: ArrayShape::of_slice(values), bytes: bytemuck::cast_slice(values) }
+        Self {
+            shape: ArrayShape::of_slice(values),
+            bytes: bytemuck::cast_slice(values),
+            placeholder: None,
+        }
     }
 }

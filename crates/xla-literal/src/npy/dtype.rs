@@ -71,7 +71,7 @@ fn name_untyped(
         ))),
         None => Err(Error::invalid(format!(
             "dtype {descr} does not say what its elements are (NumPy saves {} this way): \
-             name the element type, or use safetensors",
+             name the element type with `ReadOptions::untyped_as`, or use safetensors",
             if size == 2 { "bfloat16" } else { "8-bit floats" }
         ))),
     }

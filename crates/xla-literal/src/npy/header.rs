@@ -4,15 +4,14 @@ use std::io::Read;
 
 use py_literal::Value;
 
-use super::{MAGIC, dtype};
+use super::dtype;
 use crate::{
     ArrayShape, Error, Layout, ReadOptions, Result,
     error::{Excerpt, check_limit, unsupported},
-    file::{ByteOrder, check_holds},
+    file::{ByteOrder, NPY_MAGIC as MAGIC, START_BYTES, check_holds, wrong_format},
+    limits::MAX_DESCRIPTION_BYTES,
+    shape::check_rank,
 };
-
-/// The longest header of a `.npy` file, in bytes.
-const MAX_NPY_HEADER_BYTES: usize = 1 << 16;
 
 /// NumPy starts the data at a multiple of this.
 const DATA_ALIGNMENT: usize = 64;
@@ -23,6 +22,9 @@ const GROWTH_DIGITS: usize = 21;
 /// A plain array's header has two. The Python parser recurses and backtracks on nested ones.
 const MAX_BRACKETS: usize = 4;
 
+/// The most dimensions fit in this many characters. The Python parser takes much memory for each.
+const MAX_NON_BLANKS: usize = 2048;
+
 #[derive(Debug)]
 pub(crate) struct Header {
     /// With the layout of the data in the file.
@@ -32,25 +34,24 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// Reads up to the data, and checks that a file of `file_bytes` holds all of it.
+    /// Reads up to the data of a file of `file_bytes`.
     pub fn read(source: &mut impl Read, file_bytes: u64, options: &ReadOptions) -> Result<Self> {
         let mut data_offset = 0;
         let mut next = |len: usize| -> Result<Vec<u8>> {
             data_offset += len as u64;
             check_holds("the .npy header", data_offset, file_bytes)?;
-            check_limit("the size of the .npy header", len as u64, MAX_NPY_HEADER_BYTES as u64)?;
+            check_limit("the size of the .npy header", len as u64, MAX_DESCRIPTION_BYTES)?;
             let mut bytes = vec![0; len];
             source.read_exact(&mut bytes)?;
             Ok(bytes)
         };
 
-        let magic = next(file_bytes.min(MAGIC.len() as u64) as usize)?;
-        if !MAGIC.starts_with(&magic) {
-            return Err(Error::invalid(format!(
-                "not a .npy file: it starts with \"{}\", not the magic string \"{}\"",
-                magic.escape_ascii(),
-                MAGIC.escape_ascii()
-            )));
+        let mut start = next(file_bytes.min(MAGIC.len() as u64) as usize)?;
+        if !MAGIC.starts_with(&start) {
+            source.take(START_BYTES - start.len() as u64).read_to_end(&mut start)?;
+            let error = wrong_format("a .npy file", &start);
+            let magic = MAGIC.escape_ascii();
+            return Err(Error::invalid(format!("{error}, not the magic string \"{magic}\"")));
         }
         let version = next(2)?;
         let length = match (version[0], version[1]) {
@@ -62,9 +63,13 @@ impl Header {
         };
         let text = next(length.iter().rfold(0, |length, &byte| length << 8 | usize::from(byte)))?;
         let (shape, byte_order) = parse(&String::from_utf8_lossy(&text), options)?;
-        let present = file_bytes - data_offset;
-        check_holds(format_args!("the data of {shape}"), shape.byte_size() as u64, present)?;
         Ok(Self { shape, byte_order, data_offset })
+    }
+
+    /// Checks that a file of `file_bytes` holds all the data, before memory is taken for it.
+    pub fn check_data(&self, file_bytes: u64) -> Result<()> {
+        let (shape, present) = (&self.shape, file_bytes - self.data_offset);
+        check_holds(format_args!("the data of {shape}"), shape.byte_size() as u64, present)
     }
 }
 
@@ -74,13 +79,19 @@ fn parse(text: &str, options: &ReadOptions) -> Result<(ArrayShape, ByteOrder)> {
         |fault: &str| Error::invalid(format!("the .npy header {fault}: {}", Excerpt(text)));
     let descr =
         text.split_once("descr").map(|(_, rest)| rest.trim_start_matches(['\'', '"', ':', ' ']));
-    if descr.is_some_and(|descr| descr.starts_with('[')) {
-        return Err(unsupported(
-            "a structured dtype has no XLA element type: save each field as an array",
-        ));
+    if let Some(descr) = descr.filter(|descr| descr.starts_with('[')) {
+        return Err(unsupported(format!(
+            "the structured dtype {} has no XLA element type: save each field as an array",
+            Excerpt(descr.rfind(']').map_or(descr, |end| &descr[..=end]))
+        )));
     }
     if text.matches(['{', '(', '[']).count() > MAX_BRACKETS {
         return Err(malformed("is nested too deeply"));
+    }
+    let dims = text.split(['(', ')']).nth(1).unwrap_or_default();
+    check_rank(dims.split(',').filter(|dim| !dim.trim().is_empty()).count())?;
+    if text.bytes().filter(|&byte| byte != b' ').count() > MAX_NON_BLANKS {
+        return Err(malformed("holds more than a dtype, an order and a shape"));
     }
     let Ok(Value::Dict(entries)) = without_long_suffixes(text).parse() else {
         return Err(malformed("is not a Python dictionary"));

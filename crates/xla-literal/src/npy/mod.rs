@@ -36,8 +36,6 @@ use crate::{
     file::{ByteOrder, Input, read_file, write_file},
 };
 
-pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
-
 /// Reads a whole file as a row-major array, whatever its layout and byte order.
 ///
 /// # Errors
@@ -73,6 +71,7 @@ pub(crate) fn read_input(input: Input, options: &ReadOptions) -> Result<Literal>
 }
 
 pub(crate) fn encode(output: &mut impl Write, array: &ArrayView<'_>) -> Result<()> {
+    array.check_supported()?;
     let shape = array.shape();
     if !shape.layout().is_row_major() && !shape.layout().is_column_major() {
         return encode(output, &array.copy_as(shape.to_row_major())?.view()?);

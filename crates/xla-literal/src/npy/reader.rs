@@ -203,6 +203,7 @@ impl RowSource {
     pub fn new(mut input: Input, options: &ReadOptions) -> Result<Self> {
         input.file.rewind()?;
         let header = Header::read(&mut input.file, input.len, options)?;
+        header.check_data(input.len)?;
         Ok(Self { input, header, window: None })
     }
 

@@ -1,16 +1,44 @@
 //! Converts between shapes and `ShapeProto`.
 
-use prost::{Message, bytes::Bytes};
+use prost::{Message, encoding::WireType};
 
-use super::{
-    messages::{LayoutProto, ShapeCensus, ShapeProto},
-    parse,
-};
+use super::wire;
 use crate::{
     ArrayShape, ElementType, Layout, Result, Shape,
-    error::{invalid_shape, unsupported},
+    error::{check_limit, invalid_shape, unsupported},
+    limits::MAX_DESCRIPTION_BYTES,
     shape::{check_nesting, check_rank},
 };
+
+const ELEMENT_TYPE: u32 = 2;
+const TUPLE_SHAPES: u32 = 4;
+
+/// The fields that describe dense values. Others are skipped.
+#[derive(Message)]
+pub(super) struct ShapeProto {
+    #[prost(int32, tag = "2")]
+    element_type: i32,
+    #[prost(int64, repeated, tag = "3")]
+    dimensions: Vec<i64>,
+    #[prost(bytes = "vec", repeated, tag = "4")]
+    tuple_shapes: Vec<Vec<u8>>,
+    #[prost(message, optional, tag = "5")]
+    layout: Option<LayoutProto>,
+    #[prost(bool, repeated, tag = "6")]
+    is_dynamic_dimension: Vec<bool>,
+}
+
+#[derive(Message)]
+struct LayoutProto {
+    #[prost(int64, repeated, tag = "1")]
+    minor_to_major: Vec<i64>,
+    #[prost(message, repeated, tag = "6")]
+    tiles: Vec<()>,
+    #[prost(int64, tag = "7")]
+    element_size_in_bits: i64,
+    #[prost(int64, tag = "16")]
+    tail_padding_alignment: i64,
+}
 
 /// The names of XLA's primitive types, indexed by their numbers.
 #[rustfmt::skip]
@@ -30,7 +58,7 @@ pub(super) fn to_message(shape: &Shape) -> ShapeProto {
     match shape {
         Shape::Token => of_type("token"),
         Shape::Tuple(tuple) => {
-            let encode = |element| to_message(element).encode_to_vec().into();
+            let encode = |element| to_message(element).encode_to_vec();
             ShapeProto {
                 tuple_shapes: tuple.elements().iter().map(encode).collect(),
                 ..of_type("tuple")
@@ -56,14 +84,11 @@ pub(super) struct ShapeDecoder {
 }
 
 impl ShapeDecoder {
-    pub fn decode(&mut self, bytes: Bytes, depth: usize) -> Result<Shape> {
-        let census: ShapeCensus = parse(bytes.clone())?;
-        check_nesting(depth, self.nodes + census.tuple_shapes.len())?;
-        self.convert(parse(bytes)?, depth)
-    }
-
-    pub fn convert(&mut self, message: ShapeProto, depth: usize) -> Result<Shape> {
-        let number = message.element_type;
+    pub fn decode(&mut self, message: &[u8], depth: usize) -> Result<Shape> {
+        let mut number = 0;
+        for payload in wire::payloads(message, ELEMENT_TYPE, WireType::Varint) {
+            number = wire::varint(&mut payload?)? as i32;
+        }
         match usize::try_from(number).ok().and_then(|number| PRIMITIVE_TYPES.get(number)).copied() {
             Some("") => Err(invalid_shape("no element type")),
             None => Err(invalid_shape(format!("unknown element type number {number}"))),
@@ -72,17 +97,21 @@ impl ShapeDecoder {
             }
             Some("token") => Ok(Shape::Token),
             Some("tuple") => {
-                self.nodes += message.tuple_shapes.len();
+                self.nodes += wire::count_messages(message, TUPLE_SHAPES)?;
+                check_nesting(depth + 1, self.nodes)?;
                 let elements =
-                    message.tuple_shapes.into_iter().map(|bytes| self.decode(bytes, depth + 1));
+                    wire::messages(message, TUPLE_SHAPES).map(|it| self.decode(it?, depth + 1));
                 Shape::tuple(elements.collect::<Result<Vec<_>>>()?)
             }
-            Some(name) => array_shape(name.parse()?, &message).map(Shape::Array),
+            Some(name) => array_shape(name.parse()?, message).map(Shape::Array),
         }
     }
 }
 
-fn array_shape(element_type: ElementType, message: &ShapeProto) -> Result<ArrayShape> {
+fn array_shape(element_type: ElementType, message: &[u8]) -> Result<ArrayShape> {
+    let what = "the size of an array's type, dimensions and layout";
+    check_limit(what, message.len() as u64, MAX_DESCRIPTION_BYTES)?;
+    let message = ShapeProto::decode(message).map_err(|_| wire::malformed())?;
     if message.is_dynamic_dimension.contains(&true) {
         return Err(unsupported("dynamic dimensions are not supported"));
     }

@@ -10,9 +10,11 @@ use std::{fmt, slice};
 
 pub use array::ArrayShape;
 pub use layout::Layout;
+#[cfg(any(feature = "npy", feature = "proto", feature = "safetensors"))]
+pub(crate) use layout::check_rank;
 pub use tuple::TupleShape;
 #[cfg(feature = "proto")]
-pub(crate) use {layout::check_rank, tuple::check_nesting};
+pub(crate) use tuple::check_nesting;
 
 use crate::{Error, NativeType, Result};
 

@@ -4,6 +4,8 @@ mod fuzz;
 #[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
 mod interop;
 mod literals;
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+mod memory;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 #[cfg(feature = "npy")]
@@ -21,3 +23,7 @@ mod shapes;
 // Which helpers are used depends on the features.
 #[allow(dead_code)]
 mod support;
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+mod unsupported;
+#[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
+mod wrong_format;

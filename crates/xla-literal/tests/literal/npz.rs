@@ -1,27 +1,15 @@
 //! `.npz` archives.
 
-use std::{
-    fs,
-    io::{Cursor, Write},
-};
+use std::fs;
 
 use xla_literal::{Code, Literal, ReadOptions, npz};
-use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+use zip::CompressionMethod;
 
-use crate::support::{Scratch, assert_refused, noise, npy_bytes, npy_header, peak_bytes};
+use crate::support::{Scratch, archive, assert_refused, noise, npy_bytes, npy_header, peak_bytes};
 
 /// Where a member's sizes are in its entry of the central directory.
 const STORED_SIZE: usize = 20;
 const EXPANDED_SIZE: usize = 24;
-
-fn archive(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
-    for (name, bytes) in members {
-        writer.start_file(name, SimpleFileOptions::default().compression_method(method)).unwrap();
-        writer.write_all(bytes).unwrap();
-    }
-    writer.finish().unwrap().into_inner()
-}
 
 fn claim(mut archive: Vec<u8>, field: usize, size: u32) -> Vec<u8> {
     let entry = archive.windows(4).rposition(|bytes| bytes == b"PK\x01\x02").unwrap();
@@ -36,9 +24,14 @@ fn bytes_array(claimed: usize, values: &[u8]) -> Vec<u8> {
 #[test]
 fn arrays_come_back_under_their_names() {
     let scratch = Scratch::new();
-    let arrays =
-        [("a/b.npy", "f32[3,4]{0,1}"), ("größe", "c128[]"), ("", "u8[0]"), ("dir/", "pred[9]")]
-            .map(|(name, shape)| (name, noise(shape)));
+    let arrays = [
+        ("a/b.npy", "f32[3,4]{0,1}"),
+        ("größe", "c128[]"),
+        ("", "u8[0]"),
+        ("dir/", "pred[9]"),
+        ("__MACOSX/x", "s8[1]"),
+    ]
+    .map(|(name, shape)| (name, noise(shape)));
     let views = || arrays.iter().map(|(name, array)| (*name, array.view().unwrap()));
     npz::write(scratch.path("plain.npz"), views()).unwrap();
     npz::write_compressed(scratch.path("small.npz"), views()).unwrap();

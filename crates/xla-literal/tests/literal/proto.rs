@@ -5,21 +5,14 @@ use std::fs;
 use xla_literal::{Code, ElementType, Literal, Shape, proto};
 
 use crate::support::{
-    MAX_DEPTH, Scratch, assert_refused, data, index, noise, peak_bytes, shape, shape_cases, text,
-    unhex,
+    MAX_DEPTH, Scratch, assert_refused, data, field, index, noise, peak_bytes, shape, shape_cases,
+    text, unhex,
 };
 
 const SHAPE: u8 = 1;
 const U8_VALUES: u8 = 3;
 const TUPLE_SHAPES: u8 = 4;
 const TUPLE_LITERALS: u8 = 10;
-
-/// A length-delimited field.
-fn field(number: u8, payload: &[u8]) -> Vec<u8> {
-    let mut bytes = vec![number << 3 | 2];
-    prost::encode_length_delimiter(payload.len(), &mut bytes).unwrap();
-    [&bytes, payload].concat()
-}
 
 fn shape_field(text: &str) -> Vec<u8> {
     field(SHAPE, &proto::encode_shape(&shape(text)))
@@ -86,6 +79,10 @@ fn unpacked_values_unknown_fields_and_any_field_order_are_accepted() {
     let (value, unknown) = (4 << 3, [0xf8, 0x07, 1]);
     let bytes = [&[value, 7][..], &unknown, &field(4, &[8, 9]), &shape_field("s32[3]")].concat();
     assert_eq!(proto::decode(&bytes).unwrap(), Literal::from(vec![7, 8, 9]));
+    let floats =
+        [&[8 << 3 | 5][..], &0.5f32.to_le_bytes(), &field(8, &2f32.to_le_bytes())].concat();
+    let bytes = [shape_field("f32[2]"), floats].concat();
+    assert_eq!(proto::decode(&bytes).unwrap(), Literal::from(vec![0.5f32, 2.0]));
 }
 
 #[test]
@@ -103,6 +100,10 @@ fn a_literal_that_disagrees_with_its_shape_is_refused_before_memory_is_taken() {
         ([shape_field("(u8[], u8[])"), element.clone()].concat(), "2 tuple elements, but 1"),
         ([shape_field("()"), element.clone()].concat(), "0 tuple elements, but 1"),
         ([shape_field("(s8[])"), element].concat(), "s8[], found u8[]"),
+        (proto::encode(&Literal::scalar(1u8)).unwrap().repeat(2), "two shapes"),
+        ([shape_field("f32[1]"), field(8, &[0; 5])].concat(), "malformed"),
+        ([shape_field("f32[1]"), vec![8 << 3, 1]].concat(), "malformed"),
+        ([shape_field("s32[1]"), field(4, &[1, 0x80])].concat(), "malformed"),
         (field(SHAPE, &[0x10, 99]), "type number 99"),
         (field(SHAPE, &[&[0x10, 6, 0x18][..], &[0xff; 9], &[1]].concat()), "dimension -1"),
         (

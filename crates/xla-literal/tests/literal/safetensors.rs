@@ -4,15 +4,9 @@ use std::{collections::BTreeMap, fs};
 
 use xla_literal::{Code, ElementType, Literal, safetensors};
 
-use crate::support::{Scratch, assert_refused, noise, peak_bytes};
-
-fn file(header: &str, data: &[u8]) -> Vec<u8> {
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
-}
-
-fn tensor(name: &str, dtype: &str, dims: &str, start: u64, end: u64) -> String {
-    format!(r#""{name}":{{"dtype":"{dtype}","shape":{dims},"data_offsets":[{start},{end}]}}"#)
-}
+use crate::support::{
+    Scratch, assert_refused, noise, peak_bytes, safetensors_bytes as file, tensor,
+};
 
 #[test]
 fn every_dtype_comes_back_and_lies_aligned_in_the_file() {
@@ -81,16 +75,24 @@ fn bad_headers_are_refused_before_memory_is_taken() {
         (one("U8", "[4294967296,4294967296]", 0, 4), invalid, "overflow"),
         (one("U8", "[3]", 1, 4), invalid, "offset"),
         (one("U8", "[3]", 0, 3), invalid, "1 bytes follow"),
-        (one("Q4\\n", "[4]", 0, 4), invalid, "Q4"),
+        (one("Q4\\n", "[4]", 0, 4), Code::Unimplemented, "Q4"),
+        (one("F4", "[8]", 4, 0), invalid, "descend"),
+        (file(&format!("{{{0},{0}}}", tensor("w", "U8", "[0]", 0, 0)), &[]), invalid, "two arrays"),
+        (file("{\"__metadata__\":{\"a\":1}}", &[]), invalid, "expected a string"),
+        (file("{} x", &[]), invalid, "trailing"),
         (one("F4", "[8]", 0, 4), Code::Unimplemented, "array \"w\": element type F4"),
-        (file(&format!("{{\"w\":{}", "[".repeat(10_000)), &[]), invalid, "recursion limit"),
+        (
+            file(&format!("{{\"w\":{}", "[".repeat(10_000)), &[]),
+            invalid,
+            "array \"w\": invalid safetensors header",
+        ),
         (
             [&90_000_000u64.to_le_bytes()[..], b"{}"].concat(),
             invalid,
             "header takes 90000000 bytes",
         ),
         (vec![0xff; 9], invalid, "not a safetensors file"),
-        (vec![2, 0, 0], invalid, "truncated"),
+        (vec![2, 0, 0], invalid, "it starts with \"\\x02\\x00\\x00\""),
     ] {
         let path = scratch.file("bad", bytes);
         let (result, peak) = peak_bytes(|| safetensors::read(path));

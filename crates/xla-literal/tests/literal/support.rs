@@ -133,3 +133,33 @@ pub fn npy_bytes(header: &str, data: &[u8]) -> Vec<u8> {
 pub fn npy_header(descr: &str, dims: &str) -> String {
     format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {dims}, }}\n")
 }
+
+pub fn safetensors_bytes(header: &str, data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
+}
+
+/// One entry of a safetensors header.
+pub fn tensor(name: &str, dtype: &str, dims: &str, start: u64, end: u64) -> String {
+    format!(r#""{name}":{{"dtype":"{dtype}","shape":{dims},"data_offsets":[{start},{end}]}}"#)
+}
+
+#[cfg(feature = "npy")]
+pub fn archive(method: zip::CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
+    use std::io::{Cursor, Write};
+
+    let mut writer = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let options = zip::write::SimpleFileOptions::default().compression_method(method);
+    for (name, bytes) in members {
+        writer.start_file(name, options).unwrap();
+        writer.write_all(bytes).unwrap();
+    }
+    writer.finish().unwrap().into_inner()
+}
+
+/// A length-delimited protobuf field.
+#[cfg(feature = "proto")]
+pub fn field(number: u8, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = vec![number << 3 | 2];
+    prost::encode_length_delimiter(payload.len(), &mut bytes).unwrap();
+    [&bytes, payload].concat()
+}

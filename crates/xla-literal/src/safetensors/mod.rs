@@ -1,18 +1,23 @@
 //! Safetensors files: named arrays after a JSON header.
 
+mod header;
+
 use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
+use header::{Header, Tensor};
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
+use serde::{
+    Deserialize,
+    de::value::{self, StrDeserializer},
+};
 
 use crate::{
     ArrayShape, ArrayView, ElementType, Error, Literal, NamedArrays, ReadOptions, Result,
     element::sub_byte_error,
-    error::{check_limit, unsupported},
+    error::{Excerpt, check_limit, unsupported},
     file::{
-        ByteOrder, Input, Output, check_holds, collect_distinct, in_member, one_line, read_file,
-        write_file,
+        ByteOrder, Input, Output, collect_distinct, in_member, one_line, read_file, write_file,
     },
-    literal::zeroed_vec,
 };
 
 /// The longest header of a safetensors file, in bytes. The format's own library has the same limit.
@@ -47,9 +52,11 @@ const DTYPES: &[(Dtype, ElementType)] = &[
 
 /// Reads every array and the metadata. Each array goes straight into its own aligned memory.
 ///
+/// A tensor of an unsupported type gives its error when it is [asked for](NamedArrays).
+///
 /// # Errors
-/// If the file cannot be read, is not the length that its header claims, has elements smaller than
-/// a byte, or memory runs out.
+/// If the file cannot be read, is not the length that its header claims, passes a
+/// [limit](crate#limits) or has only such tensors, or if memory runs out.
 pub fn read(path: impl AsRef<Path>) -> Result<NamedArrays> {
     read_with(path, &ReadOptions::new())
 }
@@ -105,7 +112,7 @@ fn encode_header(
             return Err(Error::invalid(format!("the name {METADATA_KEY:?} is reserved")));
         }
         let shape = array.shape();
-        let dtype = in_member(name, || dtype_of(shape.element_type()))?;
+        let dtype = dtype_of(shape.element_type()).map_err(|error| in_member(name, error))?;
         let data_offsets = (end, end + shape.byte_size());
         end = data_offsets.1;
         tensors
@@ -135,51 +142,27 @@ fn put_row_major(output: &mut Output, array: &ArrayView<'_>) -> Result<()> {
 }
 
 pub(crate) fn read_input(input: &Input) -> Result<NamedArrays> {
-    let (header, data_offset) = read_header(input)?;
-    let (claimed, present) = (header.data_len() as u64, input.len - data_offset);
-    check_holds("the tensors' data", claimed, present)?;
-    if claimed < present {
-        return Err(Error::invalid(format!("{} bytes follow the last tensor", present - claimed)));
-    }
-
-    let mut tensors: Vec<_> = header.tensors().into_iter().collect();
-    tensors.sort_by_key(|(_, tensor)| tensor.data_offsets);
+    let header = Header::read(input)?;
     let mut named = NamedArrays::default();
-    for (name, tensor) in tensors {
-        let array = in_member(&name, || {
-            let element_type = element_type_of(tensor.dtype)?;
-            let mut array = Literal::zeros(&ArrayShape::new(element_type, &tensor.shape)?.into())?;
-            let bytes = array.as_bytes_mut()?;
-            input.read_at(data_offset + tensor.data_offsets.0 as u64, bytes)?;
-            ByteOrder::Little.convert(element_type, bytes);
-            Ok(array)
-        })?;
-        named.arrays.insert(name, array);
+    named.metadata = header.metadata;
+    for Tensor { name, shape, data } in header.tensors {
+        let array = match shape {
+            Ok(shape) => Ok(read_array(input, shape, header.data_offset + data.start)
+                .map_err(|error| in_member(&name, error))?),
+            Err(unsupported) => Err(unsupported),
+        };
+        named.insert(name, array)?;
     }
-    named.metadata =
-        header.metadata().iter().flatten().map(|(key, text)| (key.clone(), text.clone())).collect();
-    Ok(named)
+    named.unless_all_unsupported()
 }
 
-/// The header and where the data starts. The library checks that the tensors tile the data.
-fn read_header(input: &Input) -> Result<(Metadata, u64)> {
-    let mut length = [0; LENGTH_BYTES];
-    check_holds("the length of a safetensors header", LENGTH_BYTES as u64, input.len)?;
-    input.read_at(0, &mut length)?;
-    let (length, present) = (u64::from_le_bytes(length), input.len - LENGTH_BYTES as u64);
-    if length > present {
-        return Err(Error::invalid(format!(
-            "not a safetensors file, or a truncated one: its header takes {length} bytes, \
-             but only {present} are there"
-        )));
-    }
-    check_header_size(length)?;
-    let mut json = zeroed_vec(length as usize)?;
-    input.read_at(LENGTH_BYTES as u64, &mut json)?;
-    let header = serde_json::from_slice(&json).map_err(|error| {
-        Error::invalid(format!("invalid safetensors header: {}", one_line(&error)))
-    })?;
-    Ok((header, LENGTH_BYTES as u64 + length))
+fn read_array(input: &Input, shape: ArrayShape, offset: u64) -> Result<Literal> {
+    let element_type = shape.element_type();
+    let mut array = Literal::zeros(&shape.into())?;
+    let bytes = array.as_bytes_mut()?;
+    input.read_at(offset, bytes)?;
+    ByteOrder::Little.convert(element_type, bytes);
+    Ok(array)
 }
 
 fn check_header_size(bytes: u64) -> Result<()> {
@@ -193,10 +176,11 @@ fn dtype_of(element_type: ElementType) -> Result<Dtype> {
         .ok_or_else(|| unsupported(format!("safetensors has no dtype for {element_type}")))
 }
 
-fn element_type_of(dtype: Dtype) -> Result<ElementType> {
-    match DTYPES.iter().find(|(known, _)| *known == dtype) {
+fn element_type_of(name: &str) -> Result<ElementType> {
+    let dtype = Dtype::deserialize(StrDeserializer::<value::Error>::new(name)).ok();
+    match DTYPES.iter().find(|(known, _)| Some(*known) == dtype) {
         Some(&(_, element_type)) => Ok(element_type),
-        None if dtype.bitsize() < 8 => Err(sub_byte_error(&dtype.to_string())),
-        None => Err(unsupported(format!("dtype {dtype} has no XLA element type"))),
+        None if dtype.is_some_and(|dtype| dtype.bitsize() < 8) => Err(sub_byte_error(name)),
+        None => Err(unsupported(format!("dtype {} has no XLA element type", Excerpt(name)))),
     }
 }

@@ -7,7 +7,7 @@ use xla_literal::Shape;
 use xla_service::{DeviceValue, Download, Extension};
 
 use crate::queue::{
-    Channel, Consumer, Direction, Item, Patience, Producer, consumer_methods, producer_methods,
+    Channel, Consumer, Direction, Item, Producer, Wait, consumer_methods, producer_methods,
 };
 use crate::{QueueOptions, Result};
 
@@ -17,17 +17,17 @@ use crate::{QueueOptions, Result};
 /// work that wrote it failed, receiving gives that error. Clones share the queue. Once the last is
 /// dropped, producers get `Aborted`.
 #[derive(Clone)]
-pub struct OutfeedManager(Consumer<Download>);
+pub struct OutfeedManager(pub(crate) Consumer<Download>);
 
 impl OutfeedManager {
     /// Opens a queue. A device can have any number.
     pub fn open(device: &Device, options: QueueOptions) -> (OutfeedProducer, Self) {
-        let (producer, consumer) = Channel::open(device, options);
-        (OutfeedProducer(producer), Self(consumer))
+        let channel = Channel::open(device, options);
+        (OutfeedProducer(Producer(channel.clone())), Self(Consumer::new(channel)))
     }
 
-    async fn receive(&self, patience: Patience) -> Result<Option<Download>> {
-        self.0.receive(patience).await
+    async fn receive(&self, wait: Wait) -> Result<Option<Download>> {
+        self.0.receive(wait).await
     }
 }
 
@@ -59,7 +59,7 @@ impl OutfeedProducer {
     /// `FailedPrecondition` if the queue is closed, its failure, `InvalidArgument` for another device's
     /// value, or those of [`Download::start`]. Nothing has been queued then.
     pub fn send(&self, value: &DeviceValue) -> Result<()> {
-        self.send_here(value, Patience::Forever)
+        self.send_here(value, Wait::Blocking)
     }
 
     /// [`Self::send`] without waiting.
@@ -67,7 +67,7 @@ impl OutfeedProducer {
     /// # Errors
     /// `Unavailable` if the queue is full, or as [`Self::send`].
     pub fn try_send(&self, value: &DeviceValue) -> Result<()> {
-        self.send_here(value, Patience::Never)
+        self.send_here(value, Wait::Try)
     }
 
     /// [`Self::send`], but no longer than `timeout`.
@@ -75,7 +75,7 @@ impl OutfeedProducer {
     /// # Errors
     /// `DeadlineExceeded`, or as [`Self::send`].
     pub fn send_timeout(&self, value: &DeviceValue, timeout: Duration) -> Result<()> {
-        self.send_here(value, Patience::For(timeout))
+        self.send_here(value, Wait::Timeout(timeout))
     }
 
     /// [`Self::send`] for any async executor. If the future is dropped early, nothing was sent.
@@ -83,16 +83,16 @@ impl OutfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub async fn send_async(&self, value: &DeviceValue) -> Result<()> {
-        self.send_value(value, Patience::Async).await
+        self.send_value(value, Wait::Async).await
     }
 
-    fn send_here(&self, value: &DeviceValue, patience: Patience) -> Result<()> {
-        patience.block_on("room in the outfeed", self.send_value(value, patience))
+    fn send_here(&self, value: &DeviceValue, wait: Wait) -> Result<()> {
+        wait.block_on("room in the outfeed", self.send_value(value, wait))
     }
 
-    async fn send_value(&self, value: &DeviceValue, patience: Patience) -> Result<()> {
+    async fn send_value(&self, value: &DeviceValue, wait: Wait) -> Result<()> {
         let bytes = value.shape().leaf_bytes();
-        let mut permit = self.0.reserve(bytes, Device::download_allocator, None, patience).await?;
+        let mut permit = self.0.reserve(bytes, Device::download_allocator, None, wait).await?;
         permit.commit(|stream| Download::start(stream, value))
     }
 }

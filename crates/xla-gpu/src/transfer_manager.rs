@@ -8,8 +8,9 @@ use se_memory::{Device, Platform};
 use xla_literal::Literal;
 use xla_service::{Extensions, Signature, TransferManager};
 
-use crate::queue::reset_queues_of;
-use crate::{InfeedManager, InfeedProducer, OutfeedManager, OutfeedProducer, QueueOptions, Result};
+use crate::{
+    Code, InfeedManager, InfeedProducer, OutfeedManager, OutfeedProducer, QueueOptions, Result,
+};
 
 /// A [`TransferManager`] with a default infeed and outfeed for each device, of any platform.
 ///
@@ -116,11 +117,11 @@ impl TransferManager for GpuTransferManager {
         self.outfeed_manager(device).recv()?.map(|download| download.to_literal()).transpose()
     }
 
-    /// Fails every queue of the device with `Cancelled`, the default pair and all others.
+    /// Fails this manager's pair for the device with `Cancelled`.
     fn reset_device(&self, device: &Device) -> Result<()> {
-        // A pair that was never used must be closed afterwards too.
-        self.pair(device);
-        reset_queues_of(device);
+        let (pair, why) = (self.pair(device), "was closed by a device reset");
+        pair.infeed.1.0.channel.abort(Code::Cancelled, why);
+        pair.outfeed.1.0.channel.abort(Code::Cancelled, why);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use xla_literal::Shape;
 use xla_service::{DeviceValue, Extension};
 
 use super::InfeedProducer;
-use crate::queue::{Channel, Consumer, Direction, Item, Patience, consumer_methods};
+use crate::queue::{Channel, Consumer, Direction, Item, Producer, Wait, consumer_methods};
 use crate::{Code, QueueOptions, Result};
 
 /// The consuming side of a bounded, first-in first-out queue from the host to one device.
@@ -19,17 +19,17 @@ use crate::{Code, QueueOptions, Result};
 /// Given to an execution as an [`Extension`], it is that replica's infeed. If the replica fails, other
 /// than by cancellation, the feed fails with the same error so that no producer is left waiting.
 #[derive(Clone)]
-pub struct InfeedManager(Consumer<InfeedBuffer>);
+pub struct InfeedManager(pub(crate) Consumer<InfeedBuffer>);
 
 impl InfeedManager {
     /// Opens a queue. A device can have any number.
     pub fn open(device: &Device, options: QueueOptions) -> (InfeedProducer, Self) {
-        let (producer, consumer) = Channel::open(device, options);
-        (InfeedProducer(producer), Self(consumer))
+        let channel = Channel::open(device, options);
+        (InfeedProducer(Producer(channel.clone())), Self(Consumer::new(channel)))
     }
 
-    async fn receive(&self, patience: Patience) -> Result<Option<InfeedBuffer>> {
-        match (self.0.receive(patience).await?, &self.0.expected) {
+    async fn receive(&self, wait: Wait) -> Result<Option<InfeedBuffer>> {
+        match (self.0.receive(wait).await?, &self.0.expected) {
             (Some(InfeedBuffer { value, is_raw: true }), Some(shape)) => {
                 let value = DeviceValue::from_leaves(shape.clone(), value.into_leaves())?;
                 Ok(Some(InfeedBuffer { value, is_raw: false }))

@@ -8,7 +8,7 @@ use xla_service::{DeviceValue, GenericTransferManager, TransferManager};
 
 use super::{InfeedBuffer, InfeedSlot, InfeedTurn};
 use crate::Result;
-use crate::queue::{Patience, Producer, producer_methods};
+use crate::queue::{Producer, Wait, producer_methods};
 
 pub(super) const ROOM: &str = "room in the infeed";
 
@@ -29,7 +29,7 @@ impl InfeedProducer {
     /// `FailedPrecondition` if the queue is closed, its failure, `ResourceExhausted` if there is no
     /// memory for the item, or the driver's error.
     pub fn send(&self, literal: &Literal) -> Result<()> {
-        self.send_here(literal, Patience::Forever)
+        self.send_here(literal, Wait::Blocking)
     }
 
     /// [`Self::send`] without waiting.
@@ -37,7 +37,7 @@ impl InfeedProducer {
     /// # Errors
     /// `Unavailable` if the queue is full, or as [`Self::send`].
     pub fn try_send(&self, literal: &Literal) -> Result<()> {
-        self.send_here(literal, Patience::Never)
+        self.send_here(literal, Wait::Try)
     }
 
     /// [`Self::send`], but no longer than `timeout`.
@@ -45,7 +45,7 @@ impl InfeedProducer {
     /// # Errors
     /// `DeadlineExceeded`, or as [`Self::send`].
     pub fn send_timeout(&self, literal: &Literal, timeout: Duration) -> Result<()> {
-        self.send_here(literal, Patience::For(timeout))
+        self.send_here(literal, Wait::Timeout(timeout))
     }
 
     /// [`Self::send`] for any async executor. If the future is dropped early, nothing was sent.
@@ -53,7 +53,7 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub async fn send_async(&self, literal: &Literal) -> Result<()> {
-        self.send_literal(literal, Patience::Async).await
+        self.send_literal(literal, Wait::Async).await
     }
 
     /// Sends bytes without a shape. They arrive as a `u8` vector, or as any array of the same size that
@@ -62,8 +62,8 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
-        let room = self.0.reserve(bytes.len(), Device::allocator, None, Patience::Forever);
-        Patience::Forever.block_on(ROOM, room)?.commit(|stream| {
+        let room = self.0.reserve(bytes.len(), Device::allocator, None, Wait::Blocking);
+        Wait::Blocking.block_on(ROOM, room)?.commit(|stream| {
             let value = DeviceValue::from_buffer(stream.upload(bytes)?, &[bytes.len()])?;
             Ok(InfeedBuffer { value, is_raw: true })
         })
@@ -77,7 +77,7 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub fn reserve(&self, shape: &Shape) -> Result<InfeedSlot> {
-        self.reserve_here(shape, Patience::Forever)
+        self.reserve_here(shape, Wait::Blocking)
     }
 
     /// [`Self::reserve`] without waiting.
@@ -85,7 +85,7 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::try_send`].
     pub fn try_reserve(&self, shape: &Shape) -> Result<InfeedSlot> {
-        self.reserve_here(shape, Patience::Never)
+        self.reserve_here(shape, Wait::Try)
     }
 
     /// [`Self::reserve`], but no longer than `timeout`.
@@ -93,7 +93,7 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send_timeout`].
     pub fn reserve_timeout(&self, shape: &Shape, timeout: Duration) -> Result<InfeedSlot> {
-        self.reserve_here(shape, Patience::For(timeout))
+        self.reserve_here(shape, Wait::Timeout(timeout))
     }
 
     /// [`Self::reserve`] for any async executor. If the future is dropped early, nothing is reserved.
@@ -101,7 +101,7 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub async fn reserve_async(&self, shape: &Shape) -> Result<InfeedSlot> {
-        InfeedSlot::reserve(&self.0, shape, None, Patience::Async).await
+        InfeedSlot::reserve(&self.0, shape, None, Wait::Async).await
     }
 
     /// Takes the next place in a fixed order, without waiting.
@@ -109,16 +109,16 @@ impl InfeedProducer {
     /// Items sent by turn arrive in the order of their turns, however long each takes to fill. So
     /// workers that each load batch number [`InfeedTurn::index`] give the same feed on every run.
     pub fn take_turn(&self) -> InfeedTurn {
-        InfeedTurn::new(self.0.take_turn())
+        InfeedTurn::new(self.0.clone())
     }
 
-    fn send_here(&self, literal: &Literal, patience: Patience) -> Result<()> {
-        patience.block_on(ROOM, self.send_literal(literal, patience))
+    fn send_here(&self, literal: &Literal, wait: Wait) -> Result<()> {
+        wait.block_on(ROOM, self.send_literal(literal, wait))
     }
 
-    async fn send_literal(&self, literal: &Literal, patience: Patience) -> Result<()> {
+    async fn send_literal(&self, literal: &Literal, wait: Wait) -> Result<()> {
         let shape = literal.shape();
-        let room = self.0.reserve(shape.leaf_bytes(), Device::allocator, None, patience);
+        let room = self.0.reserve(shape.leaf_bytes(), Device::allocator, None, wait);
         room.await?.commit(|stream| {
             let value =
                 GenericTransferManager::new().transfer_literal_to_device(stream, literal, shape)?;
@@ -126,7 +126,7 @@ impl InfeedProducer {
         })
     }
 
-    fn reserve_here(&self, shape: &Shape, patience: Patience) -> Result<InfeedSlot> {
-        patience.block_on(ROOM, InfeedSlot::reserve(&self.0, shape, None, patience))
+    fn reserve_here(&self, shape: &Shape, wait: Wait) -> Result<InfeedSlot> {
+        wait.block_on(ROOM, InfeedSlot::reserve(&self.0, shape, None, wait))
     }
 }

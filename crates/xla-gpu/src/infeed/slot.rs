@@ -9,7 +9,7 @@ use xla_service::Staging;
 
 use super::InfeedBuffer;
 use super::producer::ROOM;
-use crate::queue::{Patience, Permit, Producer, Turn};
+use crate::queue::{Permit, Producer, Wait};
 use crate::{Code, Error, Result};
 
 /// Room in an infeed, with pinned memory for the item.
@@ -29,10 +29,10 @@ impl InfeedSlot {
         producer: &Producer<InfeedBuffer>,
         shape: &Shape,
         turn: Option<u64>,
-        patience: Patience,
+        wait: Wait,
     ) -> Result<Self> {
         let permit =
-            producer.reserve(shape.leaf_bytes(), Device::pinned_allocator, turn, patience).await?;
+            producer.reserve(shape.leaf_bytes(), Device::pinned_allocator, turn, wait).await?;
         let channel = permit.channel();
         match Staging::new(&channel.device, shape) {
             Ok(staging) => Ok(Self { staging, permit, is_cancelled: false }),
@@ -130,12 +130,12 @@ impl fmt::Debug for InfeedSlot {
 pub struct InfeedTurn {
     index: u64,
     /// Gone once used, so that it no longer keeps the feed open.
-    unused: Option<Turn<InfeedBuffer>>,
+    unused: Option<Producer<InfeedBuffer>>,
 }
 
 impl InfeedTurn {
-    pub(super) fn new(turn: Turn<InfeedBuffer>) -> Self {
-        Self { index: turn.index, unused: Some(turn) }
+    pub(super) fn new(producer: Producer<InfeedBuffer>) -> Self {
+        Self { index: producer.take_turn(), unused: Some(producer) }
     }
 
     /// How many turns this queue gave out before this one.
@@ -149,7 +149,7 @@ impl InfeedTurn {
     /// As [`InfeedProducer::reserve`](crate::InfeedProducer::reserve), and `FailedPrecondition` if
     /// this turn has been used.
     pub fn reserve(&mut self, shape: &Shape) -> Result<InfeedSlot> {
-        Patience::Forever.block_on(ROOM, self.reserve_with(shape, Patience::Forever))
+        Wait::Blocking.block_on(ROOM, self.reserve_with(shape, Wait::Blocking))
     }
 
     /// [`Self::reserve`] without waiting. After `Unavailable` the turn can be tried again.
@@ -157,7 +157,7 @@ impl InfeedTurn {
     /// # Errors
     /// `Unavailable` if the queue is full or an earlier turn is unused, or as [`Self::reserve`].
     pub fn try_reserve(&mut self, shape: &Shape) -> Result<InfeedSlot> {
-        Patience::Never.block_on(ROOM, self.reserve_with(shape, Patience::Never))
+        Wait::Try.block_on(ROOM, self.reserve_with(shape, Wait::Try))
     }
 
     /// [`Self::reserve`], but no longer than `timeout`, after which the turn can be tried again.
@@ -165,7 +165,7 @@ impl InfeedTurn {
     /// # Errors
     /// `DeadlineExceeded`, or as [`Self::reserve`].
     pub fn reserve_timeout(&mut self, shape: &Shape, timeout: Duration) -> Result<InfeedSlot> {
-        Patience::For(timeout).block_on(ROOM, self.reserve_with(shape, Patience::For(timeout)))
+        Wait::Timeout(timeout).block_on(ROOM, self.reserve_with(shape, Wait::Timeout(timeout)))
     }
 
     /// [`Self::reserve`] for any async executor. If the future is dropped early, the turn is unused.
@@ -173,22 +173,34 @@ impl InfeedTurn {
     /// # Errors
     /// As [`Self::reserve`].
     pub async fn reserve_async(&mut self, shape: &Shape) -> Result<InfeedSlot> {
-        self.reserve_with(shape, Patience::Async).await
+        self.reserve_with(shape, Wait::Async).await
     }
 
     /// Sends nothing, as when the index is past the end of the data.
-    pub fn skip(self) {
-        self.unused.iter().for_each(Turn::skip);
+    pub fn skip(mut self) {
+        self.unused.take().inspect(|producer| producer.skip_turn(self.index));
     }
 
-    async fn reserve_with(&mut self, shape: &Shape, patience: Patience) -> Result<InfeedSlot> {
-        let Some(turn) = &self.unused else {
+    async fn reserve_with(&mut self, shape: &Shape, wait: Wait) -> Result<InfeedSlot> {
+        let Some(producer) = &self.unused else {
             let message = format!("turn {} has been used", self.index);
             return Err(Error::new(Code::FailedPrecondition, message));
         };
-        let slot = InfeedSlot::reserve(&turn.producer, shape, Some(self.index), patience).await?;
+        let slot = InfeedSlot::reserve(producer, shape, Some(self.index), wait).await?;
         self.unused = None;
         Ok(slot)
+    }
+}
+
+impl Drop for InfeedTurn {
+    fn drop(&mut self) {
+        // After a close it could not have been used, so nothing is missing that the closer wanted.
+        if let Some(Producer(channel)) = &self.unused
+            && channel.is_open()
+        {
+            let what = format!("had turn {} abandoned", self.index);
+            channel.fail(channel.error(Code::Aborted, &what));
+        }
     }
 }
 

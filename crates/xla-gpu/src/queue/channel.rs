@@ -10,9 +10,8 @@ use se_memory::recording::Gauge;
 use se_memory::{Device, Stream};
 use xla_literal::Shape;
 
-use super::registry::{self, Resettable};
 use super::state::{End, State};
-use super::{Consumer, Producer, QueueOptions, QueueStats};
+use super::{QueueOptions, QueueStats};
 use crate::{Code, Error, Result};
 
 pub(super) const PRODUCERS: usize = 0;
@@ -56,7 +55,7 @@ pub(crate) struct Channel<T> {
 }
 
 impl<T: Item> Channel<T> {
-    pub(crate) fn open(device: &Device, options: QueueOptions) -> (Producer<T>, Consumer<T>) {
+    pub(crate) fn open(device: &Device, options: QueueOptions) -> Arc<Self> {
         let max_bytes = options.max_bytes.unwrap_or_else(|| {
             let room = match T::DIRECTION {
                 Direction::Infeed => {
@@ -69,9 +68,7 @@ impl<T: Item> Channel<T> {
         let gauge = Gauge::new(device, T::DIRECTION);
         let (name, device) = (gauge.name().to_owned(), device.clone());
         let state = Watched::new(State::new(options.max_items, max_bytes, gauge));
-        let channel = Arc::new(Self { state, device, name, stream: OnceLock::new() });
-        registry::enrol(Arc::<Self>::downgrade(&channel));
-        (Producer(channel.clone()), Consumer::new(channel))
+        Arc::new(Self { state, device, name, stream: OnceLock::new() })
     }
 
     /// The stream for this queue's copies, made when first needed.
@@ -122,15 +119,25 @@ impl<T: Item> Channel<T> {
         }
     }
 
+    /// Fails the feed, and drops the items that it would still have delivered.
+    pub(crate) fn abort(&self, code: Code, what: &str) {
+        self.fail(self.error(code, what));
+        self.clear();
+    }
+
     pub(crate) fn clear(&self) -> usize {
         self.announce(State::drain).len()
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.state.lock().end.is_none()
     }
 
     pub(crate) fn stats(&self) -> QueueStats {
         self.state.lock().stats.clone()
     }
 
-    pub(super) fn error(&self, code: Code, what: &str) -> Error {
+    pub(crate) fn error(&self, code: Code, what: &str) -> Error {
         Error::new(code, format!("the {} of {} {what}", T::DIRECTION, self.device))
     }
 
@@ -144,17 +151,6 @@ impl<T: Item> Channel<T> {
         };
         drop(state);
         write!(f, "{name}({}, {items} items of {bytes} bytes, {status})", self.device)
-    }
-}
-
-impl<T: Item> Resettable for Channel<T> {
-    fn device(&self) -> &Device {
-        &self.device
-    }
-
-    fn reset(&self) {
-        self.fail(self.error(Code::Cancelled, "was closed by a device reset"));
-        self.clear();
     }
 }
 

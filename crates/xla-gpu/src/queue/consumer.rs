@@ -6,7 +6,7 @@ use se_memory::Event;
 use xla_literal::Shape;
 
 use super::channel::{CONSUMERS, Locked, PRODUCERS, WaitClock};
-use super::{Channel, Direction, Item, Patience};
+use super::{Channel, Direction, Item, Wait};
 use crate::{Code, Result};
 
 /// Producers are told when the last of these has gone.
@@ -22,12 +22,12 @@ enum Delivery<T> {
 }
 
 impl<T: Item> Consumer<T> {
-    pub(super) fn new(channel: Arc<Channel<T>>) -> Self {
+    pub(crate) fn new(channel: Arc<Channel<T>>) -> Self {
         Self { channel, expected: None }
     }
 
     /// An item leaves the queue only in the poll that returns it, so a dropped future loses none.
-    pub(crate) async fn receive(&self, patience: Patience) -> Result<Option<T>> {
+    pub(crate) async fn receive(&self, wait: Wait) -> Result<Option<T>> {
         let mut clock = WaitClock::new(&self.channel, |stats| &mut stats.consumer_wait);
         let mut known_copied = None;
         loop {
@@ -43,8 +43,7 @@ impl<T: Item> Consumer<T> {
                 Delivery::End => return Ok(None),
                 Delivery::AfterCopy(serial, copied) => {
                     // Nothing behind a failed copy can arrive, so its producers must hear of it too.
-                    patience
-                        .wait_for(copied)
+                    wait.for_event(copied)
                         .await
                         .inspect_err(|error| self.channel.fail(error.clone()))?;
                     known_copied = Some(serial);
@@ -96,8 +95,7 @@ impl<T: Item> Drop for Consumer<T> {
         state.consumers -= 1;
         if state.consumers == 0 {
             drop(state);
-            self.channel.fail(self.channel.error(Code::Aborted, "has no consumer left"));
-            self.channel.clear();
+            self.channel.abort(Code::Aborted, "has no consumer left");
         }
     }
 }
@@ -112,7 +110,7 @@ macro_rules! consumer_methods {
             /// The feed's failure, once the items before it are taken, or `InvalidArgument` if the
             /// next item is not of the [expected](Self::expecting) shape, in which case it stays.
             pub fn recv(&self) -> $crate::Result<Option<$item>> {
-                self.receive_here($crate::queue::Patience::Forever)
+                self.receive_here($crate::queue::Wait::Blocking)
             }
 
             /// [`Self::recv`] without waiting.
@@ -120,7 +118,7 @@ macro_rules! consumer_methods {
             /// # Errors
             /// `Unavailable` if no item is ready, or as [`Self::recv`].
             pub fn try_recv(&self) -> $crate::Result<Option<$item>> {
-                self.receive_here($crate::queue::Patience::Never)
+                self.receive_here($crate::queue::Wait::Try)
             }
 
             /// [`Self::recv`], but no longer than `timeout`.
@@ -131,7 +129,7 @@ macro_rules! consumer_methods {
                 &self,
                 timeout: std::time::Duration,
             ) -> $crate::Result<Option<$item>> {
-                self.receive_here($crate::queue::Patience::For(timeout))
+                self.receive_here($crate::queue::Wait::Timeout(timeout))
             }
 
             /// [`Self::recv`] for any async executor. Dropping the future loses no item.
@@ -139,7 +137,7 @@ macro_rules! consumer_methods {
             /// # Errors
             /// As [`Self::recv`].
             pub async fn recv_async(&self) -> $crate::Result<Option<$item>> {
-                self.receive($crate::queue::Patience::Async).await
+                self.receive($crate::queue::Wait::Async).await
             }
 
             /// The items as an async stream, which ends with the feed or after its first error.
@@ -174,11 +172,8 @@ macro_rules! consumer_methods {
                 self.0.channel.stats()
             }
 
-            fn receive_here(
-                &self,
-                patience: $crate::queue::Patience,
-            ) -> $crate::Result<Option<$item>> {
-                patience.block_on("item in the queue", self.receive(patience))
+            fn receive_here(&self, wait: $crate::queue::Wait) -> $crate::Result<Option<$item>> {
+                wait.block_on("item in the queue", self.receive(wait))
             }
         }
 

@@ -7,11 +7,8 @@ use se_memory::{Device, Event, Stream};
 
 use super::channel::{CONSUMERS, Locked, PRODUCERS, WaitClock};
 use super::state::End;
-use super::{Channel, Direction, Item, Patience};
+use super::{Channel, Item, Wait};
 use crate::{Code, Result};
-
-/// From here on, asking after earlier copies costs little beside filling the item.
-const LARGE_ITEM_BYTES: usize = 512 << 10;
 
 /// The feed ends with the last of these.
 pub(crate) struct Producer<T: Item>(pub(crate) Arc<Channel<T>>);
@@ -20,16 +17,16 @@ enum Admission {
     /// With the place of an ordered item.
     Granted(Option<u64>),
     /// The room is held by an item that has been taken, until its copy is over.
-    AfterLanding(u64, Event),
+    AfterCopy(u64, Event),
 }
 
 /// Gives up a waiting producer's priority, however its wait ends.
-struct Claim<'a, T> {
+struct Priority<'a, T> {
     channel: &'a Channel<T>,
     number: Option<u64>,
 }
 
-impl<T> Drop for Claim<'_, T> {
+impl<T> Drop for Priority<'_, T> {
     fn drop(&mut self) {
         if let Some(own) = self.number {
             let mut state = self.channel.state.lock();
@@ -48,24 +45,18 @@ impl<T: Item> Producer<T> {
         bytes: usize,
         pool: fn(&Device) -> &BfcAllocator,
         turn: Option<u64>,
-        patience: Patience,
+        wait: Wait,
     ) -> Result<Permit<T>> {
         let channel = &*self.0;
         if bytes > pool(&channel.device).limit() {
             // It would wait for an empty queue only to be refused, so the pool refuses it now.
             drop(pool(&channel.device).allocate(bytes, 1)?);
         }
-        if bytes >= LARGE_ITEM_BYTES {
-            if T::DIRECTION == Direction::Infeed && matches!(patience, Patience::Forever) {
-                self.keep_pace_with_copies();
-            }
-            self.land_finished();
-        }
         let mut clock = WaitClock::new(channel, |stats| &mut stats.producer_wait);
-        let mut claim = Claim { channel, number: None };
+        let mut ticket = Priority { channel, number: None };
         loop {
             let admission = channel.state.until(PRODUCERS, |state| {
-                let admission = self.admit(state, bytes, turn, &mut claim.number).transpose();
+                let admission = self.admit(state, bytes, turn, &mut ticket.number).transpose();
                 if admission.is_none() {
                     clock.start();
                 }
@@ -75,36 +66,11 @@ impl<T: Item> Producer<T> {
                 Admission::Granted(place) => {
                     return Ok(Permit { channel: self.0.clone(), bytes, place, is_spent: false });
                 }
-                Admission::AfterLanding(serial, copied) => {
-                    let landed = patience.wait_for(copied).await;
-                    channel.state.lock().land(serial);
-                    landed.inspect_err(|error| channel.note(error))?;
+                Admission::AfterCopy(serial, copied) => {
+                    let ended = wait.for_event(copied).await;
+                    channel.state.lock().copy_ended(serial);
+                    ended.inspect_err(|error| channel.note(error))?;
                 }
-            }
-        }
-    }
-
-    /// With two copies queued the link is already busy, and a third item staged now would only push
-    /// theirs out of the CPU's cache. An error is left for whoever needs that copy.
-    fn keep_pace_with_copies(&self) {
-        let last_but_one = self.0.state.lock().copies().nth_back(1).cloned();
-        let _ = last_but_one.map(|copied| copied.wait());
-    }
-
-    /// Learns which copies are over, so that the next item gets staging that is still in the CPU's
-    /// cache. An error is left for whoever has to wait for that copy.
-    fn land_finished(&self) {
-        loop {
-            let state = self.0.state.lock();
-            let first = state.landing.front().map(|first| (first.serial, first.copied.clone()));
-            drop(state);
-            match first {
-                Some((serial, copied)) if copied.is_complete().unwrap_or(false) => {
-                    let mut state = self.0.state.lock();
-                    state.land(serial);
-                    state.wake(PRODUCERS);
-                }
-                _ => return,
             }
         }
     }
@@ -114,7 +80,7 @@ impl<T: Item> Producer<T> {
         state: &mut Locked<'_, T>,
         bytes: usize,
         turn: Option<u64>,
-        claim: &mut Option<u64>,
+        ticket: &mut Option<u64>,
     ) -> Result<Option<Admission>> {
         match &state.end {
             Some(End::Failed(error)) => return Err(error.clone()),
@@ -122,11 +88,11 @@ impl<T: Item> Producer<T> {
             None if turn.is_some() && state.turns.front() != turn.as_ref() => return Ok(None),
             None => {}
         }
-        if !state.may_enter(bytes, claim) {
+        if !state.may_enter(bytes, ticket) {
             return Ok(state
-                .landing
+                .uncopied
                 .front()
-                .map(|first| Admission::AfterLanding(first.serial, first.copied.clone())));
+                .map(|first| Admission::AfterCopy(first.serial, first.copied.clone())));
         }
         state.occupy(bytes);
         Ok(Some(Admission::Granted(turn.map(|_| {
@@ -136,13 +102,17 @@ impl<T: Item> Producer<T> {
         }))))
     }
 
-    pub(crate) fn take_turn(&self) -> Turn<T> {
-        let producer = self.clone();
+    pub(crate) fn take_turn(&self) -> u64 {
         let mut state = self.0.state.lock();
         let index = state.turns_taken;
         state.turns_taken += 1;
         state.turns.push_back(index);
-        Turn { producer, index }
+        index
+    }
+
+    /// Lets later turns go ahead.
+    pub(crate) fn skip_turn(&self, turn: u64) {
+        self.0.announce(|state| state.turns.retain(|&index| index != turn));
     }
 }
 
@@ -220,32 +190,6 @@ impl<T: Item> Drop for Permit<T> {
                     state.entries.remove(position);
                 }
             });
-        }
-    }
-}
-
-/// A place in the order that has no room yet.
-pub(crate) struct Turn<T: Item> {
-    pub(crate) producer: Producer<T>,
-    pub(crate) index: u64,
-}
-
-impl<T: Item> Turn<T> {
-    /// Lets later turns go ahead.
-    pub(crate) fn skip(&self) {
-        self.producer.0.announce(|state| state.turns.retain(|&index| index != self.index));
-    }
-}
-
-impl<T: Item> Drop for Turn<T> {
-    fn drop(&mut self) {
-        let channel = &self.producer.0;
-        let state = channel.state.lock();
-        // After a close it could not have been used, so nothing is missing that the closer wanted.
-        if state.end.is_none() && state.turns.binary_search(&self.index).is_ok() {
-            drop(state);
-            channel
-                .fail(channel.error(Code::Aborted, &format!("had turn {} abandoned", self.index)));
         }
     }
 }

@@ -9,7 +9,7 @@ use super::QueueStats;
 use crate::Error;
 
 /// Each taken item holds an event until a producer lacks room, which wide limits would put off for ever.
-const MAX_LANDING: usize = 64;
+const MAX_UNCOPIED: usize = 64;
 
 /// A place in the order of delivery.
 pub(super) struct Entry<T> {
@@ -20,7 +20,7 @@ pub(super) struct Entry<T> {
 }
 
 /// An item that has been taken while its copy may still be under way.
-pub(super) struct Landing {
+pub(super) struct Uncopied {
     pub(super) serial: u64,
     bytes: usize,
     pub(super) copied: Event,
@@ -33,14 +33,14 @@ pub(super) enum End {
 
 pub(super) struct State<T> {
     pub(super) entries: VecDeque<Entry<T>>,
-    pub(super) landing: VecDeque<Landing>,
-    landing_bytes: usize,
+    pub(super) uncopied: VecDeque<Uncopied>,
+    uncopied_bytes: usize,
     /// Turns that have no place yet. They get one in this order, so a later one can never take the
     /// room that an earlier one needs.
     pub(super) turns: VecDeque<u64>,
     pub(super) turns_taken: u64,
     serials: u64,
-    /// The claim of the producer that the others let go first.
+    /// The ticket of the producer that the others let go first.
     pub(super) priority: Option<u64>,
     pub(super) producers: usize,
     pub(super) consumers: usize,
@@ -56,8 +56,8 @@ impl<T> State<T> {
     pub(super) fn new(max_items: usize, max_bytes: usize, gauge: Gauge) -> Self {
         Self {
             entries: VecDeque::new(),
-            landing: VecDeque::new(),
-            landing_bytes: 0,
+            uncopied: VecDeque::new(),
+            uncopied_bytes: 0,
             turns: VecDeque::new(),
             turns_taken: 0,
             serials: 0,
@@ -73,22 +73,23 @@ impl<T> State<T> {
     }
 
     fn has_room(&self, bytes: usize) -> bool {
-        let total = (self.stats.bytes + self.landing_bytes).checked_add(bytes);
-        let is_empty = self.stats.items == 0 && self.landing.is_empty();
+        let total = (self.stats.bytes + self.uncopied_bytes).checked_add(bytes);
+        let is_empty = self.stats.items == 0 && self.uncopied.is_empty();
         is_empty || (self.has_room_by_count() && total.is_some_and(|all| all <= self.max_bytes))
     }
 
     fn has_room_by_count(&self) -> bool {
-        self.stats.items + self.landing.len() < self.max_items && self.landing.len() < MAX_LANDING
+        self.stats.items + self.uncopied.len() < self.max_items
+            && self.uncopied.len() < MAX_UNCOPIED
     }
 
-    /// Whether a producer may have room now. `claim` is what it remembers between attempts.
+    /// Whether a producer may have room now. `ticket` is what it remembers between attempts.
     ///
     /// One that lacks only bytes gets priority, or smaller items could overtake it for ever. Priority
     /// lapses once consumers can free nothing more, so a future that nobody polls blocks no one.
-    pub(super) fn may_enter(&mut self, bytes: usize, claim: &mut Option<u64>) -> bool {
-        if self.priority.is_some() && self.priority != *claim {
-            let is_draining = !self.landing.is_empty()
+    pub(super) fn may_enter(&mut self, bytes: usize, ticket: &mut Option<u64>) -> bool {
+        if self.priority.is_some() && self.priority != *ticket {
+            let is_draining = !self.uncopied.is_empty()
                 || self.entries.front().is_some_and(|first| first.content.is_some());
             if is_draining {
                 return false;
@@ -98,7 +99,7 @@ impl<T> State<T> {
         let has_room = self.has_room(bytes);
         if !has_room && self.priority.is_none() && self.has_room_by_count() {
             self.serials += 1;
-            (self.priority, *claim) = (Some(self.serials), Some(self.serials));
+            (self.priority, *ticket) = (Some(self.serials), Some(self.serials));
         }
         has_room
     }
@@ -122,17 +123,11 @@ impl<T> State<T> {
         self.serials
     }
 
-    /// The ends of the copies that may still be under way, in order of delivery.
-    pub(super) fn copies(&self) -> impl DoubleEndedIterator<Item = &Event> {
-        let queued = self.entries.iter().filter_map(|entry| Some(&entry.content.as_ref()?.1));
-        self.landing.iter().map(|landing| &landing.copied).chain(queued)
-    }
-
     pub(super) fn position_of(&self, serial: u64) -> Option<usize> {
         self.entries.binary_search_by_key(&serial, |entry| entry.serial).ok()
     }
 
-    /// Takes the first item. With `is_copied` unset, its room is held until [`Self::land`].
+    /// Takes the first item. With `is_copied` unset, its room is held until [`Self::copy_ended`].
     pub(super) fn take_first(&mut self, is_copied: bool) -> Option<T> {
         let Entry { serial, bytes, content } =
             self.entries.pop_front_if(|first| first.content.is_some())?;
@@ -140,15 +135,15 @@ impl<T> State<T> {
         self.vacate(bytes);
         self.stats.received += 1;
         if !is_copied {
-            self.landing_bytes += bytes;
-            self.landing.push_back(Landing { serial, bytes, copied });
+            self.uncopied_bytes += bytes;
+            self.uncopied.push_back(Uncopied { serial, bytes, copied });
         }
         Some(item)
     }
 
-    pub(super) fn land(&mut self, serial: u64) {
-        if let Some(landed) = self.landing.pop_front_if(|first| first.serial == serial) {
-            self.landing_bytes -= landed.bytes;
+    pub(super) fn copy_ended(&mut self, serial: u64) {
+        if let Some(ended) = self.uncopied.pop_front_if(|first| first.serial == serial) {
+            self.uncopied_bytes -= ended.bytes;
         }
     }
 

@@ -210,14 +210,6 @@ fn upload_leaf(
     if from == to {
         return Ok(stream.upload(bytes)?);
     }
-    // Reordering needs the whole leaf at once: in pinned memory if the pool can spare that much.
-    if bytes.len() <= stream.device().pinned_allocator().limit() / 4 {
-        let mut pinned = stream.device().allocate_pinned(bytes.len())?;
-        xla_literal::relayout(bytes, from, pinned.overwrite()?, to.layout())?;
-        let mut buffer = stream.allocate(bytes.len())?;
-        stream.copy(&pinned, &mut buffer)?;
-        return Ok(buffer);
-    }
     let mut reordered = Literal::zeros(&to.clone().into())?;
     xla_literal::relayout(bytes, from, reordered.as_bytes_mut()?, to.layout())?;
     Ok(stream.upload(reordered.as_bytes()?)?)

@@ -8,14 +8,14 @@ use se_memory::Event;
 use crate::{Code, Error, Result};
 
 #[derive(Clone, Copy)]
-pub(crate) enum Patience {
-    Forever,
-    Never,
-    For(Duration),
+pub(crate) enum Wait {
+    Blocking,
+    Try,
+    Timeout(Duration),
     Async,
 }
 
-impl Patience {
+impl Wait {
     /// Runs an operation on this thread. `wanted` says what it would be waiting for.
     pub(crate) fn block_on<T>(
         self,
@@ -23,14 +23,14 @@ impl Patience {
         operation: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let timeout = match self {
-            Self::Forever | Self::Async => None,
-            Self::Never => Some(Duration::ZERO),
-            Self::For(timeout) => Some(timeout),
+            Self::Blocking | Self::Async => None,
+            Self::Try => Some(Duration::ZERO),
+            Self::Timeout(timeout) => Some(timeout),
         };
         let _span = tracing::trace_span!("queue_wait", wanted).entered();
         block_on_timeout(operation, timeout).unwrap_or_else(|| {
             Err(match self {
-                Self::For(timeout) => {
+                Self::Timeout(timeout) => {
                     Error::new(Code::DeadlineExceeded, format!("no {wanted} within {timeout:?}"))
                 }
                 _ => Error::new(Code::Unavailable, format!("no {wanted} now")),
@@ -39,12 +39,12 @@ impl Patience {
     }
 
     /// Only a wait that may be given up needs the stream's completion thread.
-    pub(super) async fn wait_for(self, event: Event) -> Result<()> {
+    pub(super) async fn for_event(self, event: Event) -> Result<()> {
         match self {
-            Self::Forever => event.wait()?,
-            Self::Never if event.is_complete()? => {}
-            Self::Never => std::future::pending().await,
-            Self::For(_) | Self::Async => event.await?,
+            Self::Blocking => event.wait()?,
+            Self::Try if event.is_complete()? => {}
+            Self::Try => std::future::pending().await,
+            Self::Timeout(_) | Self::Async => event.await?,
         }
         Ok(())
     }

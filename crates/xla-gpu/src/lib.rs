@@ -10,15 +10,19 @@
 //! let (results, outfeed) = OutfeedManager::open(&device, QueueOptions::new());
 //! let square = HostKernel::new("square", |x: &mut [i32]| x.iter_mut().for_each(|x| *x *= *x));
 //!
-//! // The feed ends when its last producer is dropped.
-//! let feeding = std::thread::spawn(move || (1..=3).try_for_each(|n| producer.send(&Literal::scalar(n))));
+//! let feeding = std::thread::spawn(move || {
+//!     (1..=3).try_for_each(|n| producer.send(&Literal::scalar(n)))?;
+//!     // Without this, the consumer would get an error in place of the end.
+//!     producer.finish();
+//!     Ok::<(), xla_gpu::Error>(())
+//! });
 //!
 //! let stream = device.create_stream()?;
 //! while let Some(mut batch) = infeed.recv()? {
 //!     stream.launch_host(&square, LaunchDims::single(), batch.leaf_mut::<i32>(0)?)?;
 //!     results.send(&batch)?;
 //! }
-//! drop(results);
+//! results.finish();
 //!
 //! let mut squares = Vec::new();
 //! while let Some(result) = outfeed.recv()? {

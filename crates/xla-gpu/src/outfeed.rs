@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use se_memory::Device;
+use se_base::block_on_timeout;
+use se_memory::{Device, Event};
+use smallvec::SmallVec;
 use xla_literal::Shape;
 use xla_service::{DeviceValue, Download, Extension};
 
 use crate::queue::{
-    Channel, Consumer, Direction, Item, Producer, Wait, consumer_methods, producer_methods,
+    Cause, Channel, Consumer, Direction, Item, Producer, Wait, consumer_methods, producer_methods,
 };
 use crate::{QueueOptions, Result};
 
@@ -17,41 +19,51 @@ use crate::{QueueOptions, Result};
 /// work that wrote it failed, receiving gives that error. Clones share the queue. Once the last is
 /// dropped, producers get `Aborted`.
 #[derive(Clone)]
-pub struct OutfeedManager(pub(crate) Consumer<Download>);
+pub struct OutfeedManager(pub(crate) Consumer<OutfeedItem>);
 
 impl OutfeedManager {
     /// Opens a queue. A device can have any number.
     pub fn open(device: &Device, options: QueueOptions) -> (OutfeedProducer, Self) {
         let channel = Channel::open(device, options);
-        (OutfeedProducer(Producer(channel.clone())), Self(Consumer::new(channel)))
+        (OutfeedProducer(Producer::new(&channel, true)), Self(Consumer::new(&channel)))
     }
 
     async fn receive(&self, wait: Wait) -> Result<Option<Download>> {
-        self.0.receive(wait).await
+        Ok(self.0.receive(wait).await?.map(|(item, hold)| item.download.keeping(hold)))
     }
 }
 
 consumer_methods!(OutfeedManager, Download);
 
-impl Item for Download {
+pub(crate) struct OutfeedItem {
+    download: Download,
+    writers: SmallVec<[Event; 1]>,
+}
+
+impl Item for OutfeedItem {
     const DIRECTION: Direction = Direction::Outfeed;
 
     fn shape(&self) -> &Shape {
-        self.shape()
+        self.download.shape()
+    }
+
+    fn writers(&self) -> &[Event] {
+        &self.writers
     }
 }
 
 /// The sending side of an [`OutfeedManager`].
 ///
-/// The feed ends when the last clone is dropped, and fails if one is dropped by a panic. Given to an
-/// execution as an [`Extension`], it is that replica's outfeed, and fails if the replica does.
+/// The feed ends well once every clone has [finished](Self::finish), and fails if one is dropped before
+/// that. Given to an execution as an [`Extension`], it is that replica's outfeed, and finishes or fails
+/// with the replica.
 #[derive(Clone)]
-pub struct OutfeedProducer(Producer<Download>);
+pub struct OutfeedProducer(pub(crate) Producer<OutfeedItem>);
 
 producer_methods!(OutfeedProducer);
 
 impl OutfeedProducer {
-    /// Waits for room, and queues the value's download after whatever work writes it.
+    /// Waits for room and memory, and queues the value's download after whatever work writes it.
     ///
     /// It waits neither for that work nor for the copy. The value may be dropped or overwritten at once.
     ///
@@ -65,7 +77,7 @@ impl OutfeedProducer {
     /// [`Self::send`] without waiting.
     ///
     /// # Errors
-    /// `Unavailable` if the queue is full, or as [`Self::send`].
+    /// `Unavailable` if it would have to wait, or as [`Self::send`].
     pub fn try_send(&self, value: &DeviceValue) -> Result<()> {
         self.send_here(value, Wait::Try)
     }
@@ -83,24 +95,38 @@ impl OutfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub async fn send_async(&self, value: &DeviceValue) -> Result<()> {
-        self.send_value(value, Wait::Async).await
+        self.0.report(self.send_value(value, Wait::Async).await)
     }
 
     fn send_here(&self, value: &DeviceValue, wait: Wait) -> Result<()> {
-        wait.block_on("room in the outfeed", self.send_value(value, wait))
+        self.0.block_on(wait, self.send_value(value, wait))
     }
 
     async fn send_value(&self, value: &DeviceValue, wait: Wait) -> Result<()> {
-        let bytes = value.shape().leaf_bytes();
-        let mut permit = self.0.reserve(bytes, Device::download_allocator, None, wait).await?;
-        permit.commit(|stream| Download::start(stream, value))
+        let (channel, bytes) = (&self.0.channel, value.shape().leaf_bytes());
+        let mut permit =
+            self.0.reserve(bytes, &[channel.device.download_allocator()], wait).await?;
+        let start = || async {
+            channel.timed(Cause::Memory, Download::start_async(channel.stream()?, value)).await
+        };
+        let download = permit.with_memory(wait, start).await.inspect_err(|_| {
+            // The reader must hear of the failure of the work that was to write its item.
+            let polled = |leaf: &_| {
+                block_on_timeout(se_memory::DeviceBuffer::<u8>::ready(leaf), Some(Duration::ZERO))
+            };
+            if let Some(error) = value.leaves().iter().find_map(|leaf| polled(leaf)?.err()) {
+                channel.fail(error);
+            }
+        })?;
+        permit.commit(OutfeedItem { download, writers: SmallVec::new() })
     }
 }
 
 impl Extension for OutfeedProducer {
     fn finish(&mut self, outcome: &Result<()>) {
-        if let Err(error) = outcome {
-            self.fail(error.clone());
+        match outcome {
+            Ok(()) => self.0.finish(),
+            Err(error) => self.fail(error.clone()),
         }
     }
 }

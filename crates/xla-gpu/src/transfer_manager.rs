@@ -8,34 +8,52 @@ use se_memory::{Device, Platform};
 use xla_literal::Literal;
 use xla_service::{Extensions, Signature, TransferManager};
 
+use crate::queue::{Channel, Consumer, Producer};
 use crate::{
     Code, InfeedManager, InfeedProducer, OutfeedManager, OutfeedProducer, QueueOptions, Result,
 };
 
 /// A [`TransferManager`] with a default infeed and outfeed for each device, of any platform.
 ///
-/// A device's pair is opened when first used. The manager holds both sides of both queues, so a feed
-/// lasts across executions and ends only when it is closed or fails. [`Self::open`] then starts anew.
+/// A device's pair is opened when first used, and lasts across executions and transfers. A feed ends
+/// when it is closed, when it fails, or when the producers that were handed out have all finished.
+/// [`Self::open`] then starts anew.
 #[derive(Default)]
 pub struct GpuTransferManager {
     pairs: Mutex<Vec<Arc<Pair>>>,
 }
 
 struct Pair {
-    infeed: (InfeedProducer, InfeedManager),
-    outfeed: (OutfeedProducer, OutfeedManager),
+    infeed: InfeedManager,
+    outfeed: OutfeedManager,
 }
 
 impl Pair {
     fn open(device: &Device, infeed: QueueOptions, outfeed: QueueOptions) -> Arc<Self> {
         Arc::new(Self {
-            infeed: InfeedManager::open(device, infeed),
-            outfeed: OutfeedManager::open(device, outfeed),
+            infeed: InfeedManager(Consumer::new(&Channel::open(device, infeed))),
+            outfeed: OutfeedManager(Consumer::new(&Channel::open(device, outfeed))),
         })
     }
 
+    fn infeed_producer(&self, ends_feed: bool) -> InfeedProducer {
+        InfeedProducer(Producer::new(&self.infeed.0.channel, ends_feed))
+    }
+
+    fn outfeed_producer(&self, ends_feed: bool) -> OutfeedProducer {
+        OutfeedProducer(Producer::new(&self.outfeed.0.channel, ends_feed))
+    }
+
     fn is_of(&self, device: &Device) -> bool {
-        self.infeed.0.device() == device
+        self.infeed.device() == device
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        self.infeed.0.channel.orphan();
+        // The outfeed ends once the executions that still write to it have.
+        self.outfeed_producer(true).finish();
     }
 }
 
@@ -70,28 +88,41 @@ impl GpuTransferManager {
             pairs.iter().position(|pair| pair.is_of(device)).map(|place| pairs.swap_remove(place));
         pairs.push(Pair::open(device, infeed, outfeed));
         drop(pairs);
-        // An execution that still drains the old infeed keeps the old outfeed open until it ends.
-        old.inspect(|old| old.infeed.0.close());
+        old.inspect(|old| old.infeed.0.channel.close());
     }
 
-    /// A producer for the device's infeed. End the feed with [`InfeedProducer::close`].
+    /// A producer for the device's infeed, which must [finish](InfeedProducer::finish) like any other.
+    ///
+    /// The feed ends with the last of them, so take or clone all before the first one finishes.
     pub fn infeed_producer(&self, device: &Device) -> InfeedProducer {
-        self.pair(device).infeed.0.clone()
+        self.pair(device).infeed_producer(true)
     }
 
     /// The consuming side of the device's infeed, for reading it from a plain stream.
     pub fn infeed_manager(&self, device: &Device) -> InfeedManager {
-        self.pair(device).infeed.1.clone()
+        self.pair(device).infeed.clone()
     }
 
     /// A reader of the device's outfeed.
     pub fn outfeed_manager(&self, device: &Device) -> OutfeedManager {
-        self.pair(device).outfeed.1.clone()
+        self.pair(device).outfeed.clone()
     }
 
-    /// The sending side of the device's outfeed, for writing it from a plain stream or closing it.
+    /// A producer for the device's outfeed, for writing it from a plain stream or ending it.
     pub fn outfeed_producer(&self, device: &Device) -> OutfeedProducer {
-        self.pair(device).outfeed.0.clone()
+        self.pair(device).outfeed_producer(true)
+    }
+
+    /// Sends one item. The feed goes on, also if that is refused.
+    fn send_one(
+        &self,
+        device: &Device,
+        send: impl FnOnce(&InfeedProducer) -> Result<()>,
+    ) -> Result<()> {
+        let producer = self.pair(device).infeed_producer(false);
+        let sent = send(&producer);
+        producer.finish();
+        sent
     }
 
     fn pair(&self, device: &Device) -> Arc<Pair> {
@@ -106,11 +137,11 @@ impl GpuTransferManager {
 
 impl TransferManager for GpuTransferManager {
     fn transfer_literal_to_infeed(&self, device: &Device, literal: &Literal) -> Result<()> {
-        self.infeed_producer(device).send(literal)
+        self.send_one(device, |producer| producer.send(literal))
     }
 
     fn transfer_buffer_to_infeed(&self, device: &Device, bytes: &[u8]) -> Result<()> {
-        self.infeed_producer(device).send_bytes(bytes)
+        self.send_one(device, |producer| producer.send_bytes(bytes))
     }
 
     fn transfer_literal_from_outfeed(&self, device: &Device) -> Result<Option<Literal>> {
@@ -120,8 +151,8 @@ impl TransferManager for GpuTransferManager {
     /// Fails this manager's pair for the device with `Cancelled`.
     fn reset_device(&self, device: &Device) -> Result<()> {
         let (pair, why) = (self.pair(device), "was closed by a device reset");
-        pair.infeed.1.0.channel.abort(Code::Cancelled, why);
-        pair.outfeed.1.0.channel.abort(Code::Cancelled, why);
+        pair.infeed.0.channel.abort(Code::Cancelled, why);
+        pair.outfeed.0.channel.abort(Code::Cancelled, why);
         Ok(())
     }
 
@@ -135,7 +166,7 @@ impl TransferManager for GpuTransferManager {
             extensions.insert(self.infeed_manager(device));
         }
         if signature.writes_outfeed() && extensions.get::<OutfeedProducer>().is_none() {
-            extensions.insert(self.outfeed_producer(device));
+            extensions.insert(self.pair(device).outfeed_producer(false));
         }
     }
 }

@@ -31,11 +31,7 @@ fn feed(
     let stream = device.create_stream()?;
     let started = Instant::now();
     let last = thread::scope(|scope| {
-        scope.spawn(move || {
-            (0..items)
-                .try_for_each(|_| send(&producer))
-                .unwrap_or_else(|error| producer.fail(error))
-        });
+        scope.spawn(move || producer.finish_with(|it| (0..items).try_for_each(|_| send(it))));
         (1..items).try_for_each(|_| infeed.recv().map(drop))?;
         infeed.recv()
     })?;

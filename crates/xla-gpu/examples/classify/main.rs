@@ -191,8 +191,11 @@ fn describe_device(
     )?;
     writeln!(
         report,
-        "  waited: {:.2?} for input, {:.2?} for room in the outfeed",
-        infeed.consumer_wait, outfeed.producer_wait
+        "  waited: {:.2?} for input, {:.2?} for room in the outfeed, {:.2?} for copies, {:.2?} for memory",
+        infeed.consumer_wait,
+        outfeed.producer_wait,
+        infeed.copy_wait + outfeed.copy_wait,
+        infeed.memory_wait + outfeed.memory_wait
     )?;
     Ok(())
 }

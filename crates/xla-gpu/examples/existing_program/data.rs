@@ -19,8 +19,9 @@ pub fn batch(number: usize) -> Vec<f32> {
 pub fn feed(device: &Device) -> (InfeedManager, JoinHandle<Result<()>>) {
     let (producer, infeed) = InfeedManager::open(device, QueueOptions::new().max_items(2));
     let send_all = move || {
-        (0..BATCHES)
-            .try_for_each(|number| Ok(producer.send(&Literal::from_vec(batch(number), &[LEN])?)?))
+        (0..BATCHES).try_for_each(|number| producer.send(&Literal::from(batch(number))))?;
+        producer.finish();
+        Ok(())
     };
     (infeed, std::thread::spawn(send_all))
 }

@@ -111,7 +111,8 @@ async fn feed(
         slot.commit()?;
         sent.send(std::mem::take(&mut batch)).map_err(|_| Error::other("the outfeed has ended"))?;
     }
-    // Dropping the producer ends the feed, and the execution once it has taken every batch.
+    // This ends the feed, and the execution once it has taken every batch.
+    producer.finish();
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use crate::Tally;
 const PRODUCERS: usize = 4;
 const ITEMS_BETWEEN_CANCELLATIONS: u64 = 1000;
 /// A feed that is silent for this long has hung.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Its outfeed is its own, not the execution's, so that a cancellation neither fails it nor comes
 /// between taking an item and passing it on.
@@ -57,12 +57,12 @@ impl Feed {
     pub fn run(&mut self, service: &Service, items: u64) -> Result<Tally> {
         let (each, first, producer) =
             (items.div_ceil(PRODUCERS as u64), self.expected, self.producer.clone());
-        std::thread::scope(|scope| {
+        let tally = std::thread::scope(|scope| {
             let start = |who: usize| {
-                let producer = producer.clone();
+                let producer = &producer;
                 scope.spawn(move || {
                     (first[who]..first[who] + each)
-                        .try_for_each(|number| send(&producer, [who as u64, number]))
+                        .try_for_each(|number| send(producer, [who as u64, number]))
                 })
             };
             let producers: Vec<_> = (0..PRODUCERS).map(start).collect();
@@ -72,7 +72,9 @@ impl Feed {
                 thread.join().unwrap_or_else(|_| Err(anyhow!("a producer panicked")))
             });
             tally.and_then(|tally| sent.map(|()| tally))
-        })
+        });
+        producer.finish();
+        tally
     }
 
     fn read(&mut self, service: &Service, items: u64) -> Result<Tally> {
@@ -109,7 +111,7 @@ impl Feed {
     }
 
     fn check_next(&mut self) -> Result<()> {
-        let item = self.outfeed.recv_timeout(PATIENCE)?.context("the outfeed ended")?;
+        let item = self.outfeed.recv_timeout(TIME_LIMIT)?.context("the outfeed ended")?;
         let &[who, number] = item.leaf::<u64>(0)? else { return Err(anyhow!("got {item:?}")) };
         let expected = self.expected.get_mut(who as usize).context("an item from nobody")?;
         ensure!(number == *expected, "producer {who} sent item {expected}, but {number} came");

@@ -1,13 +1,12 @@
 //! The device's side of an infeed.
 
-use std::ops::{Deref, DerefMut};
+use std::pin::Pin;
 
 use se_memory::Device;
-use xla_literal::Shape;
 use xla_service::{DeviceValue, Extension};
 
-use super::InfeedProducer;
-use crate::queue::{Channel, Consumer, Direction, Item, Producer, Wait, consumer_methods};
+use super::{InfeedBuffer, InfeedProducer};
+use crate::queue::{Channel, Consumer, Producer, Wait, consumer_methods};
 use crate::{Code, QueueOptions, Result};
 
 /// The consuming side of a bounded, first-in first-out queue from the host to one device.
@@ -25,75 +24,37 @@ impl InfeedManager {
     /// Opens a queue. A device can have any number.
     pub fn open(device: &Device, options: QueueOptions) -> (InfeedProducer, Self) {
         let channel = Channel::open(device, options);
-        (InfeedProducer(Producer(channel.clone())), Self(Consumer::new(channel)))
+        (InfeedProducer(Producer::new(&channel, true)), Self(Consumer::new(&channel)))
+    }
+
+    /// Says that an execution lets its executable have this handle, and so any thread.
+    #[allow(dead_code)]
+    pub(crate) fn note_borrowed(&self) {
+        self.0.note_borrowed();
     }
 
     async fn receive(&self, wait: Wait) -> Result<Option<InfeedBuffer>> {
-        match (self.0.receive(wait).await?, &self.0.expected) {
-            (Some(InfeedBuffer { value, is_raw: true }), Some(shape)) => {
-                let value = DeviceValue::from_leaves(shape.clone(), value.into_leaves())?;
-                Ok(Some(InfeedBuffer { value, is_raw: false }))
-            }
-            (item, _) => Ok(item),
+        let Some((mut item, hold)) = self.0.receive(wait).await? else { return Ok(None) };
+        if let Some(shape) = self.0.expected.clone().filter(|_| item.is_raw) {
+            item = InfeedBuffer::new(DeviceValue::from_leaves(shape, item.value.into_leaves())?);
         }
+        item.hold = Some(hold);
+        Ok(Some(item))
     }
 }
 
 consumer_methods!(InfeedManager, InfeedBuffer);
 
 impl Extension for InfeedManager {
+    fn ready(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(self.0.ready())
+    }
+
     fn finish(&mut self, outcome: &Result<()>) {
         if let Err(error) = outcome
             && error.code() != Code::Cancelled
         {
             self.0.channel.fail(error.clone());
         }
-    }
-}
-
-/// One infeed item on the device, used as the [`DeviceValue`] that it dereferences to.
-#[derive(Debug)]
-pub struct InfeedBuffer {
-    pub(super) value: DeviceValue,
-    /// Bytes that were sent without a shape take on whichever one is expected, if the sizes agree.
-    pub(super) is_raw: bool,
-}
-
-impl InfeedBuffer {
-    /// Lets go of the item, as dropping it does. Work that is queued on it may go on using it.
-    pub fn done(self) {}
-
-    /// Keeps the item as a plain value.
-    pub fn into_value(self) -> DeviceValue {
-        self.value
-    }
-}
-
-impl Deref for InfeedBuffer {
-    type Target = DeviceValue;
-
-    fn deref(&self) -> &DeviceValue {
-        &self.value
-    }
-}
-
-impl DerefMut for InfeedBuffer {
-    fn deref_mut(&mut self) -> &mut DeviceValue {
-        &mut self.value
-    }
-}
-
-impl Item for InfeedBuffer {
-    const DIRECTION: Direction = Direction::Infeed;
-
-    fn shape(&self) -> &Shape {
-        self.value.shape()
-    }
-
-    fn suits(&self, expected: &Shape) -> bool {
-        let same_size = || {
-            expected.as_array().is_some_and(|array| array.byte_size() == self.shape().leaf_bytes())
-        };
-        self.shape() == expected || (self.is_raw && same_size())
     }
 }

@@ -2,40 +2,40 @@
 
 use std::time::Duration;
 
-use se_memory::Device;
 use xla_literal::{Literal, Shape};
-use xla_service::{DeviceValue, GenericTransferManager, TransferManager};
+use xla_service::{DeviceValue, Staging};
 
 use super::{InfeedBuffer, InfeedSlot, InfeedTurn};
 use crate::Result;
-use crate::queue::{Producer, Wait, producer_methods};
-
-pub(super) const ROOM: &str = "room in the infeed";
+use crate::queue::{Cause, Producer, Wait, producer_methods};
 
 /// The sending side of an [`InfeedManager`](crate::InfeedManager). Clone it for each producer.
 ///
-/// Sending waits for room and never for its own copy. The feed ends when the last clone is dropped, and
-/// fails if one is dropped by a panic. A send that fails or gives up has queued nothing and holds no
-/// room, and the value is still the caller's.
+/// The feed ends well once every clone has [finished](Self::finish). Dropping one before that fails
+/// the feed, so that a short feed never looks whole. A send that fails or gives up has queued nothing
+/// and holds no room, and the value is still the caller's.
 #[derive(Clone)]
-pub struct InfeedProducer(pub(super) Producer<InfeedBuffer>);
+pub struct InfeedProducer(pub(crate) Producer<InfeedBuffer>);
 
 producer_methods!(InfeedProducer);
 
 impl InfeedProducer {
-    /// Waits for room, stages a copy of the literal and queues its upload.
+    /// Waits for room and memory, stages a copy of the literal and queues its upload.
+    ///
+    /// A large leaf goes through a small ring of pinned memory, so all but its last pieces have been
+    /// copied on return.
     ///
     /// # Errors
     /// `FailedPrecondition` if the queue is closed, its failure, `ResourceExhausted` if there is no
-    /// memory for the item, or the driver's error.
+    /// memory for the item and the queue's users have none to free, or the driver's error.
     pub fn send(&self, literal: &Literal) -> Result<()> {
         self.send_here(literal, Wait::Blocking)
     }
 
-    /// [`Self::send`] without waiting.
+    /// [`Self::send`] without waiting. As it cannot wait for a ring, it stages the item whole.
     ///
     /// # Errors
-    /// `Unavailable` if the queue is full, or as [`Self::send`].
+    /// `Unavailable` if there is no room or no memory now, or as [`Self::send`].
     pub fn try_send(&self, literal: &Literal) -> Result<()> {
         self.send_here(literal, Wait::Try)
     }
@@ -53,7 +53,7 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub async fn send_async(&self, literal: &Literal) -> Result<()> {
-        self.send_literal(literal, Wait::Async).await
+        self.0.report(self.send_literal(literal, Wait::Async).await)
     }
 
     /// Sends bytes without a shape. They arrive as a `u8` vector, or as any array of the same size that
@@ -62,14 +62,24 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
-        let room = self.0.reserve(bytes.len(), Device::allocator, None, Wait::Blocking);
-        Wait::Blocking.block_on(ROOM, room)?.commit(|stream| {
-            let value = DeviceValue::from_buffer(stream.upload(bytes)?, &[bytes.len()])?;
-            Ok(InfeedBuffer { value, is_raw: true })
+        let (channel, wait) = (&self.0.channel, Wait::Blocking);
+        self.0.block_on(wait, async {
+            let mut permit =
+                self.0.reserve(bytes.len(), &[channel.device.allocator()], wait).await?;
+            let upload = || async {
+                let stream = channel.stream()?;
+                let buffer = async { stream.allocate(bytes.len()) };
+                let mut buffer = channel.timed(Cause::Memory, buffer).await?;
+                channel.timed(Cause::Copy, async { stream.write(bytes, &mut buffer) }).await?;
+                Ok(DeviceValue::from_buffer(buffer, &[bytes.len()])?)
+            };
+            let value = permit.with_memory(wait, upload).await?;
+            permit.commit(InfeedBuffer { value, is_raw: true, hold: None })
         })
     }
 
-    /// Waits for room, and gives pinned memory to fill in place. This saves [`Self::send`]'s copy.
+    /// Waits for room and memory, and gives pinned memory to fill in place. This saves
+    /// [`Self::send`]'s copy.
     ///
     /// Several producers can fill at once. Their items arrive in the order in which they are committed,
     /// unless they [take turns](Self::take_turn).
@@ -101,7 +111,7 @@ impl InfeedProducer {
     /// # Errors
     /// As [`Self::send`].
     pub async fn reserve_async(&self, shape: &Shape) -> Result<InfeedSlot> {
-        InfeedSlot::reserve(&self.0, shape, None, Wait::Async).await
+        self.0.report(InfeedSlot::reserve(&self.0, shape, Wait::Async).await)
     }
 
     /// Takes the next place in a fixed order, without waiting.
@@ -109,24 +119,28 @@ impl InfeedProducer {
     /// Items sent by turn arrive in the order of their turns, however long each takes to fill. So
     /// workers that each load batch number [`InfeedTurn::index`] give the same feed on every run.
     pub fn take_turn(&self) -> InfeedTurn {
-        InfeedTurn::new(self.0.clone())
+        InfeedTurn::new(&self.0)
     }
 
     fn send_here(&self, literal: &Literal, wait: Wait) -> Result<()> {
-        wait.block_on(ROOM, self.send_literal(literal, wait))
+        self.0.block_on(wait, self.send_literal(literal, wait))
     }
 
     async fn send_literal(&self, literal: &Literal, wait: Wait) -> Result<()> {
-        let shape = literal.shape();
-        let room = self.0.reserve(shape.leaf_bytes(), Device::allocator, None, wait);
-        room.await?.commit(|stream| {
-            let value =
-                GenericTransferManager::new().transfer_literal_to_device(stream, literal, shape)?;
-            Ok(InfeedBuffer { value, is_raw: false })
-        })
+        let (channel, shape, is_whole) = (&self.0.channel, literal.shape(), wait == Wait::Try);
+        let pools = [channel.device.allocator(), channel.device.pinned_allocator()];
+        let pools = if is_whole { &pools[..] } else { &pools[..1] };
+        let mut permit = self.0.reserve(shape.leaf_bytes(), pools, wait).await?;
+        let upload = || async {
+            let staging = Staging::allocate(channel.stream()?, shape, is_whole);
+            let staging = channel.timed(Cause::Memory, staging).await?;
+            channel.timed(Cause::Copy, staging.upload_from(literal)).await
+        };
+        let value = permit.with_memory(wait, upload).await?;
+        permit.commit(InfeedBuffer::new(value))
     }
 
     fn reserve_here(&self, shape: &Shape, wait: Wait) -> Result<InfeedSlot> {
-        wait.block_on(ROOM, InfeedSlot::reserve(&self.0, shape, None, wait))
+        self.0.block_on(wait, InfeedSlot::reserve(&self.0, shape, wait))
     }
 }

@@ -1,25 +1,28 @@
 //! What the two sides of a queue share.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::pin::pin;
+use std::sync::{Arc, Weak};
 
 use se_base::sync::OnceLock;
 use se_base::{Watched, WatchedGuard};
 use se_memory::recording::Gauge;
-use se_memory::{Device, Stream};
+use se_memory::{Device, Event, Stream};
 use xla_literal::Shape;
 
-use super::state::{End, State};
-use super::{QueueOptions, QueueStats};
+use super::options::QueueOptions;
+use super::state::{End, Holder, State};
+use super::stats::{Cause, QueueStats};
 use crate::{Code, Error, Result};
 
-pub(super) const PRODUCERS: usize = 0;
-pub(super) const CONSUMERS: usize = 1;
+// The lists of waiting tasks, by what they wait for.
+pub(super) const ROOM: usize = 0;
+pub(super) const ITEM: usize = 1;
+pub(super) const MEMORY: usize = 2;
 
 const DEFAULT_MAX_BYTES: usize = 256 << 20;
 
-pub(super) type Locked<'a, T> = WatchedGuard<'a, State<T>, 2>;
+pub(super) type Locked<'a, T> = WatchedGuard<'a, State<T>, 3>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -35,7 +38,7 @@ impl fmt::Display for Direction {
     }
 }
 
-pub(crate) trait Item: Send + 'static {
+pub(crate) trait Item: Send + Sized + 'static {
     const DIRECTION: Direction;
 
     fn shape(&self) -> &Shape;
@@ -44,10 +47,15 @@ pub(crate) trait Item: Send + 'static {
     fn suits(&self, expected: &Shape) -> bool {
         self.shape() == expected
     }
+
+    /// The work that its copy has to wait for.
+    fn writers(&self) -> &[Event] {
+        &[]
+    }
 }
 
 pub(crate) struct Channel<T> {
-    pub(super) state: Watched<State<T>, 2>,
+    pub(super) state: Watched<State<T>, 3>,
     pub(crate) device: Device,
     /// Such as `infeed 1`, for recordings and `tracing`.
     name: String,
@@ -72,7 +80,7 @@ impl<T: Item> Channel<T> {
     }
 
     /// The stream for this queue's copies, made when first needed.
-    pub(super) fn stream(&self) -> Result<&Stream> {
+    pub(crate) fn stream(&self) -> Result<&Stream> {
         if let Some(stream) = self.stream.get() {
             return Ok(stream);
         }
@@ -81,41 +89,54 @@ impl<T: Item> Channel<T> {
         Ok(self.stream.get_or_init(|| stream))
     }
 
-    /// Changes the state in a way that either side may be waiting for.
+    /// Changes the state in a way that anyone may be waiting for.
     pub(super) fn announce<R>(&self, change: impl FnOnce(&mut State<T>) -> R) -> R {
         let mut state = self.state.lock();
-        state.wake(PRODUCERS);
-        state.wake(CONSUMERS);
+        [ROOM, ITEM, MEMORY].into_iter().for_each(|list| state.wake(list));
         change(&mut state)
     }
 
-    pub(crate) fn close(&self) {
-        let was_open = self.announce(|state| {
-            let was_open = state.end.is_none();
-            state.end.get_or_insert(End::Closed);
-            was_open
-        });
-        if was_open {
+    /// Ends an open feed well, if `change` says so.
+    pub(super) fn close_if(&self, change: impl FnOnce(&mut State<T>) -> bool) {
+        let mut state = self.state.lock();
+        if change(&mut state) && state.end.is_none() {
+            state.end = Some(End::Closed);
+            [ROOM, ITEM, MEMORY].into_iter().for_each(|list| state.wake(list));
+            drop(state);
             tracing::debug!(queue = self.name, device = %self.device, "queue closed");
         }
     }
 
-    pub(crate) fn fail(&self, error: Error) {
-        let is_news = self.announce(|state| {
-            // A finished feed also fails, unseen, when its last consumer goes.
-            let is_news = state.failure().is_none() && !state.is_over();
-            state.fail(&error);
-            is_news
-        });
-        if is_news {
-            tracing::warn!(queue = self.name, device = %self.device, %error, "queue failed");
+    pub(crate) fn close(&self) {
+        self.close_if(|_| true);
+    }
+
+    /// Refuses a producer once the feed has ended.
+    pub(super) fn check_open(&self, state: &State<T>) -> Result<()> {
+        match &state.end {
+            Some(End::Failed(error)) => Err(error.clone()),
+            Some(End::Closed) => Err(self.error(Code::FailedPrecondition, "is closed")),
+            None => Ok(()),
         }
     }
 
-    /// A refused send spoils nothing, but after a device's fault its consumers would wait in vain.
-    pub(crate) fn note(&self, error: &Error) {
-        if error.clone().failed_step().is_some() {
-            self.fail(error.clone());
+    /// The first failure stays, and outranks a close.
+    pub(crate) fn fail(&self, error: Error) {
+        self.fail_if(error, |_| true);
+    }
+
+    /// `error` may hold a user's value, and so is not dropped under the lock.
+    pub(super) fn fail_if(&self, error: Error, applies: impl FnOnce(&State<T>) -> bool) {
+        let is_news = self.announce(|state| {
+            let (fails, was_over) = (state.failure().is_none() && applies(state), state.is_over());
+            if fails {
+                state.end = Some(End::Failed(error.clone()));
+            }
+            // A finished feed also fails, unseen, when its last consumer goes.
+            fails && !was_over
+        });
+        if is_news {
+            tracing::warn!(queue = self.name, device = %self.device, %error, "queue failed");
         }
     }
 
@@ -125,19 +146,53 @@ impl<T: Item> Channel<T> {
         self.clear();
     }
 
-    pub(crate) fn clear(&self) -> usize {
-        self.announce(State::drain).len()
+    /// For a default infeed whose manager goes. With no producer left, nobody can say that it is whole.
+    pub(crate) fn orphan(&self) {
+        self.close_if(|state| state.producers == 0 && state.consumers == 1);
+        let error = self.error(Code::Aborted, "lost its transfer manager before it was closed");
+        self.fail_if(error, |state| state.producers == 0 && state.end.is_none());
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.state.lock().end.is_none()
+    pub(crate) fn clear(&self) -> usize {
+        // A producer that finds the items gone must not give up before their memory is free.
+        let clearer = Holder::Producer(se_base::sync::thread::current().id());
+        let (items, _copies) = self.announce(|state| {
+            state.holders.push(clearer);
+            state.drain()
+        });
+        let count = items.into_iter().count();
+        release(&mut self.state.lock(), clearer);
+        count
+    }
+
+    /// Says that an item's copy is over.
+    pub(super) fn end_copy(&self, serial: u64) {
+        let mut state = self.state.lock();
+        let copy = state.end_copy(serial);
+        state.wake(ROOM);
+        drop((state, copy));
     }
 
     pub(crate) fn stats(&self) -> QueueStats {
-        self.state.lock().stats.clone()
+        let State { waiters, stats, .. } = &mut *self.state.lock();
+        waiters.change(None, None, stats);
+        stats.clone()
     }
 
-    pub(crate) fn error(&self, code: Code, what: &str) -> Error {
+    /// Counts the time for which `operation` is pending under `cause`.
+    pub(crate) async fn timed<R>(&self, cause: Cause, operation: impl Future<Output = R>) -> R {
+        let (mut operation, mut waiter) = (pin!(operation), Waiter::new(self));
+        std::future::poll_fn(|context| {
+            let poll = operation.as_mut().poll(context);
+            if poll.is_pending() {
+                waiter.waits_for(&mut self.state.lock(), Some(cause));
+            }
+            poll
+        })
+        .await
+    }
+
+    pub(super) fn error(&self, code: Code, what: &str) -> Error {
         Error::new(code, format!("the {} of {} {what}", T::DIRECTION, self.device))
     }
 
@@ -146,39 +201,76 @@ impl<T: Item> Channel<T> {
         let QueueStats { items, bytes, .. } = state.stats;
         let status = match &state.end {
             Some(End::Failed(error)) => format!("failed: {error}"),
-            None if state.producers > 0 => "open".into(),
-            _ => "closed".into(),
+            Some(End::Closed) => "closed".into(),
+            None => "open".into(),
         };
         drop(state);
         write!(f, "{name}({}, {items} items of {bytes} bytes, {status})", self.device)
     }
 }
 
-/// Adds the time from the first [`Self::start`] to one side's total. A call that never waits reads
-/// no clock.
-pub(super) struct WaitClock<'a, T> {
-    channel: &'a Channel<T>,
-    total: fn(&mut QueueStats) -> &mut Duration,
-    since: Option<Instant>,
+/// Has producers that lack memory try again.
+fn note_release<T>(state: &mut Locked<'_, T>) {
+    state.releases += 1;
+    state.wake(MEMORY);
 }
 
-impl<'a, T> WaitClock<'a, T> {
-    pub(super) fn new(
-        channel: &'a Channel<T>,
-        total: fn(&mut QueueStats) -> &mut Duration,
-    ) -> Self {
-        Self { channel, total, since: None }
-    }
+/// Says that `holder` has freed what it had.
+pub(super) fn release<T>(state: &mut Locked<'_, T>, holder: Holder) {
+    state.remove_holder(holder);
+    note_release(state);
+}
 
-    pub(super) fn start(&mut self) {
-        self.since.get_or_insert_with(Instant::now);
+/// Keeps a [`Holder`] on a queue's list. It is to be dropped after the memory that it stands for.
+pub(crate) struct Hold<T>(Weak<Channel<T>>, Holder);
+
+impl<T> Hold<T> {
+    pub(super) fn new(channel: &Arc<Channel<T>>, state: &mut Locked<'_, T>, by: Holder) -> Self {
+        state.holders.push(by);
+        // Whoever takes an item has usually just dropped the one before.
+        note_release(state);
+        Self(Arc::downgrade(channel), by)
     }
 }
 
-impl<T> Drop for WaitClock<'_, T> {
+impl<T> Drop for Hold<T> {
     fn drop(&mut self) {
-        if let Some(waited) = self.since.map(|since| since.elapsed()) {
-            *(self.total)(&mut self.channel.state.lock().stats) += waited;
+        self.0.upgrade().inspect(|channel| release(&mut channel.state.lock(), self.1));
+    }
+}
+
+/// One operation's entry among a queue's waiters, which goes however the operation ends.
+pub(super) struct Waiter<'a, T> {
+    channel: &'a Channel<T>,
+    cause: Option<Cause>,
+    /// With which it may have been given [priority](State::may_enter).
+    pub(super) ticket: Option<u64>,
+}
+
+impl<'a, T> Waiter<'a, T> {
+    pub(super) fn new(channel: &'a Channel<T>) -> Self {
+        Self { channel, cause: None, ticket: None }
+    }
+
+    pub(super) fn waits_for(&mut self, state: &mut Locked<'_, T>, cause: Option<Cause>) {
+        if self.cause != cause {
+            let State { waiters, stats, .. } = &mut **state;
+            waiters.change(std::mem::replace(&mut self.cause, cause), cause, stats);
+            if cause == Some(Cause::Starvation) {
+                note_release(state);
+            }
+        }
+    }
+}
+
+impl<T> Drop for Waiter<'_, T> {
+    fn drop(&mut self) {
+        if self.cause.is_some() || self.ticket.is_some() {
+            let mut state = self.channel.state.lock();
+            self.waits_for(&mut state, None);
+            if state.priority.take_if(|ticket| Some(*ticket) == self.ticket).is_some() {
+                state.wake(ROOM);
+            }
         }
     }
 }

@@ -2,51 +2,86 @@
 
 use std::sync::Arc;
 
+use se_base::sync::{OnceLock, thread};
 use se_memory::Event;
 use xla_literal::Shape;
 
-use super::channel::{CONSUMERS, Locked, PRODUCERS, WaitClock};
-use super::{Channel, Direction, Item, Wait};
+use super::channel::{Channel, Direction, Hold, ITEM, Item, Locked, ROOM, Waiter};
+use super::state::Holder;
+use super::stats::Cause;
+use super::wait::Wait;
 use crate::{Code, Result};
 
 /// Producers are told when the last of these has gone.
 pub(crate) struct Consumer<T: Item> {
     pub(crate) channel: Arc<Channel<T>>,
     pub(crate) expected: Option<Shape>,
+    /// Set once the execution that this handle was given to has started.
+    execution: OnceLock<Hold<T>>,
 }
 
 enum Delivery<T> {
-    Item(T),
+    Item(T, Hold<T>),
     End,
-    AfterCopy(u64, Event),
+    /// The item with this serial comes after the event, which is its copy's or else a writer's.
+    After {
+        serial: u64,
+        event: Event,
+        cause: Cause,
+    },
 }
 
 impl<T: Item> Consumer<T> {
-    pub(crate) fn new(channel: Arc<Channel<T>>) -> Self {
-        Self { channel, expected: None }
+    pub(crate) fn new(channel: &Arc<Channel<T>>) -> Self {
+        channel.state.lock().consumers += 1;
+        Self { channel: channel.clone(), expected: None, execution: OnceLock::new() }
+    }
+
+    pub(crate) fn block_on<R>(
+        &self,
+        wait: Wait,
+        operation: impl Future<Output = Result<R>>,
+    ) -> Result<R> {
+        wait.block_on("item in the queue", operation)
     }
 
     /// An item leaves the queue only in the poll that returns it, so a dropped future loses none.
-    pub(crate) async fn receive(&self, wait: Wait) -> Result<Option<T>> {
-        let mut clock = WaitClock::new(&self.channel, |stats| &mut stats.consumer_wait);
-        let mut known_copied = None;
+    pub(crate) async fn receive(&self, wait: Wait) -> Result<Option<(T, Hold<T>)>> {
+        let channel = &*self.channel;
+        let may_give_up = matches!(wait, Wait::Try | Wait::Timeout(_));
+        let empty = if may_give_up { Cause::Item } else { Cause::Starvation };
+        // An item's serial, and how many of its writers have been waited for.
+        let (mut waiter, mut written) = (Waiter::new(channel), (0, 0));
         loop {
-            let delivery = self.channel.state.until(CONSUMERS, |state| {
-                let delivery = self.deliver(state, known_copied).transpose();
-                if !matches!(delivery, Some(Ok(Delivery::Item(_)))) {
-                    clock.start();
-                }
+            let delivery = channel.state.until(ITEM, |state| {
+                let delivery = self.deliver(state, written).transpose();
+                let cause = match &delivery {
+                    None => Some(empty),
+                    Some(Ok(Delivery::After { cause, .. })) => Some(*cause),
+                    Some(_) => None,
+                };
+                waiter.waits_for(state, cause);
                 delivery
             });
-            match delivery.await? {
-                Delivery::Item(item) => return Ok(Some(item)),
+            let (serial, event, cause) = match delivery.await? {
+                Delivery::Item(item, hold) => return Ok(Some((item, hold))),
                 Delivery::End => return Ok(None),
-                Delivery::AfterCopy(serial, copied) => {
+                Delivery::After { serial, event, cause } => (serial, event, cause),
+            };
+            let is_gone = channel.state.until(ITEM, |state| {
+                state.entries.front().is_none_or(|first| first.serial != serial).then_some(())
+            });
+            match wait.for_event(event, is_gone).await {
+                // The copy reports a writer's failure, once it has stopped too.
+                _ if cause == Cause::Item => {
+                    written = (serial, if written.0 == serial { written.1 + 1 } else { 1 });
+                }
+                Ok(true) => channel.end_copy(serial),
+                Ok(false) => {}
+                Err(error) => {
                     // Nothing behind a failed copy can arrive, so its producers must hear of it too.
-                    wait.for_event(copied)
-                        .await
-                        .inspect_err(|error| self.channel.fail(error.clone()))?;
-                    known_copied = Some(serial);
+                    channel.fail(error.clone());
+                    return Err(error);
                 }
             }
         }
@@ -55,11 +90,10 @@ impl<T: Item> Consumer<T> {
     fn deliver(
         &self,
         state: &mut Locked<'_, T>,
-        known_copied: Option<u64>,
+        written: (u64, usize),
     ) -> Result<Option<Delivery<T>>> {
-        let first =
-            state.entries.front().and_then(|first| Some((first.serial, first.content.as_ref()?)));
-        let Some((serial, (item, copied))) = first else {
+        let first = state.entries.front().and_then(|it| Some((it.serial, it.item.as_ref()?)));
+        let Some((serial, item)) = first else {
             return match state.failure() {
                 Some(error) => Err(error.clone()),
                 None => Ok(state.is_over().then_some(Delivery::End)),
@@ -69,23 +103,51 @@ impl<T: Item> Consumer<T> {
             let what = format!("holds {}, but {expected} is expected", item.shape());
             return Err(self.channel.error(Code::InvalidArgument, &what));
         }
-        let is_copied = known_copied == Some(serial);
-        if T::DIRECTION == Direction::Outfeed && !is_copied {
-            return Ok(Some(Delivery::AfterCopy(serial, copied.clone())));
+        if T::DIRECTION == Direction::Outfeed
+            && let Some(copy) = state.copies.iter().find(|copy| copy.serial == serial)
+        {
+            let writer = item.writers().get(if written.0 == serial { written.1 } else { 0 });
+            let (event, cause) = writer.map_or((&copy.done, Cause::Copy), |it| (it, Cause::Item));
+            return Ok(Some(Delivery::After { serial, event: event.clone(), cause }));
         }
-        let item = state.take_first(is_copied);
-        state.wake(PRODUCERS);
+        let Some(item) = state.take_first() else { return Ok(None) };
+        state.wake(ROOM);
         if state.is_over() {
-            state.wake(CONSUMERS);
+            state.wake(ITEM);
         }
-        Ok(item.map(Delivery::Item))
+        let hold = Hold::new(&self.channel, state, Holder::Consumer(thread::current().id()));
+        Ok(Some(Delivery::Item(item, hold)))
+    }
+
+    /// Completes once an infeed's `receive` would not wait.
+    pub(crate) async fn ready(&self) {
+        let mut waiter = Waiter::new(&self.channel);
+        let is_ready = self.channel.state.until(ITEM, |state| {
+            let is_ready = state.has_item() || state.is_over() || state.failure().is_some();
+            waiter.waits_for(state, (!is_ready).then_some(Cause::Starvation));
+            is_ready.then_some(())
+        });
+        is_ready.await;
+    }
+
+    /// Says that an execution reads through this handle until it drops it.
+    #[allow(dead_code)]
+    pub(crate) fn start_execution(&self, keeps_thread: bool) {
+        let holder = Holder::Execution(keeps_thread.then(|| thread::current().id()));
+        let hold = Hold::new(&self.channel, &mut self.channel.state.lock(), holder);
+        let _ = self.execution.set(hold);
+    }
+
+    pub(crate) fn note_borrowed(&self) {
+        self.channel.state.lock().is_consumer_borrowed = true;
     }
 }
 
 impl<T: Item> Clone for Consumer<T> {
     fn clone(&self) -> Self {
-        self.channel.state.lock().consumers += 1;
-        Self { channel: self.channel.clone(), expected: self.expected.clone() }
+        let mut clone = Self::new(&self.channel);
+        clone.expected.clone_from(&self.expected);
+        clone
     }
 }
 
@@ -93,6 +155,10 @@ impl<T: Item> Drop for Consumer<T> {
     fn drop(&mut self) {
         let mut state = self.channel.state.lock();
         state.consumers -= 1;
+        if state.consumers == 1 {
+            // The last one may be that of a producer that waits.
+            state.wake(ROOM);
+        }
         if state.consumers == 0 {
             drop(state);
             self.channel.abort(Code::Aborted, "has no consumer left");
@@ -173,7 +239,7 @@ macro_rules! consumer_methods {
             }
 
             fn receive_here(&self, wait: $crate::queue::Wait) -> $crate::Result<Option<$item>> {
-                wait.block_on("item in the queue", self.receive(wait))
+                self.0.block_on(wait, self.receive(wait))
             }
         }
 

@@ -2,75 +2,129 @@
 
 use std::sync::Arc;
 
+use se_base::sync::{Mutex, thread};
+use se_memory::Event;
 use se_memory::allocator::BfcAllocator;
-use se_memory::{Device, Event, Stream};
 
-use super::channel::{CONSUMERS, Locked, PRODUCERS, WaitClock};
-use super::state::End;
-use super::{Channel, Item, Wait};
-use crate::{Code, Result};
+use super::channel::{Channel, Direction, Item, Locked, ROOM, Waiter};
+use super::permit::Permit;
+use super::stats::Cause;
+use super::wait::Wait;
+use crate::{Code, Error, Result};
 
-/// The feed ends with the last of these.
-pub(crate) struct Producer<T: Item>(pub(crate) Arc<Channel<T>>);
+/// Dropping one that has not finished fails the feed.
+pub(crate) struct Producer<T: Item> {
+    pub(crate) channel: Arc<Channel<T>>,
+    /// Whether the feed ends once this and all other producers have finished. A turn, or an execution
+    /// that uses a default queue, only keeps it from ending.
+    ends_feed: bool,
+    /// The turn that it stands for.
+    turn: Option<u64>,
+    is_finished: bool,
+    /// Why its latest send was refused, which is the likely reason if it is dropped.
+    refusal: Mutex<Option<Error>>,
+}
 
-enum Admission {
-    /// With the place of an ordered item.
-    Granted(Option<u64>),
-    /// The room is held by an item that has been taken, until its copy is over.
+enum Admission<T: Item> {
+    Granted(Permit<T>),
+    /// The room is held by the copy of the item with this serial.
     AfterCopy(u64, Event),
 }
 
-/// Gives up a waiting producer's priority, however its wait ends.
-struct Priority<'a, T> {
-    channel: &'a Channel<T>,
-    number: Option<u64>,
-}
+impl<T: Item> Producer<T> {
+    pub(crate) fn new(channel: &Arc<Channel<T>>, ends_feed: bool) -> Self {
+        channel.state.lock().producers += 1;
+        let (channel, refusal) = (channel.clone(), Mutex::new(None));
+        Self { channel, ends_feed, turn: None, is_finished: false, refusal }
+    }
 
-impl<T> Drop for Priority<'_, T> {
-    fn drop(&mut self) {
-        if let Some(own) = self.number {
+    /// A producer for the next turn, and its index.
+    pub(crate) fn take_turn(&self) -> (Self, u64) {
+        let mut producer = Self::new(&self.channel, false);
+        let mut state = self.channel.state.lock();
+        let index = state.turns_taken;
+        state.turns_taken += 1;
+        state.turns.push_back(index);
+        producer.turn = Some(index);
+        (producer, index)
+    }
+
+    /// A turn that finishes unused lets later ones go ahead.
+    pub(crate) fn finish(&mut self) {
+        if std::mem::replace(&mut self.is_finished, true) {
+            return;
+        }
+        if let Some(turn) = self.turn {
             let mut state = self.channel.state.lock();
-            if state.priority.take_if(|holder| *holder == own).is_some() {
-                state.wake(PRODUCERS);
+            if let Ok(position) = state.turns.binary_search(&turn) {
+                state.turns.remove(position);
+                state.wake(ROOM);
             }
         }
+        self.channel.close_if(|state| {
+            state.producers -= 1;
+            state.ends_with_producers |= self.ends_feed;
+            state.producers == 0 && state.ends_with_producers
+        });
     }
-}
 
-impl<T: Item> Producer<T> {
-    /// Waits for room for an item that must fit in `pool`. If the future is dropped, nothing has
-    /// changed.
+    pub(crate) fn block_on<R>(
+        &self,
+        wait: Wait,
+        operation: impl Future<Output = Result<R>>,
+    ) -> Result<R> {
+        let wanted = match T::DIRECTION {
+            Direction::Infeed => "room in the infeed, or memory for the item,",
+            Direction::Outfeed => "room in the outfeed, or memory for the item,",
+        };
+        self.report(wait.block_on(wanted, operation))
+    }
+
+    /// A refused send spoils nothing, but after a device's fault its consumers would wait in vain.
+    pub(crate) fn report<R>(&self, sent: Result<R>) -> Result<R> {
+        let refusal = sent.as_ref().err().cloned();
+        if let Some(error) = refusal.as_ref().filter(|error| error.failed_step().is_some()) {
+            self.channel.fail(error.clone());
+        }
+        let _earlier = std::mem::replace(&mut *self.refusal.lock(), refusal);
+        sent
+    }
+
+    /// Waits for room for an item that must fit whole in each of `pools`. If the future is dropped,
+    /// nothing has changed.
     pub(crate) async fn reserve(
         &self,
         bytes: usize,
-        pool: fn(&Device) -> &BfcAllocator,
-        turn: Option<u64>,
+        pools: &[&BfcAllocator],
         wait: Wait,
     ) -> Result<Permit<T>> {
-        let channel = &*self.0;
-        if bytes > pool(&channel.device).limit() {
+        let channel = &*self.channel;
+        if let Some(pool) = pools.iter().find(|pool| bytes > pool.limit()) {
             // It would wait for an empty queue only to be refused, so the pool refuses it now.
-            drop(pool(&channel.device).allocate(bytes, 1)?);
+            drop(pool.allocate(bytes, 1)?);
         }
-        let mut clock = WaitClock::new(channel, |stats| &mut stats.producer_wait);
-        let mut ticket = Priority { channel, number: None };
+        let mut waiter = Waiter::new(channel);
         loop {
-            let admission = channel.state.until(PRODUCERS, |state| {
-                let admission = self.admit(state, bytes, turn, &mut ticket.number).transpose();
-                if admission.is_none() {
-                    clock.start();
-                }
+            let admission = channel.state.until(ROOM, |state| {
+                let admission = self.admit(state, bytes, wait, &mut waiter.ticket).transpose();
+                let cause = match &admission {
+                    None => Some(Cause::Room),
+                    Some(Ok(Admission::AfterCopy(..))) => Some(Cause::Copy),
+                    Some(_) => None,
+                };
+                waiter.waits_for(state, cause);
                 admission
             });
-            match admission.await? {
-                Admission::Granted(place) => {
-                    return Ok(Permit { channel: self.0.clone(), bytes, place, is_spent: false });
-                }
-                Admission::AfterCopy(serial, copied) => {
-                    let ended = wait.for_event(copied).await;
-                    channel.state.lock().copy_ended(serial);
-                    ended.inspect_err(|error| channel.note(error))?;
-                }
+            let (serial, copied) = match admission.await? {
+                Admission::Granted(permit) => return Ok(permit),
+                Admission::AfterCopy(serial, copied) => (serial, copied),
+            };
+            let is_needless = channel.state.until(ROOM, |state| {
+                let is_pending = state.copies.iter().any(|copy| copy.serial == serial);
+                (state.end.is_some() || !is_pending).then_some(())
+            });
+            if wait.for_event(copied, is_needless).await? {
+                channel.end_copy(serial);
             }
         }
     }
@@ -79,118 +133,58 @@ impl<T: Item> Producer<T> {
         &self,
         state: &mut Locked<'_, T>,
         bytes: usize,
-        turn: Option<u64>,
+        wait: Wait,
         ticket: &mut Option<u64>,
-    ) -> Result<Option<Admission>> {
-        match &state.end {
-            Some(End::Failed(error)) => return Err(error.clone()),
-            Some(End::Closed) => return Err(self.0.error(Code::FailedPrecondition, "is closed")),
-            None if turn.is_some() && state.turns.front() != turn.as_ref() => return Ok(None),
-            None => {}
+    ) -> Result<Option<Admission<T>>> {
+        self.channel.check_open(state)?;
+        if self.turn.is_some() && state.turns.front() != self.turn.as_ref() {
+            return Ok(None);
         }
-        if !state.may_enter(bytes, ticket) {
-            return Ok(state
-                .uncopied
-                .front()
-                .map(|first| Admission::AfterCopy(first.serial, first.copied.clone())));
+        if state.may_enter(bytes, ticket) {
+            return Ok(Some(Admission::Granted(Permit::new(&self.channel, state, bytes))));
         }
-        state.occupy(bytes);
-        Ok(Some(Admission::Granted(turn.map(|_| {
-            state.turns.pop_front();
-            state.wake(PRODUCERS);
-            state.append(bytes, None)
-        }))))
-    }
-
-    pub(crate) fn take_turn(&self) -> u64 {
-        let mut state = self.0.state.lock();
-        let index = state.turns_taken;
-        state.turns_taken += 1;
-        state.turns.push_back(index);
-        index
-    }
-
-    /// Lets later turns go ahead.
-    pub(crate) fn skip_turn(&self, turn: u64) {
-        self.0.announce(|state| state.turns.retain(|&index| index != turn));
+        if let Some(copy) = state.copy_holding_room() {
+            return Ok(Some(Admission::AfterCopy(copy.serial, copy.done.clone())));
+        }
+        // Room that another producer still fills may be given back.
+        let ready = || state.entries.iter().filter(|entry| entry.item.is_some()).count();
+        if wait == Wait::Blocking
+            && state.is_read_only_by(thread::current().id())
+            && ready() == state.stats.items
+            && state.priority.is_none_or(|holder| Some(holder) == *ticket)
+        {
+            let what = "is full, and only the execution that waits here to send can read it";
+            return Err(self.channel.error(Code::FailedPrecondition, what));
+        }
+        Ok(None)
     }
 }
 
 impl<T: Item> Clone for Producer<T> {
     fn clone(&self) -> Self {
-        self.0.state.lock().producers += 1;
-        Self(self.0.clone())
+        Self::new(&self.channel, self.ends_feed)
     }
 }
 
 impl<T: Item> Drop for Producer<T> {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.fail(self.0.error(Code::Aborted, "lost a producer to a panic"));
+        if self.is_finished {
+            return;
         }
-        let mut state = self.0.state.lock();
-        state.producers -= 1;
-        if state.producers == 0 {
-            state.wake(CONSUMERS);
+        let mut what = match self.turn {
+            _ if std::thread::panicking() => "lost a producer to a panic".into(),
+            Some(turn) => format!("had turn {turn} abandoned: call `skip` to leave a turn out"),
+            None => {
+                "may be incomplete, as a producer was dropped before it finished: call `finish` \
+                     on every clone that has sent all it had to"
+                    .into()
+            }
+        };
+        if let Some(refusal) = self.refusal.lock().take() {
+            what = format!("{what} (its last send was refused: {refusal})");
         }
-    }
-}
-
-/// Room for one item. Dropping it gives the room back.
-pub(crate) struct Permit<T: Item> {
-    channel: Arc<Channel<T>>,
-    bytes: usize,
-    place: Option<u64>,
-    is_spent: bool,
-}
-
-impl<T: Item> Permit<T> {
-    pub(crate) fn channel(&self) -> &Channel<T> {
-        &self.channel
-    }
-
-    /// Has `copy` queue the item's copy on the queue's stream, and publishes the item.
-    pub(crate) fn commit(&mut self, copy: impl FnOnce(&Stream) -> Result<T>) -> Result<()> {
-        // Recorded now, the event is not held up by the copies that follow.
-        let queued =
-            self.channel.stream().and_then(|stream| Ok((copy(stream)?, stream.record_event()?)));
-        let (item, copied) = queued.inspect_err(|error| self.channel.note(error))?;
-        let mut state = self.channel.state.lock();
-        if let Some(error) = state.failure() {
-            return Err(error.clone());
-        }
-        match self.place.and_then(|serial| state.position_of(serial)) {
-            Some(position) => state.entries[position].content = Some((item, copied)),
-            None => drop(state.append(self.bytes, Some((item, copied)))),
-        }
-        state.stats.sent += 1;
-        state.wake(CONSUMERS);
-        self.is_spent = true;
-        Ok(())
-    }
-
-    /// Fails the feed unless the item was committed.
-    pub(crate) fn abandon(&self) {
-        if !self.is_spent {
-            self.channel
-                .fail(self.channel.error(Code::Aborted, "had an item abandoned half filled"));
-        }
-    }
-}
-
-impl<T: Item> Drop for Permit<T> {
-    fn drop(&mut self) {
-        if !self.is_spent {
-            self.channel.announce(|state| {
-                state.vacate(self.bytes);
-                // In a failed queue the gap stays, so that nothing behind it is delivered out of order.
-                if let Some(position) = self.place.and_then(|serial| state.position_of(serial))
-                    && state.failure().is_none()
-                {
-                    state.entries.remove(position);
-                }
-            });
-        }
+        // After a close it could have sent nothing, so nothing is missing that the closer wanted.
+        self.channel.fail_if(self.channel.error(Code::Aborted, &what), |state| state.end.is_none());
     }
 }
 
@@ -199,7 +193,9 @@ macro_rules! producer_methods {
     ($producer:ident) => {
         impl $producer {
             /// Says that this producer has sent all it had to. The feed ends when every clone has.
-            pub fn finish(self) {}
+            pub fn finish(mut self) {
+                self.0.finish();
+            }
 
             /// Runs `send_all` and finishes. If it fails, so does the feed, with that error.
             ///
@@ -214,31 +210,32 @@ macro_rules! producer_methods {
                 Ok(sent)
             }
 
-            /// Ends the feed for every producer. What has been sent or reserved is still delivered.
+            /// Ends the feed well for every producer, finished or not. What has been sent or reserved
+            /// is still delivered.
             pub fn close(&self) {
-                self.0.0.close();
+                self.0.channel.close();
             }
 
             /// Fails the feed. Consumers take what has been sent and then receive `error`, and
             /// producers receive it at once. The first failure stays.
             pub fn fail(&self, error: $crate::Error) {
-                self.0.0.fail(error);
+                self.0.channel.fail(error);
             }
 
             /// The queue's device.
             pub fn device(&self) -> &se_memory::Device {
-                &self.0.0.device
+                &self.0.channel.device
             }
 
             /// The queue's figures.
             pub fn stats(&self) -> $crate::QueueStats {
-                self.0.0.stats()
+                self.0.channel.stats()
             }
         }
 
         impl std::fmt::Debug for $producer {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                self.0.0.describe(f, stringify!($producer))
+                self.0.channel.describe(f, stringify!($producer))
             }
         }
     };

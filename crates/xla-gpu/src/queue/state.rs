@@ -2,28 +2,46 @@
 
 use std::collections::VecDeque;
 
+use se_base::sync::thread::ThreadId;
 use se_memory::Event;
 use se_memory::recording::Gauge;
 
-use super::QueueStats;
+use super::stats::{Cause, QueueStats, Waiters};
 use crate::Error;
 
-/// Each taken item holds an event until a producer lacks room, which wide limits would put off for ever.
-const MAX_UNCOPIED: usize = 64;
+/// The driver blocks a caller once a stream has about a thousand operations queued, and each copy
+/// holds an event, so wide limits must not let copies pile up.
+const MAX_QUEUED_OPERATIONS: usize = 512;
 
-/// A place in the order of delivery.
+/// A position in the order of delivery.
 pub(super) struct Entry<T> {
     pub(super) serial: u64,
-    pub(super) bytes: usize,
-    /// The item and the end of its copy. It is missing while an ordered producer fills it.
-    pub(super) content: Option<(T, Event)>,
+    bytes: usize,
+    /// Missing while the producer whose turn it is fills it.
+    pub(super) item: Option<T>,
 }
 
-/// An item that has been taken while its copy may still be under way.
-pub(super) struct Uncopied {
+/// An item's copy that is not known to be over.
+pub(super) struct PendingCopy {
+    /// That of its entry.
     pub(super) serial: u64,
-    bytes: usize,
-    pub(super) copied: Event,
+    pub(super) done: Event,
+    operations: usize,
+    /// The item's size once it has been taken. The copy then holds its room.
+    taken_bytes: Option<usize>,
+}
+
+/// Someone who has memory of the queue's items, outside the queue, and may yet free it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holder {
+    /// It fills an item.
+    Producer(ThreadId),
+    /// It has taken an item.
+    Consumer(ThreadId),
+    /// An execution reads the queue, on a thread of its own or as a future.
+    Execution(Option<ThreadId>),
+    /// This thread waits for memory itself, and so frees none.
+    Blocked(ThreadId),
 }
 
 pub(super) enum End {
@@ -33,19 +51,27 @@ pub(super) enum End {
 
 pub(super) struct State<T> {
     pub(super) entries: VecDeque<Entry<T>>,
-    pub(super) uncopied: VecDeque<Uncopied>,
-    uncopied_bytes: usize,
-    /// Turns that have no place yet. They get one in this order, so a later one can never take the
-    /// room that an earlier one needs.
+    serials: u64,
+    pub(super) copies: VecDeque<PendingCopy>,
+    /// Turns that have no entry yet. They get one in this order, so a later one can never take the
+    /// room or the memory that an earlier one needs.
     pub(super) turns: VecDeque<u64>,
     pub(super) turns_taken: u64,
-    serials: u64,
     /// The ticket of the producer that the others let go first.
     pub(super) priority: Option<u64>,
+    /// Those that have not finished.
     pub(super) producers: usize,
+    /// Whether the feed ends when `producers` reaches 0. A default queue outlasts its executions.
+    pub(super) ends_with_producers: bool,
     pub(super) consumers: usize,
+    /// Whether an execution has handed out a reference to its consumer, which any thread may have.
+    pub(super) is_consumer_borrowed: bool,
     pub(super) end: Option<End>,
-    /// `items` and `bytes` count the entries, and the unordered items that are being filled.
+    pub(super) holders: Vec<Holder>,
+    /// How often memory may have been freed by one of the queue's users.
+    pub(super) releases: u64,
+    pub(super) waiters: Waiters,
+    /// `items` and `bytes` count the entries, and the permits that have none yet.
     pub(super) stats: QueueStats,
     max_items: usize,
     max_bytes: usize,
@@ -56,15 +82,19 @@ impl<T> State<T> {
     pub(super) fn new(max_items: usize, max_bytes: usize, gauge: Gauge) -> Self {
         Self {
             entries: VecDeque::new(),
-            uncopied: VecDeque::new(),
-            uncopied_bytes: 0,
+            serials: 0,
+            copies: VecDeque::new(),
             turns: VecDeque::new(),
             turns_taken: 0,
-            serials: 0,
             priority: None,
-            producers: 1,
-            consumers: 1,
+            producers: 0,
+            ends_with_producers: false,
+            consumers: 0,
+            is_consumer_borrowed: false,
             end: None,
+            holders: Vec::new(),
+            releases: 0,
+            waiters: Waiters::default(),
             stats: QueueStats::default(),
             max_items,
             max_bytes,
@@ -72,15 +102,18 @@ impl<T> State<T> {
         }
     }
 
-    fn has_room(&self, bytes: usize) -> bool {
-        let total = (self.stats.bytes + self.uncopied_bytes).checked_add(bytes);
-        let is_empty = self.stats.items == 0 && self.uncopied.is_empty();
-        is_empty || (self.has_room_by_count() && total.is_some_and(|all| all <= self.max_bytes))
+    pub(super) fn has_item(&self) -> bool {
+        self.entries.front().is_some_and(|first| first.item.is_some())
     }
 
-    fn has_room_by_count(&self) -> bool {
-        self.stats.items + self.uncopied.len() < self.max_items
-            && self.uncopied.len() < MAX_UNCOPIED
+    fn is_stream_full(&self) -> bool {
+        self.copies.iter().map(|copy| copy.operations).sum::<usize>() >= MAX_QUEUED_OPERATIONS
+    }
+
+    /// The first copy whose end would make room.
+    pub(super) fn copy_holding_room(&self) -> Option<&PendingCopy> {
+        let is_stream_full = self.is_stream_full();
+        self.copies.iter().find(|copy| is_stream_full || copy.taken_bytes.is_some())
     }
 
     /// Whether a producer may have room now. `ticket` is what it remembers between attempts.
@@ -89,19 +122,23 @@ impl<T> State<T> {
     /// lapses once consumers can free nothing more, so a future that nobody polls blocks no one.
     pub(super) fn may_enter(&mut self, bytes: usize, ticket: &mut Option<u64>) -> bool {
         if self.priority.is_some() && self.priority != *ticket {
-            let is_draining = !self.uncopied.is_empty()
-                || self.entries.front().is_some_and(|first| first.content.is_some());
-            if is_draining {
+            if self.has_item() || self.copy_holding_room().is_some() {
                 return false;
             }
             self.priority = None;
         }
-        let has_room = self.has_room(bytes);
-        if !has_room && self.priority.is_none() && self.has_room_by_count() {
+        let taken = || self.copies.iter().filter_map(|copy| copy.taken_bytes);
+        let items = self.stats.items + taken().count();
+        if items >= self.max_items || self.is_stream_full() {
+            return false;
+        }
+        let total = (self.stats.bytes + taken().sum::<usize>()).checked_add(bytes);
+        let fits = items == 0 || total.is_some_and(|total| total <= self.max_bytes);
+        if !fits && self.priority.is_none() {
             self.serials += 1;
             (self.priority, *ticket) = (Some(self.serials), Some(self.serials));
         }
-        has_room
+        fits
     }
 
     pub(super) fn occupy(&mut self, bytes: usize) {
@@ -117,57 +154,86 @@ impl<T> State<T> {
         self.gauge.set(self.stats.items, self.stats.bytes);
     }
 
-    pub(super) fn append(&mut self, bytes: usize, content: Option<(T, Event)>) -> u64 {
+    /// Adds an empty entry, and gives its serial.
+    pub(super) fn append(&mut self, bytes: usize) -> u64 {
         self.serials += 1;
-        self.entries.push_back(Entry { serial: self.serials, bytes, content });
+        self.entries.push_back(Entry { serial: self.serials, bytes, item: None });
         self.serials
     }
 
-    pub(super) fn position_of(&self, serial: u64) -> Option<usize> {
-        self.entries.binary_search_by_key(&serial, |entry| entry.serial).ok()
+    /// Only its permit removes an empty entry.
+    pub(super) fn position_of_empty(&self, serial: u64) -> usize {
+        self.entries.partition_point(|entry| entry.serial < serial)
     }
 
-    /// Takes the first item. With `is_copied` unset, its room is held until [`Self::copy_ended`].
-    pub(super) fn take_first(&mut self, is_copied: bool) -> Option<T> {
-        let Entry { serial, bytes, content } =
-            self.entries.pop_front_if(|first| first.content.is_some())?;
-        let (item, copied) = content?;
+    pub(super) fn fill(&mut self, serial: u64, item: T, done: Event, operations: usize) {
+        let position = self.position_of_empty(serial);
+        self.entries[position].item = Some(item);
+        self.copies.push_back(PendingCopy { serial, done, operations, taken_bytes: None });
+        self.stats.sent += 1;
+    }
+
+    /// Takes the first item. Its room is held until [`Self::end_copy`].
+    pub(super) fn take_first(&mut self) -> Option<T> {
+        let Entry { serial, bytes, item } = self.entries.pop_front_if(|it| it.item.is_some())?;
         self.vacate(bytes);
         self.stats.received += 1;
-        if !is_copied {
-            self.uncopied_bytes += bytes;
-            self.uncopied.push_back(Uncopied { serial, bytes, copied });
+        if let Some(copy) = self.copies.iter_mut().find(|copy| copy.serial == serial) {
+            copy.taken_bytes = Some(bytes);
         }
-        Some(item)
+        item
     }
 
-    pub(super) fn copy_ended(&mut self, serial: u64) {
-        if let Some(ended) = self.uncopied.pop_front_if(|first| first.serial == serial) {
-            self.uncopied_bytes -= ended.bytes;
-        }
+    /// Gives the copy for the caller to drop outside the lock.
+    pub(super) fn end_copy(&mut self, serial: u64) -> Option<PendingCopy> {
+        let position = self.copies.iter().position(|copy| copy.serial == serial)?;
+        self.copies.remove(position)
     }
 
-    /// Removes the items that are ready, for the caller to drop outside the lock.
-    pub(super) fn drain(&mut self) -> VecDeque<Entry<T>> {
-        let (ready, filling): (VecDeque<_>, _) =
-            self.entries.drain(..).partition(|entry| entry.content.is_some());
-        self.entries = filling;
+    /// Removes the items that are ready, and their copies, for the caller to drop outside the lock.
+    pub(super) fn drain(&mut self) -> (VecDeque<Entry<T>>, VecDeque<PendingCopy>) {
+        let (ready, copies): (VecDeque<_>, _);
+        (ready, self.entries) = self.entries.drain(..).partition(|entry| entry.item.is_some());
+        (copies, self.copies) = self.copies.drain(..).partition(|copy| copy.taken_bytes.is_none());
         ready.iter().for_each(|entry| self.vacate(entry.bytes));
-        ready
+        (ready, copies)
     }
 
-    /// Whether nothing more can arrive. Items that had their place before a close still do.
+    pub(super) fn remove_holder(&mut self, holder: Holder) {
+        let position = self.holders.iter().rposition(|other| *other == holder);
+        position.map(|position| self.holders.swap_remove(position));
+    }
+
+    /// Whether nobody but this thread can take an item. A consumer can be sent to any thread unseen,
+    /// so that is known only of an execution that keeps the last one to itself.
+    pub(super) fn is_read_only_by(&self, thread: ThreadId) -> bool {
+        self.consumers == 1
+            && !self.is_consumer_borrowed
+            && self.holders.contains(&Holder::Execution(Some(thread)))
+    }
+
+    /// Whether waiting for the queue's users can get a producer the memory that it lacks.
+    pub(super) fn may_free_memory(&self) -> bool {
+        let blocked = self.holders.iter().filter_map(|holder| match holder {
+            Holder::Blocked(thread) => Some(*thread),
+            _ => None,
+        });
+        let blocked: Vec<_> = blocked.collect();
+        let is_starved = self.waiters.has(Cause::Starvation);
+        (self.has_item() && !blocked.iter().any(|&thread| self.is_read_only_by(thread)))
+            || self.holders.iter().any(|holder| match holder {
+                Holder::Producer(thread) => !blocked.contains(thread),
+                Holder::Consumer(thread) | Holder::Execution(Some(thread)) => {
+                    !is_starved && !blocked.contains(thread)
+                }
+                Holder::Execution(None) => !is_starved,
+                Holder::Blocked(_) => false,
+            })
+    }
+
+    /// Whether nothing more can arrive. Items that had their room before a close still do.
     pub(super) fn is_over(&self) -> bool {
-        let is_closed = matches!(self.end, Some(End::Closed)) || self.producers == 0;
-        is_closed && self.stats.items == 0
-    }
-
-    /// The first failure stays, and outranks a close. A later one may hold a user's value, and is not
-    /// to be dropped under the lock.
-    pub(super) fn fail(&mut self, error: &Error) {
-        if self.failure().is_none() {
-            self.end = Some(End::Failed(error.clone()));
-        }
+        matches!(self.end, Some(End::Closed)) && self.stats.items == 0
     }
 
     pub(super) fn failure(&self) -> Option<&Error> {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use futures_lite::future::or;
 use se_base::block_on_timeout;
 use se_memory::Event;
 
 use crate::{Code, Error, Result};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
     Blocking,
     Try,
@@ -17,7 +18,7 @@ pub(crate) enum Wait {
 
 impl Wait {
     /// Runs an operation on this thread. `wanted` says what it would be waiting for.
-    pub(crate) fn block_on<T>(
+    pub(super) fn block_on<T>(
         self,
         wanted: &str,
         operation: impl Future<Output = Result<T>>,
@@ -38,14 +39,24 @@ impl Wait {
         })
     }
 
-    /// Only a wait that may be given up needs the stream's completion thread.
-    pub(super) async fn for_event(self, event: Event) -> Result<()> {
+    /// Whether the event completed before it became `needless`. The blocking form sleeps in the
+    /// driver, where nothing interrupts it, and so needs no completion thread.
+    pub(super) async fn for_event(
+        self,
+        event: Event,
+        needless: impl Future<Output = ()>,
+    ) -> Result<bool> {
         match self {
-            Self::Blocking => event.wait()?,
-            Self::Try if event.is_complete()? => {}
+            Self::Blocking => event.wait().map(|()| true),
+            Self::Try if event.is_complete()? => Ok(true),
             Self::Try => std::future::pending().await,
-            Self::Timeout(_) | Self::Async => event.await?,
+            Self::Timeout(_) | Self::Async => {
+                let give_up = async {
+                    needless.await;
+                    Ok(false)
+                };
+                or(async { event.await.map(|()| true) }, give_up).await
+            }
         }
-        Ok(())
     }
 }

@@ -51,8 +51,9 @@ on_every_platform!(
         for (epoch, wanted) in [(0, 12), (1, 3), (2, 12)] {
             let (training, producer, outfeed) = start_relay(rig, &site);
             let mut batches = (0..12).map(move |batch| number(epoch * 1000 + batch));
-            let feeding =
-                thread::spawn(move || batches.try_for_each(|batch| producer.send(&batch)));
+            let feeding = thread::spawn(move || {
+                producer.finish_with(|it| batches.try_for_each(|x| it.send(&x)))
+            });
             for batch in 0..wanted {
                 assert_eq!(landed(outfeed.recv()), epoch * 1000 + batch + 100);
                 site.transfer_to_infeed(&number(batch), 0)?;
@@ -108,7 +109,11 @@ on_every_platform!(
         };
         let cases: [(Mischief, _, _); 3] = [
             (|_producer| panic!("out of cheese"), Code::Aborted, "panic"),
-            (|producer| producer.send(&number(1)), Code::OutOfRange, "ended early"),
+            (
+                |producer| producer.finish_with(|it| it.send(&number(1))),
+                Code::OutOfRange,
+                "ended early",
+            ),
             (wrong_shape, Code::InvalidArgument, "f32[1]"),
         ];
         for (mischief, code, fact) in cases {

@@ -29,6 +29,7 @@ fn round_trip(rig: &Rig) -> impl Future<Output = Result<(Vec<u32>, u32)>> + Send
             slot.leaf_mut::<u32>(0)?[0] = value + 1;
             slot.commit()?;
         }
+        producer.finish();
         Ok(())
     };
     async move {

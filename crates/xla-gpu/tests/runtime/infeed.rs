@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_lite::future::block_on;
 use test_support::{Rig, on_every_platform};
-use xla_gpu::{InfeedSlot, QueueOptions};
+use xla_gpu::{InfeedProducer, InfeedSlot, QueueOptions};
 use xla_literal::Literal;
 use xla_service::*;
 
@@ -23,11 +23,11 @@ on_every_platform!(
         producer.send(&literal)?;
         literal.as_mut_slice::<u32>()?[0] = 2;
         other.send(&literal)?;
-        drop(producer);
+        producer.finish();
         assert_eq!((taken(infeed.recv()), taken(infeed.clone().recv())), (1, 2));
         assert_refused(infeed.try_recv(), Code::Unavailable, &[]);
         let (slot, wakes) = (other.reserve(&scalar())?, Wakes::new());
-        drop(other);
+        other.finish();
         let consumer = wakes.waiting(infeed.recv_async());
         commit(slot, 3)?;
         assert_eq!((wakes.count(), taken(block_on(consumer))), (1, 3));
@@ -48,7 +48,9 @@ on_every_platform!(
         let shares = thread::scope(|scope| {
             for (name, producer) in (0..).zip(vec![producer; 3]) {
                 let item = move |index| Literal::tuple([number(name), number(index)]).unwrap();
-                scope.spawn(move || (0..20).for_each(|index| producer.send(&item(index)).unwrap()));
+                let send_all =
+                    move |it: &InfeedProducer| (0..20).try_for_each(|n| it.send(&item(n)));
+                scope.spawn(move || producer.finish_with(send_all));
             }
             [scope.spawn(consume), scope.spawn(consume)].map(|share| share.join().unwrap().unwrap())
         });
@@ -167,12 +169,9 @@ on_every_platform!(
         let (old, old_outfeed) =
             (manager.infeed_manager(&device), manager.outfeed_manager(&device));
         manager.open(&device, QueueOptions::new().max_items(1), QueueOptions::new());
-        manager.infeed_producer(&device).try_send(&number(2))?;
-        assert_refused(
-            manager.infeed_producer(&device).try_send(&number(3)),
-            Code::Unavailable,
-            &[],
-        );
+        let producer = manager.infeed_producer(&device);
+        producer.try_send(&number(2))?;
+        assert_refused(producer.try_send(&number(3)), Code::Unavailable, &[]);
         assert_eq!((drain(&old)?, taken(manager.infeed_manager(&device).recv())), (vec![1], 2));
         assert!(old_outfeed.recv()?.is_none());
         Ok(())
@@ -197,7 +196,7 @@ on_every_platform!(
         assert_refused(infeed.try_recv(), Code::Unavailable, &[]);
         commit(slot, 0)?;
         unused.cancel();
-        drop(producer);
+        producer.finish();
         assert_eq!(drain(&infeed)?, [0, 3]);
         Ok(())
     }
@@ -210,7 +209,10 @@ on_every_platform!(
                     scope.spawn(move || {
                         loop {
                             let mut turn = producer.take_turn();
-                            let index @ ..30 = turn.index() as u32 else { return turn.skip() };
+                            let index @ ..30 = turn.index() as u32 else {
+                                turn.skip();
+                                return producer.finish();
+                            };
                             commit(turn.reserve(&scalar()).unwrap(), index).unwrap();
                         }
                     });

@@ -104,6 +104,7 @@ on_every_platform!(
                             ));
                         }
                     }
+                    producer.finish();
                 });
             }
             let items = std::iter::from_fn(|| infeed.recv().unwrap());

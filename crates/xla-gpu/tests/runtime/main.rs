@@ -1,5 +1,6 @@
 //! The whole runtime, on every platform.
 
+mod ending;
 mod examples;
 mod executions;
 mod faults;
@@ -12,6 +13,7 @@ mod outfeed;
 mod program;
 mod replicas;
 mod serve;
+mod shortage;
 mod support;
 #[cfg(feature = "cuda")]
 mod sweep;

@@ -51,12 +51,12 @@ fn pipeline(ordinal: usize) -> Result<[Result<()>; 3]> {
     let execution = service.execute_async(model, &[bias], options)?;
 
     let feeding = thread::spawn(move || {
-        let sent = producer.send(&number(1)).and_then(|()| {
+        producer.finish_with(|producer| {
+            producer.send(&number(1))?;
             let mut slot = producer.reserve(&scalar())?;
             slot.leaf_mut::<u32>(0)?[0] = 2;
             slot.commit()
-        });
-        sent.inspect_err(|error| producer.fail(error.clone()))
+        })
     });
     let outputs = std::iter::from_fn(|| outfeed.recv().transpose());
     let outputs: Result<Vec<_>> = outputs.map(|item| Ok(item?.leaf::<u32>(0)?[0])).collect();

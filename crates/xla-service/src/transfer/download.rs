@@ -10,6 +10,9 @@ use super::{SMALL_LEAF_BYTES, check_compatible};
 use crate::data::{leaf_of, typed_leaf_of};
 use crate::{DeviceValue, Result};
 
+/// A larger value is downloaded in pieces, so that it leaves little memory pinned.
+const MAX_STAGED_BYTES: usize = 4 << 20;
+
 /// A device value copied to pooled pinned memory, where it can be read in place.
 ///
 /// Reading waits for the copy and not for later work on its stream. It owns its memory, so it can be
@@ -17,6 +20,8 @@ use crate::{DeviceValue, Result};
 pub struct Download {
     shape: Shape,
     leaves: SmallVec<[PinnedBuffer<u8>; 1]>,
+    /// Dropped after the memory.
+    _kept: Option<Box<dyn Send + Sync>>,
 }
 
 impl Download {
@@ -25,9 +30,27 @@ impl Download {
     /// # Errors
     /// Those of [`Stream::download_pinned`].
     pub fn start(stream: &Stream, value: &DeviceValue) -> Result<Self> {
+        se_base::block_on(Self::start_async(stream, value))
+    }
+
+    /// [`Self::start`] for any async executor. It yields where that waits for memory.
+    ///
+    /// # Errors
+    /// As [`Self::start`].
+    pub async fn start_async(stream: &Stream, value: &DeviceValue) -> Result<Self> {
         value.check_on(stream.device())?;
-        let leaves = value.leaves().iter().map(|leaf| stream.download_pinned(&**leaf));
-        Ok(Self { shape: value.shape().clone(), leaves: leaves.collect::<se_memory::Result<_>>()? })
+        let mut leaves = SmallVec::new();
+        for leaf in value.leaves() {
+            leaves.push(stream.download_pinned(&**leaf)?);
+        }
+        Ok(Self { shape: value.shape().clone(), leaves, _kept: None })
+    }
+
+    /// Drops `guard` once its own memory is free. An outfeed learns in this way that it is.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn keeping(self, guard: impl Send + Sync + 'static) -> Self {
+        Self { _kept: Some(Box::new(guard)), ..self }
     }
 
     /// The value's shape, with the layout that it had on the device.
@@ -101,7 +124,8 @@ impl Download {
             value.leaves().iter().map(|leaf| leaf.len().next_multiple_of(4096)).sum();
         let reorders = shape != value.shape();
         let is_small = value.leaves().iter().all(|leaf| leaf.len() <= SMALL_LEAF_BYTES);
-        if (is_small || reorders) && staged <= stream.device().download_allocator().limit() / 4 {
+        let most = MAX_STAGED_BYTES.min(stream.device().download_allocator().limit() / 4);
+        if (is_small || reorders) && staged <= most {
             return Self::start(stream, value)?.to_literal_as(shape);
         }
         let mut literal = Literal::zeros(value.shape())?;

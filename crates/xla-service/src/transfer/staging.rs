@@ -4,9 +4,10 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use se_memory::{Device, DeviceBuffer, PinnedBuffer, Stream};
+use se_base::block_on;
+use se_memory::{DeviceBuffer, PinnedBuffer, Stream};
 use smallvec::SmallVec;
-use xla_literal::{ArrayShape, Literal, NativeType, Shape};
+use xla_literal::{Literal, NativeType, Shape};
 
 use super::{SMALL_LEAF_BYTES, check_compatible};
 use crate::data::{leaf_of, typed_leaf_of};
@@ -15,68 +16,67 @@ use crate::{DeviceValue, Result};
 /// What kernels may assume of any leaf's address.
 const LEAF_ALIGNMENT: usize = 256;
 
-/// Pooled pinned memory with a shape, to fill in place and upload without a further host copy.
-///
-/// A leaf starts out with zeros or an earlier value's bytes, so set all of it. One that is never
-/// asked for is uploaded as zeros.
+/// The most that a value which is not staged whole pins for its small leaves.
+const MAX_PACKED_BYTES: usize = 4 << 20;
+
+/// A value's memory on the device, and pooled pinned memory to fill in place and upload without a
+/// further host copy. Whatever is not written arrives as zeros.
 pub struct Staging {
+    stream: Stream,
     shape: Shape,
-    memory: PinnedBuffer<u8>,
-    places: SmallVec<[Place; 2]>,
-    /// The small leaves lie in this many bytes at the front.
-    packed_bytes: usize,
+    pinned: PinnedBuffer<u8>,
+    /// Receives the front of `pinned`, where the small leaves lie, in one copy.
+    packed: DeviceBuffer<u8>,
+    leaves: SmallVec<[Leaf; 2]>,
 }
 
-#[derive(Clone, Default)]
-struct Place {
-    bytes: Range<usize>,
-    is_filled: bool,
-}
-
-fn is_small(leaf: &ArrayShape) -> bool {
-    leaf.byte_size() <= SMALL_LEAF_BYTES
+#[derive(Default)]
+struct Leaf {
+    /// Its bytes in `pinned`. There are none if it is empty or goes through the stream's ring.
+    staged: Range<usize>,
+    /// Its device memory, unless it is packed.
+    own: Option<DeviceBuffer<u8>>,
 }
 
 impl Staging {
-    /// Takes memory for a value of this shape from the device's pinned pool.
+    /// Takes memory for a value of this shape, which is to be uploaded on `stream`.
     ///
     /// # Errors
-    /// Those of [`Device::allocate_pinned`].
-    pub fn new(device: &Device, shape: &Shape) -> Result<Self> {
-        Self::for_leaves(device, shape, |_| true)
+    /// Those of [`Stream::allocate`] and [`Device::allocate_pinned`](se_memory::Device::allocate_pinned).
+    pub fn new(stream: &Stream, shape: &Shape) -> Result<Self> {
+        block_on(Self::allocate(stream, shape, true))
     }
 
-    /// Leaves that are not `wanted` get no place.
-    fn for_leaves(
-        device: &Device,
-        shape: &Shape,
-        wanted: impl Fn(&ArrayShape) -> bool,
-    ) -> Result<Self> {
-        let mut places: SmallVec<[Place; 2]> =
-            SmallVec::from_elem(Place::default(), shape.leaves().len());
+    /// Unless `is_whole`, only small leaves are staged, and only [`Self::upload_from`] may follow.
+    #[doc(hidden)]
+    pub async fn allocate(stream: &Stream, shape: &Shape, is_whole: bool) -> Result<Self> {
+        let device = stream.device();
+        let most = MAX_PACKED_BYTES.min(device.pinned_allocator().limit() / 4);
+        let mut leaves: SmallVec<[Leaf; 2]> = shape.leaves().map(|_| Leaf::default()).collect();
+        // The device has room for every leaf that is counted, so this cannot overflow.
         let mut end = 0usize;
-        let mut lay_out = |small: bool| {
-            for (leaf, place) in shape.leaves().zip(&mut places) {
-                if is_small(leaf) == small && wanted(leaf) {
-                    // Saturating leads to a request that the pool refuses.
-                    let start = if leaf.byte_size() == 0 {
-                        end
-                    } else {
-                        end.checked_next_multiple_of(LEAF_ALIGNMENT).unwrap_or(end)
-                    };
-                    end = start.saturating_add(leaf.byte_size());
-                    place.bytes = start..end;
-                }
-            }
-            end
+        let after = |end: usize, bytes| {
+            let start = end.next_multiple_of(LEAF_ALIGNMENT);
+            start..start + bytes
         };
-        let (packed_bytes, bytes) = (lay_out(true), lay_out(false));
-        Ok(Self {
-            shape: shape.clone(),
-            memory: device.allocate_pinned(bytes)?,
-            places,
-            packed_bytes,
-        })
+        for (leaf, array) in leaves.iter_mut().zip(shape.leaves()) {
+            let bytes = array.byte_size();
+            if (1..=SMALL_LEAF_BYTES).contains(&bytes) && (is_whole || end + bytes <= most) {
+                leaf.staged = after(end, bytes);
+                end = leaf.staged.end;
+            } else {
+                leaf.own = Some(stream.allocate(bytes)?);
+            }
+        }
+        let packed = stream.allocate(end)?;
+        for leaf in leaves.iter_mut().filter(|_| is_whole) {
+            if let Some(own) = leaf.own.as_ref().filter(|own| !own.is_empty()) {
+                leaf.staged = after(end, own.len());
+                end = leaf.staged.end;
+            }
+        }
+        let pinned = device.allocate_pinned(end)?;
+        Ok(Self { stream: stream.clone(), shape: shape.clone(), pinned, packed, leaves })
     }
 
     /// The shape that the value will have on the device.
@@ -100,9 +100,7 @@ impl Staging {
     /// `OutOfRange` if there is no such leaf.
     pub fn leaf_bytes_mut(&mut self, index: usize) -> Result<&mut [u8]> {
         leaf_of(&self.shape, index)?;
-        let place = &mut self.places[index];
-        place.is_filled = true;
-        Ok(&mut self.memory.overwrite()?[place.bytes.clone()])
+        Ok(&mut self.pinned.as_mut_slice()?[self.leaves[index].staged.clone()])
     }
 
     /// Fills every leaf from a literal, changing its layout on the way if need be.
@@ -111,11 +109,10 @@ impl Staging {
     /// `InvalidArgument` unless the two shapes are compatible.
     pub fn fill_from(&mut self, literal: &Literal) -> Result<()> {
         check_compatible(literal.shape(), &self.shape)?;
-        let shape = self.shape.clone();
-        for (index, ((from, bytes), to)) in literal.leaves().zip(shape.leaves()).enumerate() {
-            if !self.places[index].bytes.is_empty() {
-                xla_literal::relayout(bytes, from, self.leaf_bytes_mut(index)?, to.layout())?;
-            }
+        let leaves = literal.leaves().zip(self.shape.leaves()).zip(&self.leaves);
+        for (((from, bytes), to), leaf) in leaves.filter(|(_, leaf)| !leaf.staged.is_empty()) {
+            let staged = &mut self.pinned.as_mut_slice()?[leaf.staged.clone()];
+            xla_literal::relayout(bytes, from, staged, to.layout())?;
         }
         Ok(())
     }
@@ -124,95 +121,69 @@ impl Staging {
     /// block of device memory.
     ///
     /// # Errors
-    /// Those of [`Stream::allocate`] and [`Stream::copy`]. The staging can then be uploaded again.
-    pub fn upload(&mut self, stream: &Stream) -> Result<DeviceValue> {
-        self.upload_with(stream, |staging, index| {
-            staging.upload_bytes(stream, staging.places[index].bytes.clone())
-        })
+    /// Those of [`Stream::copy`].
+    pub fn upload(self) -> Result<DeviceValue> {
+        let Self { stream, shape, mut pinned, mut packed, leaves } = self;
+        // This zeroes the padding, and whatever else was not written.
+        pinned.as_mut_slice()?;
+        stream.copy(pinned.view(..packed.len())?, &mut packed)?;
+        let mut buffers = SmallVec::<[_; 2]>::new();
+        // From the back, so that what is left of `packed` always starts at 0.
+        let mut rest = Some(packed);
+        for Leaf { staged, own } in leaves.into_iter().rev() {
+            let buffer = match own {
+                Some(own) if staged.is_empty() => own,
+                Some(mut own) => stream.copy(pinned.view(staged)?, &mut own).map(|()| own)?,
+                None => split_back(&mut rest, staged)?,
+            };
+            buffers.push(Arc::new(buffer));
+        }
+        DeviceValue::from_leaves(shape, buffers.into_iter().rev())
     }
 
-    fn upload_with(
-        &mut self,
-        stream: &Stream,
-        mut upload_large: impl FnMut(&Self, usize) -> Result<DeviceBuffer<u8>>,
-    ) -> Result<DeviceValue> {
-        for index in 0..self.places.len() {
-            if !self.places[index].is_filled {
-                self.leaf_bytes_mut(index)?.fill(0);
+    /// Fills it from a literal and queues the upload. Leaves that are not staged go through the
+    /// stream's ring.
+    #[doc(hidden)]
+    pub async fn upload_from(mut self, literal: &Literal) -> Result<DeviceValue> {
+        self.fill_from(literal)?;
+        let leaves = literal.leaves().zip(self.shape.leaves()).zip(&mut self.leaves);
+        for (((from, bytes), to), Leaf { staged, own }) in leaves {
+            let Some(own) = own.as_mut().filter(|_| Range::is_empty(staged)) else { continue };
+            if from == to {
+                self.stream.write(bytes, own)?;
+            } else {
+                let mut reordered = Literal::zeros(&to.clone().into())?;
+                xla_literal::relayout(bytes, from, reordered.as_bytes_mut()?, to.layout())?;
+                self.stream.write(reordered.as_bytes()?, own)?;
             }
         }
-        let mut packed = Some((0, self.upload_bytes(stream, 0..self.packed_bytes)?));
-        let mut leaves = SmallVec::<[_; 2]>::new();
-        for (index, (leaf, Place { bytes, .. })) in
-            self.shape.leaves().zip(&self.places).enumerate()
-        {
-            let buffer = match packed.take_if(|_| is_small(leaf) && !bytes.is_empty()) {
-                Some((start, mut rest)) => {
-                    let mut part = if bytes.start == start {
-                        rest
-                    } else {
-                        rest.split_off(bytes.start - start)?
-                    };
-                    if part.len() > bytes.len() {
-                        packed = Some((bytes.end, part.split_off(bytes.len())?));
-                    }
-                    part
-                }
-                None if is_small(leaf) => stream.allocate(0)?,
-                None => upload_large(self, index)?,
-            };
-            leaves.push(Arc::new(buffer));
-        }
-        DeviceValue::from_leaves(self.shape.clone(), leaves)
+        self.upload()
     }
 
-    fn upload_bytes(&self, stream: &Stream, bytes: Range<usize>) -> Result<DeviceBuffer<u8>> {
-        let mut buffer = stream.allocate(bytes.len())?;
-        stream.copy(self.memory.view(bytes)?, &mut buffer)?;
-        Ok(buffer)
-    }
-
-    /// Uploads a literal of any size: large leaves are staged in chunks, not whole.
+    /// Uploads a literal of any size, and leaves little memory pinned.
     pub(super) fn upload_literal(
         stream: &Stream,
         literal: &Literal,
         shape: &Shape,
     ) -> Result<DeviceValue> {
         check_compatible(literal.shape(), shape)?;
-        let device = stream.device();
-        let mut sources = literal.leaves().zip(shape.leaves());
-        let small_bytes: usize = shape
-            .leaves()
-            .filter(|leaf| is_small(leaf))
-            .map(|leaf| leaf.byte_size().next_multiple_of(LEAF_ALIGNMENT))
-            .sum();
-        if small_bytes > device.pinned_allocator().limit() / 2 {
-            let leaves = sources.map(|(from, to)| upload_leaf(stream, from, to).map(Arc::new));
-            return DeviceValue::from_leaves(shape.clone(), leaves.collect::<Result<Vec<_>>>()?);
-        }
-        let mut staging = Self::for_leaves(device, shape, is_small)?;
-        staging.fill_from(literal)?;
-        let mut next = 0;
-        staging.upload_with(stream, |_, index| {
-            let (from, to) =
-                sources.nth(index - next).expect("compatible shapes have the same leaves");
-            next = index + 1;
-            upload_leaf(stream, from, to)
-        })
+        block_on(async { Self::allocate(stream, shape, false).await?.upload_from(literal).await })
     }
 }
 
-fn upload_leaf(
-    stream: &Stream,
-    (from, bytes): (&ArrayShape, &[u8]),
-    to: &ArrayShape,
+/// Takes `bytes` out of a buffer, and drops the padding behind them.
+fn split_back(
+    rest: &mut Option<DeviceBuffer<u8>>,
+    bytes: Range<usize>,
 ) -> Result<DeviceBuffer<u8>> {
-    if from == to {
-        return Ok(stream.upload(bytes)?);
+    let mut front = rest.take().expect("only the first packed leaf starts at 0");
+    if front.len() > bytes.end {
+        drop(front.split_off(bytes.end)?);
     }
-    let mut reordered = Literal::zeros(&to.clone().into())?;
-    xla_literal::relayout(bytes, from, reordered.as_bytes_mut()?, to.layout())?;
-    Ok(stream.upload(reordered.as_bytes()?)?)
+    if bytes.start == 0 {
+        return Ok(front);
+    }
+    rest.insert(front).split_off(bytes.start)
 }
 
 impl fmt::Debug for Staging {

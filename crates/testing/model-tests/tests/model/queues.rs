@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use se_memory::allocator::AllocatorOptions;
+use se_memory::{Device, DeviceOptions};
 use xla_gpu::{Code, InfeedBuffer, InfeedManager, InfeedProducer, OutfeedManager, QueueOptions};
 use xla_literal::{Literal, Shape};
 
@@ -21,6 +23,12 @@ fn send(producer: &InfeedProducer, items: &[i32]) -> Vec<i32> {
         .copied()
         .take_while(|&item| producer.send(&Literal::scalar(item)).is_ok())
         .collect()
+}
+
+fn send_and_finish(producer: InfeedProducer, items: &[i32]) -> Vec<i32> {
+    let sent = send(&producer, items);
+    producer.finish();
+    sent
 }
 
 fn read(items: &[InfeedBuffer]) -> Vec<i32> {
@@ -60,7 +68,12 @@ fn two_producers_and_two_consumers_share_one_place() {
         let (producer, queue) = infeed(1);
         let other = producer.clone();
         let (_, (first, second)) = race(
-            || race(move || send(&producer, &[1, 2]), move || send(&other, &[3, 4])),
+            || {
+                race(
+                    move || send_and_finish(producer, &[1, 2]),
+                    move || send_and_finish(other, &[3, 4]),
+                )
+            },
             || race(|| drain(&queue), || drain(&queue)),
         );
         assert_delivered(&[&[1, 2], &[3, 4]], &[&first.0, &second.0]);
@@ -89,6 +102,34 @@ fn failing_delivers_exactly_what_was_accepted_and_then_the_error() {
 }
 
 #[test]
+fn a_dropped_producer_fails_the_feed_whenever_the_others_finish() {
+    explore(|| {
+        let (producer, queue) = infeed(1);
+        let dropped = producer.clone();
+        let ((sent, ()), (received, end)) = race(
+            || race(|| send_and_finish(producer, &[1, 2]), || drop(dropped)),
+            || drain(&queue),
+        );
+        assert_eq!((received, end), (sent, Some(Code::Aborted)));
+    });
+}
+
+#[test]
+fn producers_that_lack_memory_get_what_the_consumer_gives_back() {
+    explore(|| {
+        let one_item = DeviceOptions::new().memory(AllocatorOptions::new().limit(256));
+        let device = Device::with_options(device().executor().clone(), one_item);
+        let (producer, queue) = InfeedManager::open(&device, QueueOptions::new());
+        let other = producer.clone();
+        let (sent, received) = race(
+            || race(|| send_and_finish(producer, &[1, 2]), || send_and_finish(other, &[3])),
+            || std::iter::from_fn(|| queue.recv().unwrap()).count(),
+        );
+        assert_eq!((sent, received), ((vec![1, 2], vec![3]), 3));
+    });
+}
+
+#[test]
 fn losing_the_last_consumer_releases_a_waiting_producer() {
     explore(|| {
         let (producer, queue) = infeed(1);
@@ -105,7 +146,7 @@ fn turns_arrive_in_order_around_a_skipped_and_a_cancelled_one() {
     explore(|| {
         let (producer, queue) = infeed(2);
         let [first, skipped, mut cancelled, last] = [(); 4].map(|()| producer.take_turn());
-        drop(producer);
+        producer.finish();
         let fill = |mut turn: xla_gpu::InfeedTurn| {
             let mut slot = turn.reserve(&scalar()).unwrap();
             slot.leaf_mut::<i32>(0).unwrap()[0] = turn.index() as i32;
@@ -142,7 +183,7 @@ fn a_large_item_that_gives_up_lets_a_small_one_pass() {
             || assert!(poll_and_drop(producer.send_async(&large)).is_none()),
             || send(&producer, &[2]),
         );
-        drop(producer);
+        producer.finish();
         assert_eq!(drain(&queue), (vec![1, 2], None));
     });
 }
@@ -167,6 +208,7 @@ fn waits_that_give_up_lose_no_item_and_no_wake() {
         let send_impatiently = move || {
             let polled = poll_and_drop(other.send_async(&Literal::scalar(3))).map(|_| 3);
             let timed = other.send_timeout(&Literal::scalar(4), moment).ok().map(|()| 4);
+            other.finish();
             polled.into_iter().chain(timed).collect::<Vec<_>>()
         };
         let receive_impatiently = || {
@@ -174,7 +216,7 @@ fn waits_that_give_up_lose_no_item_and_no_wake() {
             read(&tries.into_iter().filter_map(|item| item?.ok()?).collect::<Vec<_>>())
         };
         let ((_, sent), (first, second)) = race(
-            || race(move || send(&producer, &[1, 2]), send_impatiently),
+            || race(move || send_and_finish(producer, &[1, 2]), send_impatiently),
             || race(receive_impatiently, || drain(&queue).0),
         );
         assert_delivered(&[&[1, 2], &sent], &[&first, &second]);
@@ -192,9 +234,10 @@ fn a_large_item_and_small_ones_all_pass_a_byte_limit() {
                 .into_iter()
                 .for_each(|slot| slot.unwrap().cancel());
             other.send(&large).unwrap();
+            other.finish();
         };
         let (_, (received, _)) =
-            race(|| race(move || send(&producer, &[1, 2]), send_large), || drain(&queue));
+            race(|| race(move || send_and_finish(producer, &[1, 2]), send_large), || drain(&queue));
         assert_delivered(&[&[1, 2], &[9]], &[&received]);
         assert!(queue.stats().peak_bytes <= 8);
     });
@@ -208,6 +251,7 @@ fn outfeed_readers_each_get_whole_items_once_they_are_copied() {
         let produce = move || {
             let [stream] = streams(&device);
             (1..=3).for_each(|item| producer.send(&value(&stream, item)).unwrap());
+            producer.finish();
         };
         let collect = |receive: &dyn Fn() -> xla_gpu::Result<Option<xla_service::Download>>| {
             let items = std::iter::from_fn(|| receive().unwrap());

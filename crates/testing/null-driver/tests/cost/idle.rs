@@ -74,7 +74,7 @@ fn an_execution_that_waits_for_input_sleeps(platform: Platform, threads: &[&str]
     for name in threads {
         assert!(resting.iter().any(|thread| thread.contains(name)), "no {name} in {resting:#?}");
     }
-    drop(producer);
+    producer.finish();
     service.wait_timeout(execution, Duration::from_secs(60))?;
     Ok(())
 }

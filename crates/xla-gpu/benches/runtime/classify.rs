@@ -5,13 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use classifier::dense::dense_on_host;
+use classifier::model::Model;
+use classifier::pipeline::Job;
 use criterion::{Criterion, SamplingMode};
 use tempfile::TempDir;
 use xla_literal::{ElementType, npy};
-
-use crate::dense::dense_on_host;
-use crate::model::Model;
-use crate::pipeline::Job;
 
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits");
 const ROWS: usize = 2_000_000;

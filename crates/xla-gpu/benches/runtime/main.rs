@@ -1,18 +1,9 @@
 //! Executions, queues and the whole classifier, each beside the least that the same work can cost.
 
 mod classify;
-#[path = "../../examples/classify/dense.rs"]
-mod dense;
 mod execute;
 mod infeed;
-#[path = "../../examples/classify/model.rs"]
-mod model;
 mod overlap;
-#[path = "../../examples/classify/pipeline.rs"]
-#[expect(dead_code, reason = "only the example reports the figures")]
-mod pipeline;
-#[path = "../../examples/gpu_bench/stages.rs"]
-mod stages;
 
 use criterion::Criterion;
 use se_memory::{Device, Platform};

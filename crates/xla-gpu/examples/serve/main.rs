@@ -4,11 +4,9 @@
 //! and the shutdown, and the model is that of the `classify` example.
 
 mod batcher;
-#[path = "../classify/dense.rs"]
-mod dense;
 mod http;
-#[path = "../classify/model.rs"]
-mod model;
+#[cfg(test)]
+mod tests;
 
 use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
@@ -18,13 +16,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use classifier::model::{Classifier, Model};
 use se_memory::{Device, Platform, PlatformKind};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::batcher::{Batcher, Limits};
 use self::http::PIXELS;
-use self::model::{Classifier, Model};
 
 const DIGITS_MODEL: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits/model.safetensors");
@@ -54,9 +52,12 @@ struct Flags {
     platform: Option<PlatformKind>,
 }
 
+fn main() -> Result<()> {
+    serve(Flags::parse())
+}
+
 #[tokio::main]
-async fn main() -> Result<()> {
-    let flags = Flags::parse();
+async fn serve(flags: Flags) -> Result<()> {
     let model = Model::load(&flags.model)?;
     ensure!(model.inputs == PIXELS, "the model takes {} values, not {PIXELS}", model.inputs);
     let platform = match flags.platform {

@@ -12,7 +12,6 @@ mod observing;
 mod outfeed;
 mod program;
 mod replicas;
-mod serve;
 mod shortage;
 mod support;
 #[cfg(feature = "cuda")]

@@ -4,18 +4,11 @@ mod classify;
 mod inspect;
 mod pipeline;
 
-#[path = "../../../examples/classify/dense.rs"]
-mod dense;
-#[path = "../../../examples/classify/pipeline.rs"]
-mod job;
-#[path = "../../../examples/classify/model.rs"]
-pub mod model;
-
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 /// `cargo test` builds the examples next to the tests, unless it is told to build only some targets.
-pub fn example(name: &str) -> Command {
+fn example(name: &str) -> Command {
     let test = std::env::current_exe().unwrap();
     let program = test.ancestors().nth(2).unwrap().join("examples").join(name);
     assert!(program.exists(), "{} is not built: leave out `--test`", program.display());

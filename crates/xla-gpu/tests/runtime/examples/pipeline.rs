@@ -1,5 +1,7 @@
 //! The job of `classify`, on every platform.
 
+use classifier::model::Model;
+use classifier::pipeline::Job;
 use se_memory::Device;
 use tempfile::TempDir;
 use test_support::{Rig, on_every_platform};
@@ -7,8 +9,6 @@ use xla_gpu::{Code, Error, Result};
 use xla_literal::{Literal, npy};
 
 use super::assert_close;
-use super::job::Job;
-use super::model::Model;
 
 /// Embedded, since these tests also run from a bundle with no checkout beside it.
 fn unpack(folder: &TempDir, name: &str, bytes: &[u8]) -> std::path::PathBuf {

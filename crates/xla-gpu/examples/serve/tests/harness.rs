@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use classifier::model::{Classifier, Model};
 use se_memory::Device;
 use serde_json::{Value, json};
 use test_support::{Rig, eventually};
@@ -17,12 +18,19 @@ use xla_gpu::QueueStats;
 use xla_literal::npy;
 use xla_service::{DeviceValue, Executable, RunContext, Signature};
 
-use super::batcher::{Batcher, Limits};
-use super::http::{self, PIXELS};
-use crate::examples::model::{Classifier, Model};
+use crate::batcher::{Batcher, Limits};
+use crate::http::{self, PIXELS};
 
-const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits");
 const CLASSES: usize = 10;
+
+/// Embedded, since these tests also run where there is no checkout.
+macro_rules! digits {
+    ($name:literal) => {{
+        let mut file = tempfile::NamedTempFile::new()?;
+        file.write_all(include_bytes!(concat!("../../data/digits/", $name)))?;
+        file
+    }};
+}
 
 /// The classifier, once the test has said whether it runs or fails.
 struct Gated(Classifier, Arc<SetOnce<xla_gpu::Result<()>>>);
@@ -54,7 +62,7 @@ pub struct Server {
 
 impl Server {
     pub fn start(rig: &Rig, limits: Limits, grace: Duration) -> Result<Self> {
-        let model = Model::load(format!("{DIGITS}/model.safetensors").as_ref())?;
+        let model = Model::load(digits!("model.safetensors").path())?;
         let devices = [Device::new(rig.executor(0).clone())];
         let (gate, shutdown) = (Arc::new(SetOnce::new()), Arc::new(Notify::new()));
         let gated = Arc::new(Gated(Classifier::new(&model, 1.0 / 16.0, &devices)?, gate.clone()));
@@ -68,8 +76,8 @@ impl Server {
             serving.await?;
             Ok(running.await??)
         });
-        let load = |name: &str| npy::read(format!("{DIGITS}/{name}.npy"))?.to_f32_vec();
-        let (images, logits) = (load("images")?, load("logits")?);
+        let images = npy::read(digits!("images.npy"))?.to_f32_vec()?;
+        let logits = npy::read(digits!("logits.npy"))?.to_f32_vec()?;
         Ok(Self { address, gate, shutdown, images, logits, serving, runtime })
     }
 

@@ -1,10 +1,6 @@
-//! The `serve` example, in process, on a loopback port of its own.
+//! The server, in process, on a loopback port of its own.
 
-#[path = "../../../examples/serve/batcher.rs"]
-mod batcher;
 mod harness;
-#[path = "../../../examples/serve/http.rs"]
-mod http;
 mod signals;
 
 use std::io::{Read, Write};
@@ -15,15 +11,15 @@ use serde_json::json;
 use test_support::{Rig, on_every_platform, on_host};
 use xla_gpu::{Code, Error};
 
-use self::batcher::Limits;
 use self::harness::{Server, read_reply};
+use crate::batcher::Limits;
 
-const PATIENT: Duration = Duration::from_secs(50);
+const LONG_GRACE: Duration = Duration::from_secs(50);
 
 on_every_platform!(
     #[with(seeds(1))]
     fn concurrent_requests_are_batched_and_each_gets_its_own_result(rig: &Rig) -> Result<()> {
-        let server = Server::start(rig, Limits { batch: 8, queue: 24 }, PATIENT)?;
+        let server = Server::start(rig, Limits { batch: 8, queue: 24 }, LONG_GRACE)?;
         let admitted = server.overfill(24, 1)?;
         server.open_gate(Ok(()));
         admitted.expect_own_results()?;
@@ -36,7 +32,7 @@ on_every_platform!(
 
     #[with(seeds(1))]
     fn a_full_queue_sheds_load_and_recovers(rig: &Rig) -> Result<()> {
-        let server = Server::start(rig, Limits { batch: 2, queue: 4 }, PATIENT)?;
+        let server = Server::start(rig, Limits { batch: 2, queue: 4 }, LONG_GRACE)?;
         let admitted = server.overfill(4, 6)?;
         server.open_gate(Ok(()));
         admitted.expect_own_results()?;
@@ -46,7 +42,7 @@ on_every_platform!(
 
     #[with(seeds(1))]
     fn a_shutdown_answers_what_was_admitted(rig: &Rig) -> Result<()> {
-        let server = Server::start(rig, Limits { batch: 1, queue: 6 }, PATIENT)?;
+        let server = Server::start(rig, Limits { batch: 1, queue: 6 }, LONG_GRACE)?;
         let mut idle = server.connect()?;
         let admitted = server.overfill(6, 1)?;
         server.begin_shutdown();
@@ -60,7 +56,7 @@ on_every_platform!(
 
     #[with(seeds(1))]
     fn clients_that_disconnect_disturb_nobody(rig: &Rig) -> Result<()> {
-        let server = Server::start(rig, Limits { batch: 2, queue: 10 }, PATIENT)?;
+        let server = Server::start(rig, Limits { batch: 2, queue: 10 }, LONG_GRACE)?;
         let mut admitted = server.overfill(10, 1)?;
         admitted.disconnect_every_other();
         server.connect()?.write_all(b"POST /classify HTTP/1.1\r\ncontent-length: 99\r\n\r\n{")?;
@@ -73,7 +69,7 @@ on_every_platform!(
 
 on_host!(
     fn a_bad_body_gets_400_and_the_reason(rig: &Rig) -> Result<()> {
-        let server = Server::start(rig, Limits { batch: 2, queue: 1 }, PATIENT)?;
+        let server = Server::start(rig, Limits { batch: 2, queue: 1 }, LONG_GRACE)?;
         server.open_gate(Ok(()));
         for (body, reason) in [
             (String::new(), "EOF"),
@@ -92,7 +88,7 @@ on_host!(
     }
 
     fn a_failed_execution_answers_500_and_stops_the_server(rig: &Rig) -> Result<()> {
-        let server = Server::start(rig, Limits { batch: 1, queue: 5 }, PATIENT)?;
+        let server = Server::start(rig, Limits { batch: 1, queue: 5 }, LONG_GRACE)?;
         let admitted = server.overfill(5, 1)?;
         server.open_gate(Err(Error::new(Code::Internal, "the device is lost")));
         assert_eq!(admitted.statuses()?, [500; 5]);

@@ -48,7 +48,6 @@ struct Fields {
     code: Code,
     message: String,
     driver_code: Option<u32>,
-    failed_step: Option<u64>,
     detail: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -57,7 +56,7 @@ impl Error {
     #[cold]
     pub fn new(code: Code, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Arc::new(Fields { code, message, driver_code: None, failed_step: None, detail: None }))
+        Self(Arc::new(Fields { code, message, driver_code: None, detail: None }))
     }
 
     /// Wraps another error, which gives the message and can be had back with [`Self::detail`].
@@ -94,30 +93,22 @@ impl Error {
         self.0.detail.as_deref()?.downcast_ref()
     }
 
-    /// If queued work failed, the first step that cannot be trusted.
-    ///
-    /// It is 0 when the device cannot tell. When a wait or a query gives such an error, the work
-    /// waited for has stopped touching memory. Any other error from them proves nothing.
-    pub fn failed_step(&self) -> Option<u64> {
-        self.0.failed_step
-    }
-
     /// Makes an error with [`Code::InvalidArgument`].
     #[cold]
     pub fn invalid(message: impl fmt::Display) -> Self {
         Self::new(Code::InvalidArgument, message)
     }
 
-    #[doc(hidden)]
-    #[must_use]
-    pub fn at_step(self, step: u64) -> Self {
-        self.edit(|fields| fields.failed_step = Some(step))
-    }
-
     /// Attaches the number that the driver answered with.
     #[must_use]
     pub fn with_driver_code(self, number: u32) -> Self {
         self.edit(|fields| fields.driver_code = Some(number))
+    }
+
+    /// The same error, holding nothing of the caller's.
+    #[must_use]
+    pub fn without_detail(&self) -> Self {
+        self.clone().edit(|fields| fields.detail = None)
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Fields)) -> Self {

@@ -71,8 +71,7 @@ impl<'a> ArgumentList<'a> {
         self
     }
 
-    /// Out of line, `usage` is stored by fields and loaded whole, which stalls the processor.
-    #[inline(always)]
+    #[inline]
     fn push_memory(&mut self, usage: Use<'a>, bytes: usize, access: Access) {
         self.raw.push_memory(usage.address(), bytes, access);
         self.uses.push(usage);
@@ -191,7 +190,7 @@ impl<'a, A: Arguments<'a>> Arguments<'a> for Indirect<A> {
     fn append_to(self, list: &mut ArgumentList<'a>) {
         let mut declared = ArgumentList::new();
         declared.push(self.0);
-        list.has_indirect_output |= declared.uses.iter().any(|usage| usage.fills_to > 0);
+        list.has_indirect_output |= declared.uses.iter().any(|usage| !usage.fills.is_empty());
         list.uses.append(&mut declared.uses);
     }
 }

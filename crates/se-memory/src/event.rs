@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use se_base::block_on_timeout;
 use se_platform::{Code, Error, Result};
 
-use crate::order::{Fence, Mark, SharedEvent, Ticket};
+use crate::order::{Fence, Settling, SharedEvent};
 
 /// The work queued on a stream before [`Stream::record_event`](crate::Stream::record_event).
 ///
@@ -21,20 +21,16 @@ pub struct Event {
 }
 
 impl Event {
-    pub(crate) fn new(fence: Fence, mark: Option<Mark>) -> Self {
-        Self { fence, recorded: mark.map(|mark| mark.event) }
+    pub(crate) fn new(fence: Fence, recorded: Option<SharedEvent>) -> Self {
+        Self { fence, recorded }
     }
 
-    pub(crate) fn unrecorded(fence: Fence) -> Self {
-        Self::new(fence, None)
-    }
-
-    /// Whether the work has finished.
+    /// Whether the work has finished. This never blocks.
     ///
     /// # Errors
     /// The work's failure, once it has stopped, or the driver's error.
     pub fn is_complete(&self) -> Result<bool> {
-        let settled = self.fence.timeline.poll(self.fence.number)?;
+        let settled = self.fence.timeline.query(self.fence.number)?;
         if settled { self.fence.outcome().map(|()| true) } else { Ok(false) }
     }
 
@@ -93,24 +89,17 @@ impl IntoFuture for Event {
     }
 }
 
-/// An awaited [`Event`]. The stream's one completion thread wakes it, and dropping it never blocks.
+/// An awaited [`Event`]. The stream's one completion thread wakes it. Polling and dropping never block.
 #[must_use = "a future does nothing unless it is polled"]
 pub struct Completion {
     event: Event,
-    /// How many of the stream's callbacks must also have run. They are due before our waker is.
-    callbacks: u64,
-    waiting: Option<(Ticket, Waker)>,
+    settling: Settling,
 }
 
 impl Completion {
+    /// It also waits for the first so many of the stream's callbacks.
     pub(crate) fn new(event: Event, callbacks: u64) -> Self {
-        Self { event, callbacks, waiting: None }
-    }
-
-    fn stop_waiting(&mut self) {
-        if let Some((ticket, _)) = self.waiting.take() {
-            self.event.fence.timeline.cancel(ticket);
-        }
+        Self { settling: Settling::new(event.fence.clone(), callbacks), event }
     }
 }
 
@@ -118,32 +107,9 @@ impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let timeline = self.event.fence.timeline.clone();
-        let number = self.event.fence.number;
-        if timeline.poll(number)? && timeline.has_run_callbacks(self.callbacks) {
-            return Poll::Ready(self.event.fence.outcome());
-        }
-        if self.event.recorded.is_none() {
-            self.event.recorded = timeline.mark_covering(number).unwrap_or(None).map(|m| m.event);
-        }
-        let still_waiting = |(ticket, waker): &(Ticket, Waker)| {
-            waker.will_wake(context.waker()) && timeline.will_wake(*ticket)
-        };
-        if !self.waiting.as_ref().is_some_and(still_waiting) {
-            self.stop_waiting();
-            let ticket = timeline.wake_after(number, context.waker().clone())?;
-            self.waiting = Some((ticket, context.waker().clone()));
-            if self.event.fence.is_settled() && timeline.has_run_callbacks(self.callbacks) {
-                return Poll::Ready(self.event.fence.outcome());
-            }
-        }
-        Poll::Pending
-    }
-}
-
-impl Drop for Completion {
-    fn drop(&mut self) {
-        self.stop_waiting();
+        Pin::new(&mut self.settling)
+            .poll(context)
+            .map(|proof| proof.and(self.event.fence.outcome()))
     }
 }
 

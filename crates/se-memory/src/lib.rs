@@ -41,13 +41,11 @@ pub mod interop;
 #[cfg(doctest)]
 mod misuse;
 mod order;
-mod readback;
+mod profiler;
 pub mod recording;
 mod rejected;
 mod storage;
 mod stream;
-mod stream_pool;
-mod temporary;
 
 pub use bytemuck::{self, Pod};
 pub use half::{bf16, f16};
@@ -58,12 +56,12 @@ pub use se_platform::{
 
 pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered, ValueList};
 pub use self::buffer::{
-    Buffer, DeviceBuffer, OnDevice, Pinned, PinnedBuffer, Route, Space, View, ViewMut,
+    Buffer, DeviceBuffer, OnDevice, Pinned, PinnedBuffer, PinnedWriter, Route, Space, View, ViewMut,
 };
 pub use self::device::{Device, DeviceOptions};
 pub use self::event::{Completion, Event};
 pub use self::graph::{BufferSet, BufferVisitor, Graph};
 pub use self::rejected::Rejected;
-pub use self::stream::Stream;
-pub use self::stream_pool::{PooledStream, StreamPool};
-pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager};
+pub use self::stream::{
+    PooledStream, Stream, StreamPool, TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager,
+};

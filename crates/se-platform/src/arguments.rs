@@ -27,7 +27,7 @@ const WORD: usize = size_of::<u64>();
 
 /// One argument. It stays small because host streams queue these by value.
 #[derive(Clone, Copy, Debug)]
-pub struct Slot {
+pub struct Argument {
     /// An address, a value that fits, or else the index of the value's first spilled word.
     pub(crate) word: u64,
     /// The size of the value, or of the memory addressed.
@@ -36,7 +36,7 @@ pub struct Slot {
     pub(crate) access: Option<Access>,
 }
 
-impl Slot {
+impl Argument {
     /// What the kernel receives.
     #[inline]
     pub(crate) fn parameter<'a>(&'a self, spilled: &'a [u64]) -> &'a [u8] {
@@ -44,17 +44,6 @@ impl Slot {
             (Some(_), _) => bytemuck::bytes_of(&self.word),
             (None, ..=WORD) => &bytemuck::bytes_of(&self.word)[..self.bytes],
             (None, _) => &bytemuck::cast_slice(&spilled[self.word as usize..])[..self.bytes],
-        }
-    }
-
-    /// Where [`Self::parameter`] starts, without the checks that making a slice takes.
-    #[cfg(feature = "cuda")]
-    #[inline]
-    pub(crate) fn start(&self, spilled: &[u64]) -> *const u64 {
-        if self.access.is_some() || self.bytes <= WORD {
-            &self.word
-        } else {
-            spilled.as_ptr().wrapping_add(self.word as usize)
         }
     }
 
@@ -67,7 +56,7 @@ impl Slot {
 /// An argument list built at run time. Up to 16 arguments and 128 bytes of structs need no heap.
 #[derive(Clone, Debug, Default)]
 pub struct RawArguments {
-    pub(crate) slots: SmallVec<[Slot; 16]>,
+    pub(crate) items: SmallVec<[Argument; 16]>,
     pub(crate) spilled: SmallVec<[u64; 16]>,
 }
 
@@ -93,21 +82,21 @@ impl RawArguments {
             self.spilled.extend(value.chunks(WORD).map(word_of));
             first as u64
         };
-        self.slots.push(Slot { word, bytes: value.len(), access: None });
+        self.items.push(Argument { word, bytes: value.len(), access: None });
     }
 
     /// Appends memory: a pointer to a GPU kernel, a slice to a host kernel.
     #[inline]
     pub fn push_memory(&mut self, address: DeviceAddress, bytes: usize, access: Access) {
-        self.slots.push(Slot { word: address.get(), bytes, access: Some(access) });
+        self.items.push(Argument { word: address.get(), bytes, access: Some(access) });
     }
 
     /// Appends every argument of another list.
     pub fn extend_from(&mut self, other: &Self) {
-        for slot in &other.slots {
-            match slot.access {
-                Some(_) => self.slots.push(*slot),
-                None => self.push_value(slot.parameter(&other.spilled)),
+        for argument in &other.items {
+            match argument.access {
+                Some(_) => self.items.push(*argument),
+                None => self.push_value(argument.parameter(&other.spilled)),
             }
         }
     }

@@ -11,8 +11,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::host_function::HostBody;
 use crate::{
-    DeviceAddress, DeviceDescription, Error, Kernel, LaunchDims, Priority, RawArguments, Result,
+    DeviceAddress, DeviceDescription, Error, LaunchDims, Priority, RawArguments, Result, Status,
+    StreamHealth,
 };
 
 pub(crate) trait PlatformBackend: Send + Sync {
@@ -24,6 +26,19 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
     fn description(&self) -> DeviceDescription;
     fn free_memory(&self) -> Result<usize>;
     fn synchronize(&self) -> Result<()>;
+
+    // The defaults suit a device that is this process's threads and memory.
+    fn loss(&self) -> Option<&Error> {
+        None
+    }
+    fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
+    fn drop_in_background(&self, _dropped_here: Box<dyn Send>) {}
+    fn is_pinned(&self, _start: DeviceAddress, _bytes: usize) -> bool {
+        true
+    }
 
     /// At least 256-byte aligned.
     fn allocate(&self, bytes: usize) -> Result<DeviceAddress>;
@@ -55,8 +70,15 @@ pub(crate) enum Image<'a> {
     Binary(&'a [u8]),
 }
 
-/// Told how the stream has fared so far. It does not unwind, and an error fails the stream.
-pub(crate) type HostCallback = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
+/// Told of the device's loss, if it is lost. It does not unwind.
+pub(crate) type HostCallback = Box<dyn FnOnce(Result<()>) + Send>;
+
+/// What a launch runs.
+pub(crate) enum Function<'a> {
+    Host(&'a Arc<HostBody>),
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA loads modules"))]
+    Loaded(&'a dyn FunctionBackend),
+}
 
 /// One element of a fill. The address is aligned to its size.
 #[derive(Clone, Copy)]
@@ -66,9 +88,10 @@ pub(crate) enum Pattern {
     U32(u32),
 }
 
-/// `step` is what [`Error::failed_step`] reports if that operation is known to be the culprit.
+/// A backend reports work as pending, done or lost. The wrappers add what its health says.
 pub(crate) trait StreamBackend: Send + Sync {
     fn native_handle(&self) -> Option<*mut c_void>;
+    fn health(&self) -> &StreamHealth;
     unsafe fn copy_to_device(&self, from: *const u8, to: DeviceAddress, bytes: usize)
     -> Result<()>;
     unsafe fn copy_to_host(&self, from: DeviceAddress, to: *mut u8, bytes: usize) -> Result<()>;
@@ -83,30 +106,28 @@ pub(crate) trait StreamBackend: Send + Sync {
     unsafe fn fill(&self, to: DeviceAddress, pattern: Pattern, count: usize) -> Result<()>;
     unsafe fn launch(
         &self,
-        step: u64,
-        kernel: &Kernel,
+        function: Function<'_>,
         dims: &LaunchDims,
         arguments: &RawArguments,
     ) -> Result<()>;
-    unsafe fn launch_graph(&self, step: u64, graph: &dyn GraphBackend) -> Result<()>;
+    unsafe fn launch_graph(&self, graph: &dyn GraphBackend) -> Result<()>;
     /// Once this succeeds the callback runs exactly once, also after a fault.
-    unsafe fn call_host(&self, step: u64, callback: HostCallback) -> Result<()>;
-    /// Where streams fail alone, this works on a failed stream too.
+    unsafe fn call_host(&self, callback: HostCallback) -> Result<()>;
+    /// This works on a failed stream too.
     fn record(&self, event: &dyn EventBackend) -> Result<()>;
-    /// Inherits a failure of the event's stream if its step is at most `inherit_through`.
-    fn wait(&self, step: u64, event: &dyn EventBackend, inherit_through: Option<u64>)
-    -> Result<()>;
-    fn query(&self) -> Result<bool>;
-    fn synchronize(&self) -> Result<()>;
+    /// The event has been recorded.
+    fn wait(&self, event: &dyn EventBackend) -> Result<()>;
+    fn query(&self) -> Result<Status>;
+    fn synchronize(&self) -> Result<Status>;
     /// Only on a stream from [`DeviceBackend::begin_capture`], and only once.
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>>;
 }
 
 pub(crate) trait EventBackend: Any + Send + Sync {
-    fn query(&self) -> Result<bool>;
+    fn query(&self) -> Result<Status>;
     /// Sleeps rather than spins.
-    fn synchronize(&self) -> Result<()>;
-    /// `FailedPrecondition` unless both were recorded and are complete.
+    fn synchronize(&self) -> Result<Status>;
+    /// `FailedPrecondition` unless both are complete.
     fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration>;
 }
 
@@ -118,7 +139,7 @@ pub(crate) trait ModuleBackend: Send + Sync {
     fn global(&self, name: &str) -> Result<(DeviceAddress, usize)>;
 }
 
-/// Valid while its module is, which [`Kernel`] sees to.
+/// Valid while its module is, which a kernel sees to.
 pub(crate) trait FunctionBackend: Any + Send + Sync {
     /// The size of each parameter, where the image or the driver tells.
     fn parameter_sizes(&self) -> Option<Vec<usize>>;

@@ -1,5 +1,45 @@
 //! The fixed facts about a device.
 
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Code, Error, Result};
+
+/// Which backend a [`Platform`](crate::Platform) uses. It prints and parses as `host` or `cuda`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PlatformKind {
+    /// Threads and memory of this process.
+    Host,
+    /// NVIDIA's driver.
+    Cuda,
+}
+
+impl fmt::Display for PlatformKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Host => "host",
+            Self::Cuda => "cuda",
+        })
+    }
+}
+
+impl FromStr for PlatformKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = [Self::Host, Self::Cuda];
+        known.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(name)).ok_or_else(
+            || {
+                Error::new(
+                    Code::NotFound,
+                    format!("no platform is named {name:?}: try host or cuda"),
+                )
+            },
+        )
+    }
+}
+
 /// What a device is and what it can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,6 +66,4 @@ pub struct DeviceDescription {
     pub max_shared_bytes: u32,
     /// The unit in which an [`AddressRange`](crate::AddressRange) is backed, if the device has them.
     pub page_size: Option<usize>,
-    /// Whether a failed kernel stops only its own stream (host), not the whole device (CUDA).
-    pub streams_fail_alone: bool,
 }

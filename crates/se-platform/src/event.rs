@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use se_base::sync::Mutex;
+
 use crate::backend::EventBackend;
-use crate::{Error, Result, StreamExecutor};
+use crate::{Code, Error, Result, Status, StreamExecutor, StreamHealth};
 
 /// A point in a stream, set by [`RawStream::record`](crate::RawStream::record).
 ///
@@ -14,36 +16,81 @@ pub struct RawEvent {
     pub(crate) backend: Box<dyn EventBackend>,
     pub(crate) executor: StreamExecutor,
     timed: bool,
+    /// The stream that it was last recorded on, and the checkpoint there.
+    pub(crate) recorded: Mutex<Option<(StreamHealth, u64)>>,
+}
+
+impl StreamExecutor {
+    /// Makes an event for ordering only, which is the cheaper kind.
+    ///
+    /// # Errors
+    /// The driver's.
+    pub fn create_event(&self) -> Result<RawEvent> {
+        self.new_event(false)
+    }
+
+    /// Makes an event that also notes the time at which it completes.
+    ///
+    /// # Errors
+    /// The driver's.
+    pub fn create_timed_event(&self) -> Result<RawEvent> {
+        self.new_event(true)
+    }
+
+    fn new_event(&self, timed: bool) -> Result<RawEvent> {
+        let backend = self.backend().create_event(timed)?;
+        Ok(RawEvent { backend, executor: self.clone(), timed, recorded: Mutex::new(None) })
+    }
 }
 
 impl RawEvent {
-    pub(crate) fn new(executor: &StreamExecutor, timed: bool) -> Result<Self> {
-        Ok(Self {
-            backend: executor.backend().create_event(timed)?,
-            executor: executor.clone(),
-            timed,
-        })
-    }
-
     /// Whether it notes the time.
     pub fn is_timed(&self) -> bool {
         self.timed
     }
 
-    /// Whether the work before it has finished.
+    /// The state of the work before it. This does not block.
     ///
     /// # Errors
-    /// That work's failure, or the driver's error; [`Error::failed_step`] tells them apart.
-    pub fn is_complete(&self) -> Result<bool> {
-        self.backend.query()
+    /// The driver's, which proves nothing about that work.
+    pub fn status(&self) -> Result<Status> {
+        self.ask(EventBackend::query)
     }
 
-    /// Sleeps until the work before it has finished.
+    /// Sleeps until the work before it is no longer pending.
     ///
     /// # Errors
-    /// As [`Self::is_complete`].
+    /// As [`Self::status`], and `FailedPrecondition` for a host kernel that would wait for itself.
+    pub fn wait(&self) -> Result<Status> {
+        self.ask(EventBackend::synchronize)
+    }
+
+    /// Whether the work before it has succeeded.
+    ///
+    /// # Errors
+    /// That work's failure, or those of [`Self::status`].
+    pub fn is_complete(&self) -> Result<bool> {
+        self.status()?.is_done()
+    }
+
+    /// Sleeps until the work before it has succeeded.
+    ///
+    /// # Errors
+    /// That work's failure, or those of [`Self::wait`].
     pub fn synchronize(&self) -> Result<()> {
-        self.backend.synchronize()
+        self.wait()?.is_done().map(drop)
+    }
+
+    pub(crate) fn is_recorded(&self) -> bool {
+        self.recorded.lock().is_some()
+    }
+
+    fn ask(&self, question: fn(&dyn EventBackend) -> Result<Status>) -> Result<Status> {
+        self.executor.check_process()?;
+        let Some((health, checkpoint)) = self.recorded.lock().clone() else {
+            return Ok(Status::Done);
+        };
+        Ok(health.qualify(checkpoint, question(&*self.backend)?))
     }
 
     /// Device time from `start` to this event, or zero if `start` came later.
@@ -55,6 +102,9 @@ impl RawEvent {
         self.executor.check_owns("start event", &start.executor)?;
         if !(self.timed && start.timed) {
             return Err(Error::invalid("elapsed time needs two timed events"));
+        }
+        if !(self.is_recorded() && start.is_recorded()) {
+            return Err(Error::new(Code::FailedPrecondition, "the event is unrecorded"));
         }
         self.backend.elapsed_since(&*start.backend)
     }

@@ -1,14 +1,10 @@
 //! One device.
 
-use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::{DeviceBackend, Image};
-use crate::{
-    AddressRange, DeviceDescription, DeviceMemory, Error, Module, PinnedMemory, Platform, Priority,
-    RawCapture, RawEvent, RawStream, Result,
-};
+use crate::backend::DeviceBackend;
+use crate::{AddressRange, DeviceAddress, DeviceDescription, Error, Platform, Result};
 
 /// One device, and the maker of everything that lives on it. Clones share it.
 ///
@@ -24,11 +20,27 @@ struct Device {
     backend: Arc<dyn DeviceBackend>,
 }
 
-impl StreamExecutor {
-    pub(crate) fn new(platform: Platform, ordinal: usize, backend: Arc<dyn DeviceBackend>) -> Self {
-        Self(Arc::new(Device { platform, ordinal, description: backend.description(), backend }))
+impl Platform {
+    /// Opens a device. Opening it again gives an equal executor.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no such device, or the driver's error.
+    pub fn executor(&self, ordinal: usize) -> Result<StreamExecutor> {
+        self.process.check()?;
+        let count = self.device_count();
+        if ordinal >= count {
+            return Err(Error::invalid(format_args!(
+                "there is no device {ordinal}: the {} platform has {count}",
+                self.kind()
+            )));
+        }
+        let (platform, backend) = (self.clone(), self.backend.open(ordinal)?);
+        let description = backend.description();
+        Ok(StreamExecutor(Arc::new(Device { platform, ordinal, description, backend })))
     }
+}
 
+impl StreamExecutor {
     pub(crate) fn backend(&self) -> &dyn DeviceBackend {
         &*self.0.backend
     }
@@ -36,14 +48,12 @@ impl StreamExecutor {
     /// Refuses `what` unless it was made on this device.
     #[inline]
     pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
-        if self == owner { Ok(()) } else { Err(self.not_owned(what, owner)) }
-    }
-
-    #[cold]
-    fn not_owned(&self, what: &str, owner: &Self) -> Error {
-        Error::invalid(format_args!(
+        if self == owner {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
             "the {what} belongs to another device ({owner}, not this {self})"
-        ))
+        )))
     }
 
     /// The platform that the device belongs to.
@@ -63,36 +73,60 @@ impl StreamExecutor {
         &self.0.description
     }
 
+    /// The fault that ruined the device, if any call has reported one. This asks the driver nothing.
+    pub fn loss(&self) -> Option<&Error> {
+        self.backend().loss()
+    }
+
+    /// Checks that this is the process that made the platform.
+    ///
+    /// # Errors
+    /// `FailedPrecondition` in a forked child, which has none of the threads that run the device's work.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        self.0.platform.process.check()
+    }
+
+    /// Runs `work` with the device's context current, as libraries such as cuBLAS need.
+    ///
+    /// # Errors
+    /// The driver's, if it refuses to switch. `work` has then not run.
+    pub fn with_context<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
+        let (mut work, mut output) = (Some(work), None);
+        self.backend().with_context(&mut || output = work.take().map(|work| work()))?;
+        Ok(output.expect("a backend that succeeds has run the work"))
+    }
+
+    /// Drops what holds the device's memory or modules, without waiting for other users' work.
+    ///
+    /// A driver may wait for the whole device when it is given something back, so on CUDA a thread does
+    /// the dropping. [`Self::free_memory`], [`Self::synchronize`] and an allocation that finds the device
+    /// full wait for that thread.
+    pub fn drop_in_background(&self, value: impl Send + 'static) {
+        self.backend().drop_in_background(Box::new(value));
+    }
+
+    /// Whether host memory is page-locked as one piece, so that streams can copy it asynchronously.
+    pub fn is_pinned(&self, start: DeviceAddress, bytes: usize) -> bool {
+        self.backend().is_pinned(start, bytes)
+    }
+
     /// Bytes of device memory that nobody has allocated.
     ///
     /// # Errors
     /// The driver's.
     pub fn free_memory(&self) -> Result<usize> {
+        self.check_process()?;
         self.backend().free_memory()
     }
 
     /// Waits for every stream of the device, dropped ones included.
     ///
     /// # Errors
-    /// A fault of the whole device. Where streams fail alone, their failures are not reported here.
+    /// The loss of the device, or the driver's error. The failures of single streams are not reported.
     pub fn synchronize(&self) -> Result<()> {
+        self.check_process()?;
         self.backend().synchronize()
-    }
-
-    /// Takes device memory straight from the driver, which is slow. Its contents are arbitrary.
-    ///
-    /// # Errors
-    /// `ResourceExhausted`, with the size and the device, or the driver's error.
-    pub fn allocate(&self, bytes: usize) -> Result<DeviceMemory> {
-        DeviceMemory::new(self, bytes)
-    }
-
-    /// Takes zeroed, page-locked host memory straight from the driver, which is slow.
-    ///
-    /// # Errors
-    /// `ResourceExhausted`, with the size, or the driver's error.
-    pub fn allocate_pinned(&self, bytes: usize) -> Result<PinnedMemory> {
-        PinnedMemory::new(self, bytes)
     }
 
     /// Reserves device addresses, rounded up to whole pages, with no memory behind them yet.
@@ -102,75 +136,6 @@ impl StreamExecutor {
     /// `ResourceExhausted` if it has too few addresses, or the driver's error.
     pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
         AddressRange::new(self, bytes)
-    }
-
-    /// Makes a stream that has no implicit order with any other.
-    ///
-    /// # Errors
-    /// `ResourceExhausted` if no thread can be started, or the driver's error.
-    pub fn create_stream(&self, priority: Priority) -> Result<RawStream> {
-        Ok(RawStream::new(self, self.backend().create_stream(priority)?, false))
-    }
-
-    /// Wraps a `CUstream` that other code made and will destroy.
-    ///
-    /// # Safety
-    /// `handle` is a stream of this device's primary context, or null for its legacy default stream,
-    /// and stays so until the wrapper is dropped.
-    ///
-    /// # Errors
-    /// `Unimplemented` on the host, and `InvalidArgument` for a stream of another context or for the
-    /// per-thread default stream, which is not one stream.
-    pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<RawStream> {
-        // SAFETY: the caller vouches for the handle.
-        Ok(RawStream::new(self, unsafe { self.backend().wrap_stream(handle) }?, false))
-    }
-
-    /// Makes a stream that records its work for a graph instead of running it.
-    ///
-    /// On CUDA, [`Self::synchronize`] is refused until the capture ends, and spoils it.
-    ///
-    /// # Errors
-    /// The driver's.
-    pub fn begin_capture(&self) -> Result<RawCapture> {
-        Ok(RawCapture::new(RawStream::new(self, self.backend().begin_capture()?, true)))
-    }
-
-    /// Makes an event for ordering only, which is the cheaper kind.
-    ///
-    /// # Errors
-    /// The driver's.
-    pub fn create_event(&self) -> Result<RawEvent> {
-        RawEvent::new(self, false)
-    }
-
-    /// Makes an event that also notes the time at which it completes.
-    ///
-    /// # Errors
-    /// The driver's.
-    pub fn create_timed_event(&self) -> Result<RawEvent> {
-        RawEvent::new(self, true)
-    }
-
-    /// Compiles PTX text for this device.
-    ///
-    /// # Errors
-    /// `InvalidArgument` with the compiler's log, `Unimplemented` on the host, or the driver's error.
-    pub fn load_ptx(&self, ptx: &str) -> Result<Module> {
-        // SAFETY: text has a known length, and the driver checks it.
-        Ok(Module::new(self, unsafe { self.backend().load_module(Image::Ptx(ptx)) }?))
-    }
-
-    /// Loads a cubin or a fatbin.
-    ///
-    /// # Safety
-    /// The image is whole and well formed: the driver believes the sizes written inside it.
-    ///
-    /// # Errors
-    /// As [`Self::load_ptx`].
-    pub unsafe fn load_binary(&self, image: &[u8]) -> Result<Module> {
-        // SAFETY: the caller vouches for the image.
-        Ok(Module::new(self, unsafe { self.backend().load_module(Image::Binary(image)) }?))
     }
 }
 

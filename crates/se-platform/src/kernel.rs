@@ -1,13 +1,17 @@
 //! Something to launch, and the checks on its arguments.
 
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::backend::FunctionBackend;
-use crate::host::HostBody;
-use crate::{Error, LaunchDims, Module, PlatformKind, RawArguments, Result, StreamExecutor};
+use crate::backend::{Function, FunctionBackend};
+use crate::host_function::HostBody;
+use crate::{
+    Code, Error, HostFunction, LaunchDims, Module, PlatformKind, RawArguments, Result,
+    StreamExecutor,
+};
 
-/// A kernel from a [`Module`], or a [`HostKernel`](crate::HostKernel). Clones share it.
+/// A kernel from a [`Module`], or a [`HostKernel`]. Clones share it.
 #[derive(Clone)]
 pub struct Kernel(Arc<Named>);
 
@@ -16,33 +20,23 @@ struct Named {
     body: Body,
 }
 
-pub(crate) enum Body {
-    Host(HostBody),
+enum Body {
+    Host(Arc<HostBody>),
     Loaded { function: Box<dyn FunctionBackend>, module: Module, parameter_sizes: Vec<usize> },
 }
 
 impl Kernel {
-    pub(crate) fn new(name: String, body: Body) -> Self {
-        Self(Arc::new(Named { name, body }))
-    }
-
-    pub(crate) fn loaded(
-        name: &str,
-        module: Module,
-        function: Box<dyn FunctionBackend>,
-        parameter_sizes: Vec<usize>,
-    ) -> Self {
-        Self::new(name.into(), Body::Loaded { function, module, parameter_sizes })
-    }
-
     #[inline]
-    pub(crate) fn body(&self) -> &Body {
+    fn body(&self) -> &Body {
         &self.0.body
     }
 
     #[inline]
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    pub(crate) fn function(&self) -> Function<'_> {
+        match self.body() {
+            Body::Host(body) => Function::Host(body),
+            Body::Loaded { function, .. } => Function::Loaded(&**function),
+        }
     }
 
     /// Its name.
@@ -105,7 +99,7 @@ impl Kernel {
         match self.body() {
             Body::Host(body) if executor.platform().kind() == PlatformKind::Host => {
                 check_count(body.parameters.len(), arguments)?;
-                body.check(&arguments.slots)
+                body.check(&arguments.items)
             }
             Body::Host(_) => {
                 Err(Error::invalid(format_args!("a host kernel cannot run on {executor}")))
@@ -113,7 +107,7 @@ impl Kernel {
             Body::Loaded { module, parameter_sizes, .. } => {
                 executor.check_owns("kernel", module.executor())?;
                 check_count(parameter_sizes.len(), arguments)?;
-                let given = arguments.slots.iter().map(|slot| slot.parameter_size());
+                let given = arguments.items.iter().map(|argument| argument.parameter_size());
                 match given
                     .zip(parameter_sizes)
                     .enumerate()
@@ -131,7 +125,7 @@ impl Kernel {
 
 #[inline]
 fn check_count(parameters: usize, arguments: &RawArguments) -> Result<()> {
-    match arguments.slots.len() {
+    match arguments.items.len() {
         given if given == parameters => Ok(()),
         given => {
             let plural = if parameters == 1 { "" } else { "s" };
@@ -146,5 +140,85 @@ impl fmt::Debug for Kernel {
             Some(module) => write!(f, "Kernel({}, {})", self.name(), module.executor()),
             None => write!(f, "Kernel({}, host)", self.name()),
         }
+    }
+}
+
+impl Module {
+    /// Finds a kernel and its signature. This may wait for the whole device, so do it up front.
+    ///
+    /// # Errors
+    /// `NotFound`, or `FailedPrecondition` for a binary image under a driver older than CUDA 12.4,
+    /// which cannot tell the signature: use [`Self::kernel_with_signature`] there.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let function = self.backend().function(name)?;
+        let sizes = function.parameter_sizes().ok_or_else(|| {
+            let message = format!("the signature of kernel `{name}` is unknown: declare it");
+            Error::new(Code::FailedPrecondition, message)
+        })?;
+        Ok(self.new_kernel(name, function, sizes))
+    }
+
+    /// Finds a kernel whose parameters have these sizes in bytes. A pointer takes 8.
+    ///
+    /// # Errors
+    /// `NotFound`, or `InvalidArgument` if the kernel is known to have another signature.
+    pub fn kernel_with_signature(&self, name: &str, parameter_sizes: &[usize]) -> Result<Kernel> {
+        let function = self.backend().function(name)?;
+        match function.parameter_sizes() {
+            Some(known) if known != parameter_sizes => Err(Error::invalid(format_args!(
+                "kernel `{name}` has parameters of {known:?} bytes, not {parameter_sizes:?}"
+            ))),
+            _ => Ok(self.new_kernel(name, function, parameter_sizes.to_vec())),
+        }
+    }
+
+    fn new_kernel(
+        &self,
+        name: &str,
+        function: Box<dyn FunctionBackend>,
+        parameter_sizes: Vec<usize>,
+    ) -> Kernel {
+        let body = Body::Loaded { function, module: self.clone(), parameter_sizes };
+        Kernel(Arc::new(Named { name: name.into(), body }))
+    }
+}
+
+/// A Rust function that host streams can launch. It dereferences to a [`Kernel`].
+///
+/// The function is called once for each launch, whatever the grid, with its memory as whole slices.
+/// Its parameter types are its signature. If it panics or returns an error, its stream fails.
+///
+/// ```
+/// let axpy = se_platform::HostKernel::new("axpy", |a: f32, x: &[f32], y: &mut [f32]| {
+///     y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x);
+/// });
+/// assert_eq!(axpy.name(), "axpy");
+/// ```
+#[derive(Clone, Debug)]
+pub struct HostKernel(Kernel);
+
+impl HostKernel {
+    /// Makes a kernel that runs on any host device.
+    pub fn new<Signature, F: HostFunction<Signature>>(
+        name: impl Into<String>,
+        function: F,
+    ) -> Self {
+        let name = name.into();
+        let body = Body::Host(Arc::new(HostBody::new(name.clone(), function)));
+        Self(Kernel(Arc::new(Named { name, body })))
+    }
+}
+
+impl Deref for HostKernel {
+    type Target = Kernel;
+
+    fn deref(&self) -> &Kernel {
+        &self.0
+    }
+}
+
+impl From<HostKernel> for Kernel {
+    fn from(kernel: HostKernel) -> Self {
+        kernel.0
     }
 }

@@ -56,6 +56,7 @@
 //! wait on any thread, and spoils that capture. The runtime's completion threads are exempt
 //! while they sleep on an event. Captures begun here are relaxed, and forbid none of that.
 
+mod address;
 mod arguments;
 mod backend;
 #[cfg(feature = "cuda")]
@@ -66,31 +67,33 @@ mod event;
 mod executor;
 mod graph;
 mod host;
+mod host_function;
 mod kernel;
 mod memory;
 mod module;
 mod paged;
 mod platform;
+mod priority;
+mod process;
+mod status;
 mod stream;
 
+pub use address::DeviceAddress;
 pub use arguments::{Access, RawArguments, Value};
 pub use bytemuck::{self, Pod};
-pub use description::DeviceDescription;
+pub use description::{DeviceDescription, PlatformKind};
 pub use dims::LaunchDims;
 pub use event::RawEvent;
 pub use executor::StreamExecutor;
 pub use graph::{RawCapture, RawGraph};
-pub use host::{HostFunction, HostKernel, HostOptions, HostParameter, HostReturn};
-pub use kernel::Kernel;
-pub use memory::{DeviceAddress, DeviceMemory, PinnedMemory};
+pub use host::HostOptions;
+pub use host_function::{HostFunction, HostParameter, HostReturn};
+pub use kernel::{HostKernel, Kernel};
+pub use memory::{DeviceMemory, PinnedMemory};
 pub use module::Module;
 pub use paged::AddressRange;
-pub use platform::{Discovery, Platform, PlatformKind};
+pub use platform::{Discovery, Platform};
+pub use priority::Priority;
 pub use se_base::{Code, Error, Result};
-pub use stream::{Priority, RawStream};
-
-/// Shared with the other crates of this workspace. It is not public API.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::stream::{stream_holding, uncapturable, wait_event_inheriting};
-}
+pub use status::{Status, StreamHealth};
+pub use stream::RawStream;

@@ -4,54 +4,35 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use crate::{Code, Error, Result, StreamExecutor};
+use crate::{Code, DeviceAddress, Error, Result, StreamExecutor};
 
-/// An address in device memory. It owns nothing.
-#[derive(
-    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, bytemuck::Pod, bytemuck::Zeroable,
-)]
-#[repr(transparent)]
-pub struct DeviceAddress(u64);
-
-impl DeviceAddress {
-    /// The address of every empty allocation.
-    pub const NULL: Self = Self(0);
-
-    /// Wraps a `CUdeviceptr`, or the address of a pointer on the host platform.
-    #[inline]
-    pub const fn new(address: u64) -> Self {
-        Self(address)
+impl StreamExecutor {
+    /// Takes device memory straight from the driver, which is slow. Its contents are arbitrary.
+    ///
+    /// # Errors
+    /// `ResourceExhausted`, with the size and the device, or the driver's error.
+    pub fn allocate(&self, bytes: usize) -> Result<DeviceMemory> {
+        let address = match bytes {
+            0 => DeviceAddress::NULL,
+            _ => check_addressable(bytes)
+                .and_then(|()| self.backend().allocate(bytes))
+                .map_err(|error| error.context(format!("allocating {bytes} bytes on {self}")))?,
+        };
+        Ok(DeviceMemory { executor: self.clone(), address, bytes })
     }
 
-    /// The address as a number.
-    #[inline]
-    pub const fn get(self) -> u64 {
-        self.0
-    }
-
-    /// The address `bytes` further on.
-    #[inline]
-    #[must_use]
-    pub const fn offset(self, bytes: usize) -> Self {
-        Self(self.0.wrapping_add(bytes as u64))
-    }
-
-    /// The address of host memory, which is how pinned memory is known to a device.
-    #[inline]
-    pub fn from_ptr(pointer: *const u8) -> Self {
-        Self(pointer.expose_provenance() as u64)
-    }
-
-    /// The address as a pointer. The host can follow it only to pinned or host-platform memory.
-    #[inline]
-    pub fn as_ptr(self) -> *mut u8 {
-        std::ptr::with_exposed_provenance_mut(self.0 as usize)
-    }
-}
-
-impl fmt::Debug for DeviceAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
+    /// Takes zeroed, page-locked host memory straight from the driver, which is slow.
+    ///
+    /// # Errors
+    /// `ResourceExhausted`, with the size, or the driver's error.
+    pub fn allocate_pinned(&self, bytes: usize) -> Result<PinnedMemory> {
+        let pointer = match bytes {
+            0 => NonNull::dangling(),
+            _ => check_addressable(bytes)
+                .and_then(|()| self.backend().allocate_pinned(bytes))
+                .map_err(|error| error.context(format!("pinning {bytes} bytes for {self}")))?,
+        };
+        Ok(PinnedMemory { executor: self.clone(), pointer, bytes })
     }
 }
 
@@ -71,18 +52,6 @@ pub struct DeviceMemory {
 }
 
 impl DeviceMemory {
-    pub(crate) fn new(executor: &StreamExecutor, bytes: usize) -> Result<Self> {
-        let address = match bytes {
-            0 => DeviceAddress::NULL,
-            _ => {
-                check_addressable(bytes).and_then(|()| executor.backend().allocate(bytes)).map_err(
-                    |error| error.context(format!("allocating {bytes} bytes on {executor}")),
-                )?
-            }
-        };
-        Ok(Self { executor: executor.clone(), address, bytes })
-    }
-
     /// Where it starts.
     pub fn address(&self) -> DeviceAddress {
         self.address
@@ -118,16 +87,6 @@ unsafe impl Send for PinnedMemory {}
 unsafe impl Sync for PinnedMemory {}
 
 impl PinnedMemory {
-    pub(crate) fn new(executor: &StreamExecutor, bytes: usize) -> Result<Self> {
-        let pointer = match bytes {
-            0 => NonNull::dangling(),
-            _ => check_addressable(bytes)
-                .and_then(|()| executor.backend().allocate_pinned(bytes))
-                .map_err(|error| error.context(format!("pinning {bytes} bytes for {executor}")))?,
-        };
-        Ok(Self { executor: executor.clone(), pointer, bytes })
-    }
-
     /// Where it starts. Unlike the slice's pointer, this borrows nothing.
     pub fn address(&self) -> DeviceAddress {
         if self.bytes == 0 {

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::ModuleBackend;
-use crate::{Code, DeviceAddress, Error, Kernel, Result, StreamExecutor};
+use crate::backend::{Image, ModuleBackend};
+use crate::{DeviceAddress, Result, StreamExecutor};
 
 /// GPU code loaded on one device. Clones share it.
 ///
@@ -18,7 +18,11 @@ struct Loaded {
 }
 
 impl Module {
-    pub(crate) fn new(executor: &StreamExecutor, backend: Box<dyn ModuleBackend>) -> Self {
+    pub(crate) fn backend(&self) -> &dyn ModuleBackend {
+        &*self.0.backend
+    }
+
+    fn new(executor: &StreamExecutor, backend: Box<dyn ModuleBackend>) -> Self {
         Self(Arc::new(Loaded { backend, executor: executor.clone() }))
     }
 
@@ -28,32 +32,9 @@ impl Module {
         &self.0.executor
     }
 
-    /// Finds a kernel and its signature. This may wait for the whole device, so do it up front.
-    ///
-    /// # Errors
-    /// `NotFound`, or `FailedPrecondition` for a binary image under a driver older than CUDA 12.4,
-    /// which cannot tell the signature: use [`Self::kernel_with_signature`] there.
-    pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let function = self.0.backend.function(name)?;
-        let sizes = function.parameter_sizes().ok_or_else(|| {
-            let message = format!("the signature of kernel `{name}` is unknown: declare it");
-            Error::new(Code::FailedPrecondition, message)
-        })?;
-        Ok(Kernel::loaded(name, self.clone(), function, sizes))
-    }
-
-    /// Finds a kernel whose parameters have these sizes in bytes. A pointer takes 8.
-    ///
-    /// # Errors
-    /// `NotFound`, or `InvalidArgument` if the kernel is known to have another signature.
-    pub fn kernel_with_signature(&self, name: &str, parameter_sizes: &[usize]) -> Result<Kernel> {
-        let function = self.0.backend.function(name)?;
-        match function.parameter_sizes() {
-            Some(known) if known != parameter_sizes => Err(Error::invalid(format_args!(
-                "kernel `{name}` has parameters of {known:?} bytes, not {parameter_sizes:?}"
-            ))),
-            _ => Ok(Kernel::loaded(name, self.clone(), function, parameter_sizes.to_vec())),
-        }
+    /// Whether it has another clone or a kernel, so that dropping this one does not unload it.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// The address and size in bytes of a `__device__` or `__constant__` variable.
@@ -83,5 +64,28 @@ impl std::hash::Hash for Module {
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Module({})", self.0.executor)
+    }
+}
+
+impl StreamExecutor {
+    /// Compiles PTX text for this device.
+    ///
+    /// # Errors
+    /// `InvalidArgument` with the compiler's log, `Unimplemented` on the host, or the driver's error.
+    pub fn load_ptx(&self, ptx: &str) -> Result<Module> {
+        // SAFETY: text has a known length, and the driver checks it.
+        Ok(Module::new(self, unsafe { self.backend().load_module(Image::Ptx(ptx)) }?))
+    }
+
+    /// Loads a cubin or a fatbin.
+    ///
+    /// # Safety
+    /// The image is whole and well formed: the driver believes the sizes written inside it.
+    ///
+    /// # Errors
+    /// As [`Self::load_ptx`].
+    pub unsafe fn load_binary(&self, image: &[u8]) -> Result<Module> {
+        // SAFETY: the caller vouches for the image.
+        Ok(Module::new(self, unsafe { self.backend().load_module(Image::Binary(image)) }?))
     }
 }

@@ -1,48 +1,13 @@
 //! Finding a platform and opening its devices.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::backend::PlatformBackend;
 use crate::host::HostPlatform;
-use crate::{Code, Error, HostOptions, Result, StreamExecutor};
-
-/// Which backend a [`Platform`] uses. It prints and parses as `host` or `cuda`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum PlatformKind {
-    /// Threads and memory of this process.
-    Host,
-    /// NVIDIA's driver.
-    Cuda,
-}
-
-impl fmt::Display for PlatformKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Host => "host",
-            Self::Cuda => "cuda",
-        })
-    }
-}
-
-impl FromStr for PlatformKind {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let known = [Self::Host, Self::Cuda];
-        known.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(name)).ok_or_else(
-            || {
-                Error::new(
-                    Code::NotFound,
-                    format!("no platform is named {name:?}: try host or cuda"),
-                )
-            },
-        )
-    }
-}
+use crate::process::Process;
+use crate::{Error, HostOptions, PlatformKind, Result};
 
 /// A set of devices of one kind. Clones share them.
 ///
@@ -52,7 +17,8 @@ impl FromStr for PlatformKind {
 pub struct Platform {
     kind: PlatformKind,
     id: u64,
-    backend: Arc<dyn PlatformBackend>,
+    pub(crate) process: Process,
+    pub(crate) backend: Arc<dyn PlatformBackend>,
 }
 
 /// The platform that [`Platform::discover`] chose, and why.
@@ -75,19 +41,34 @@ impl Platform {
     pub fn host_with(options: HostOptions) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { kind: PlatformKind::Host, id, backend: Arc::new(HostPlatform::new(options)) }
+        Self {
+            kind: PlatformKind::Host,
+            id,
+            process: Process::current(),
+            backend: Arc::new(HostPlatform::new(options)),
+        }
     }
 
     /// The machine's NVIDIA GPUs. The driver is loaded here, not when the program starts.
     ///
     /// # Errors
     /// `Unavailable`, with the reason, if the build lacks the `cuda` feature, or the machine lacks a
-    /// working driver or a GPU.
+    /// working driver or a GPU. `FailedPrecondition` in a child forked after the driver started.
     pub fn cuda() -> Result<Self> {
         #[cfg(feature = "cuda")]
-        return Ok(Self { kind: PlatformKind::Cuda, id: 0, backend: crate::cuda::platform()? });
+        {
+            // A driver that has started does not work in a forked child.
+            static STARTED_IN: std::sync::OnceLock<Process> = std::sync::OnceLock::new();
+            STARTED_IN.get().map_or(Ok(()), |process| process.check())?;
+            let backend = crate::cuda::platform()?;
+            let process = *STARTED_IN.get_or_init(Process::current);
+            Ok(Self { kind: PlatformKind::Cuda, id: 0, process, backend })
+        }
         #[cfg(not(feature = "cuda"))]
-        Err(Error::new(Code::Unavailable, "this program was built without the `cuda` feature"))
+        Err(Error::new(
+            crate::Code::Unavailable,
+            "this program was built without the `cuda` feature",
+        ))
     }
 
     /// The platform of that kind, with default options.
@@ -117,21 +98,6 @@ impl Platform {
     /// How many devices there are.
     pub fn device_count(&self) -> usize {
         self.backend.device_count()
-    }
-
-    /// Opens a device. Opening it again gives an equal executor.
-    ///
-    /// # Errors
-    /// `InvalidArgument` if there is no such device, or the driver's error.
-    pub fn executor(&self, ordinal: usize) -> Result<StreamExecutor> {
-        let count = self.device_count();
-        if ordinal >= count {
-            return Err(Error::invalid(format_args!(
-                "there is no device {ordinal}: the {} platform has {count}",
-                self.kind
-            )));
-        }
-        Ok(StreamExecutor::new(self.clone(), ordinal, self.backend.open(ordinal)?))
     }
 }
 

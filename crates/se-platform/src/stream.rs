@@ -3,27 +3,11 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use se_base::sync::atomic::{AtomicU64, Ordering};
-use se_base::unwind;
-
 use crate::backend::{Pattern, StreamBackend};
 use crate::{
-    Code, DeviceAddress, Error, Kernel, LaunchDims, RawArguments, RawEvent, RawGraph, Result,
-    StreamExecutor,
+    Code, DeviceAddress, Error, Kernel, LaunchDims, Priority, RawArguments, RawEvent, Result,
+    Status, StreamExecutor, StreamHealth,
 };
-
-/// How urgent a stream's kernels are. It is a hint that orders nothing, and the host ignores it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Priority {
-    /// The device's default, which on CUDA is also its lowest.
-    #[default]
-    Normal,
-    /// Halfway between the two.
-    High,
-    /// The most urgent that the device has.
-    Highest,
-}
 
 /// A queue of work that runs in order, apart from the caller and from other streams.
 ///
@@ -39,10 +23,32 @@ pub enum Priority {
 pub struct RawStream {
     pub(crate) backend: Box<dyn StreamBackend>,
     executor: StreamExecutor,
-    step: AtomicU64,
+    health: StreamHealth,
     capturing: bool,
-    /// Last, so that it outlives the backend.
-    _owner: Option<Box<dyn Send + Sync>>,
+}
+
+impl StreamExecutor {
+    /// Makes a stream that has no implicit order with any other.
+    ///
+    /// # Errors
+    /// `ResourceExhausted` if no thread can be started, or the driver's error.
+    pub fn create_stream(&self, priority: Priority) -> Result<RawStream> {
+        Ok(RawStream::new(self, self.backend().create_stream(priority)?, false))
+    }
+
+    /// Wraps a `CUstream` that other code made and will destroy.
+    ///
+    /// # Safety
+    /// `handle` is a stream of this device's primary context, or null for its legacy default stream,
+    /// and stays so until the wrapper is dropped.
+    ///
+    /// # Errors
+    /// `Unimplemented` on the host, and `InvalidArgument` for a stream of another context or for the
+    /// per-thread default stream, which is not one stream.
+    pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<RawStream> {
+        // SAFETY: the caller vouches for the handle.
+        Ok(RawStream::new(self, unsafe { self.backend().wrap_stream(handle) }?, false))
+    }
 }
 
 impl RawStream {
@@ -51,8 +57,7 @@ impl RawStream {
         backend: Box<dyn StreamBackend>,
         capturing: bool,
     ) -> Self {
-        let (executor, step) = (executor.clone(), AtomicU64::new(0));
-        Self { backend, executor, step, capturing, _owner: None }
+        Self { health: backend.health().clone(), backend, executor: executor.clone(), capturing }
     }
 
     /// The device that it runs on.
@@ -66,19 +71,16 @@ impl RawStream {
         self.backend.native_handle()
     }
 
-    /// Numbers the work queued from now on, so that [`Error::failed_step`] can tell which work a
-    /// failure spared.
-    ///
-    /// # Safety
-    /// The stream is the caller's own, not one on loan: its owner trusts memory by these numbers.
+    /// A number, higher than any before, that covers the work queued so far. With [`Self::health`] it
+    /// tells which work a failure spared.
     #[inline]
-    pub unsafe fn set_step(&self, step: u64) {
-        self.step.store(step, Ordering::Relaxed);
+    pub fn checkpoint(&self) -> u64 {
+        self.health.checkpoint()
     }
 
-    #[inline]
-    fn step(&self) -> u64 {
-        self.step.load(Ordering::Relaxed)
+    /// Where a failure of its host kernels or host functions shows.
+    pub fn health(&self) -> &StreamHealth {
+        &self.health
     }
 
     /// Queues a copy from host memory.
@@ -95,8 +97,12 @@ impl RawStream {
         to: DeviceAddress,
         bytes: usize,
     ) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        self.check()?;
         // SAFETY: the caller's contract.
-        if bytes == 0 { Ok(()) } else { unsafe { self.backend.copy_to_device(from, to, bytes) } }
+        unsafe { self.backend.copy_to_device(from, to, bytes) }
     }
 
     /// Queues a copy to host memory.
@@ -113,8 +119,12 @@ impl RawStream {
         to: *mut u8,
         bytes: usize,
     ) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        self.check()?;
         // SAFETY: the caller's contract.
-        if bytes == 0 { Ok(()) } else { unsafe { self.backend.copy_to_host(from, to, bytes) } }
+        unsafe { self.backend.copy_to_host(from, to, bytes) }
     }
 
     /// Queues a copy into this device's memory from that of `source`, which may be this device too.
@@ -142,6 +152,7 @@ impl RawStream {
         if bytes == 0 {
             return Ok(());
         }
+        self.check()?;
         // SAFETY: the caller's contract.
         unsafe { self.backend.copy_on_device(peer, from, to, bytes) }
     }
@@ -164,6 +175,7 @@ impl RawStream {
         if bytes == 0 {
             return Ok(());
         }
+        self.check()?;
         let aligned = |width: usize| {
             element.len().is_multiple_of(width) && to.get().is_multiple_of(width as u64)
         };
@@ -209,24 +221,13 @@ impl RawStream {
         if dims.is_empty() {
             return Ok(());
         }
+        self.check()?;
         // SAFETY: the caller's contract, and the checks above.
-        unsafe { self.backend.launch(self.step(), kernel, &dims, arguments) }
-    }
-
-    /// Queues all the work of a graph with one driver call. A driver does not lock its graphs, so
-    /// the borrow is exclusive.
-    ///
-    /// # Safety
-    /// The contract of each captured operation holds again, and the graph outlives this run.
-    ///
-    /// # Errors
-    /// `InvalidArgument` for another device's graph, the stream's failure, or the driver's refusal.
-    #[inline]
-    pub unsafe fn launch_graph(&self, graph: &mut RawGraph) -> Result<()> {
-        self.refuse_in_capture("launching a graph")?;
-        self.executor.check_owns("graph", &graph.executor)?;
-        // SAFETY: the caller's contract.
-        unsafe { self.backend.launch_graph(self.step(), &*graph.backend) }
+        let queued = unsafe { self.backend.launch(kernel.function(), &dims, arguments) };
+        queued.map_err(|error| match self.executor.loss() {
+            Some(_) => error,
+            None => error.context(format_args!("launching `{}`", kernel.name())),
+        })
     }
 
     /// Queues a function that runs on another thread and holds back later work until it returns.
@@ -245,12 +246,13 @@ impl RawStream {
         function: impl FnOnce(Result<()>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         self.refuse_in_capture("a host function")?;
-        let guarded = move |status| unwind::catch("a host function", move || function(status))?;
+        self.check()?;
         // SAFETY: the caller's contract.
-        unsafe { self.backend.call_host(self.step(), Box::new(guarded)) }
+        unsafe { self.backend.call_host(Box::new(self.health.watch(function))) }
     }
 
-    /// Points `event` at the end of the work queued so far.
+    /// Points `event` at the end of the work queued so far, also on a failed stream. Like queueing, this
+    /// blocks while the queue is full.
     ///
     /// # Errors
     /// `InvalidArgument` for another device's event, or the driver's error.
@@ -258,63 +260,83 @@ impl RawStream {
     pub fn record(&self, event: &RawEvent) -> Result<()> {
         self.refuse_in_capture("recording an event")?;
         self.executor.check_owns("event", &event.executor)?;
-        self.backend.record(&*event.backend)
+        self.executor.check_process()?;
+        self.backend.record(&*event.backend)?;
+        *event.recorded.lock() = Some((self.health.clone(), self.checkpoint()));
+        Ok(())
     }
 
-    /// Holds back later work until the event completes. If its work fails, so does this stream.
-    ///
-    /// A GPU does not tell which work faulted, so after waiting for another GPU's event the stream
-    /// fails on any fault of that GPU.
+    /// Holds back later work until the event is no longer pending. This only orders: the stream goes on
+    /// whether the event's work succeeded, failed or was lost with another device.
     ///
     /// # Errors
     /// `InvalidArgument` for another kind of platform's event, the stream's failure, or the driver's.
     pub fn wait_event(&self, event: &RawEvent) -> Result<()> {
-        wait_event_inheriting(self, event, Some(u64::MAX))
+        self.refuse_in_capture("waiting for an event")?;
+        self.check_same_kind("event", &event.executor)?;
+        self.check()?;
+        if event.is_recorded() { self.backend.wait(&*event.backend) } else { Ok(()) }
     }
 
-    /// Whether everything queued so far has finished.
+    /// The state of everything queued so far. This does not block.
     ///
     /// # Errors
-    /// The stream's failure, or the driver's error; [`Error::failed_step`] tells them apart.
-    pub fn is_idle(&self) -> Result<bool> {
+    /// The driver's, which proves nothing about that work.
+    pub fn status(&self) -> Result<Status> {
         self.refuse_in_capture("polling the stream")?;
-        self.backend.query()
+        self.executor.check_process()?;
+        Ok(self.health.qualify(self.health.next_checkpoint(), self.backend.query()?))
     }
 
-    /// Waits until everything queued so far has finished.
+    /// Waits until nothing that is queued so far is pending.
     ///
     /// # Errors
-    /// As [`Self::is_idle`].
+    /// As [`Self::status`], and `FailedPrecondition` for a host kernel that would wait for itself.
     #[inline]
-    pub fn synchronize(&self) -> Result<()> {
+    pub fn wait(&self) -> Result<Status> {
         self.refuse_in_capture("waiting for the stream")?;
-        self.backend.synchronize()
+        self.executor.check_process()?;
+        Ok(self.health.qualify(self.health.next_checkpoint(), self.backend.synchronize()?))
+    }
+
+    /// Whether everything queued so far has succeeded.
+    ///
+    /// # Errors
+    /// The stream's failure, or those of [`Self::status`].
+    pub fn is_idle(&self) -> Result<bool> {
+        self.status()?.is_done()
+    }
+
+    /// Waits until everything queued so far has succeeded.
+    ///
+    /// # Errors
+    /// The stream's failure, or those of [`Self::wait`].
+    pub fn synchronize(&self) -> Result<()> {
+        self.wait()?.is_done().map(drop)
+    }
+
+    /// Refuses to queue work that could not run.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.executor.check_process()?;
+        self.health.check()
     }
 
     #[inline]
-    fn refuse_in_capture(&self, what: &str) -> Result<()> {
-        if self.capturing { Err(uncapturable(what)) } else { Ok(()) }
+    pub(crate) fn refuse_in_capture(&self, what: &str) -> Result<()> {
+        if !self.capturing {
+            return Ok(());
+        }
+        Err(Error::new(Code::FailedPrecondition, format_args!("{what} cannot be captured")))
     }
 
-    #[inline]
     fn check_same_kind(&self, what: &str, owner: &StreamExecutor) -> Result<()> {
-        let is_same = owner.platform().kind() == self.executor.platform().kind();
-        if is_same { Ok(()) } else { Err(self.out_of_reach(what, owner)) }
+        let ours = &self.executor;
+        if owner.platform().kind() == ours.platform().kind() {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!("the {what} is on {owner}, which {ours} cannot reach")))
     }
-
-    #[cold]
-    fn out_of_reach(&self, what: &str, owner: &StreamExecutor) -> Error {
-        Error::invalid(format_args!(
-            "the {what} is on {owner}, which {} cannot reach",
-            self.executor
-        ))
-    }
-}
-
-/// The refusal of something that a capturing stream cannot record.
-#[cold]
-pub fn uncapturable(what: &str) -> Error {
-    Error::new(Code::FailedPrecondition, format_args!("{what} cannot be captured"))
 }
 
 fn pattern_of(bytes: &[u8]) -> Pattern {
@@ -323,28 +345,6 @@ fn pattern_of(bytes: &[u8]) -> Pattern {
         [a, b] => Pattern::U16(u16::from_ne_bytes([a, b])),
         _ => Pattern::U8(bytes[0]),
     }
-}
-
-/// Keeps the owner of a [wrapped](StreamExecutor::wrap_stream) handle until the stream is dropped.
-#[must_use]
-pub fn stream_holding(stream: RawStream, owner: impl Send + Sync + 'static) -> RawStream {
-    RawStream { _owner: Some(Box::new(owner)), ..stream }
-}
-
-/// Like [`RawStream::wait_event`], but where streams fail alone this one inherits only a failure at
-/// or before the event's stream's step `through`. With `None` it only keeps the order.
-///
-/// # Errors
-/// As [`RawStream::wait_event`].
-#[inline]
-pub fn wait_event_inheriting(
-    stream: &RawStream,
-    event: &RawEvent,
-    through: Option<u64>,
-) -> Result<()> {
-    stream.refuse_in_capture("waiting for an event")?;
-    stream.check_same_kind("event", &event.executor)?;
-    stream.backend.wait(stream.step(), &*event.backend, through)
 }
 
 impl fmt::Debug for RawStream {

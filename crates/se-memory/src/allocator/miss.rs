@@ -8,7 +8,7 @@ use se_platform::{Code, Error, Result};
 use super::heap::{Block, Heap, Reach, Request, Surplus, Window};
 use super::supply::Supply;
 use super::{BfcAllocator, Exhaustion};
-use crate::order::{Fence, Fences, Timeline};
+use crate::order::{Fences, Timeline};
 
 type Locked<'a> = MutexGuard<'a, Heap>;
 
@@ -119,7 +119,7 @@ impl<'a> Miss<'a> {
     async fn wait(&self, fences: &Fences) -> Result<()> {
         for fence in fences {
             match self.caller {
-                Caller::Async => settle(fence).await,
+                Caller::Async => fence.settle().await,
                 _ => fence.timeline.wait(fence.number),
             }
             .map_err(|error| {
@@ -237,17 +237,4 @@ impl<'a> Miss<'a> {
         };
         Error::wrap(Code::ResourceExhausted, account)
     }
-}
-
-async fn settle(Fence { timeline, number }: &Fence) -> Result<()> {
-    std::future::poll_fn(|context| {
-        if !timeline.poll(*number)? {
-            timeline.wake_after(*number, context.waker().clone())?;
-        }
-        match timeline.settled() >= *number {
-            true => std::task::Poll::Ready(Ok(())),
-            false => std::task::Poll::Pending,
-        }
-    })
-    .await
 }

@@ -12,10 +12,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use se_platform::{Code, DeviceAddress, Error, Result};
 
+pub use self::pinned::PinnedWriter;
 pub use self::space::{OnDevice, Pinned, Route, Space};
 pub use self::view::{View, ViewMut};
+use crate::device::Pool;
 use crate::order::Timeline;
-use crate::storage::{Pool, Storage, byte_size, check_elements};
+use crate::storage::{Storage, byte_size, check_elements};
 use crate::{Device, Event, Rejected};
 
 /// Elements in device memory, from [`Stream::allocate`](crate::Stream::allocate) or
@@ -27,8 +29,8 @@ pub type PinnedBuffer<T> = Buffer<T, Pinned>;
 
 /// Memory that knows which work uses it. It is usually named [`DeviceBuffer`] or [`PinnedBuffer`].
 ///
-/// A new buffer cannot be read. Fills, copies and [outputs](Self::as_output) make it readable from
-/// the front: what counts is the run of written elements that starts at 0.
+/// A new buffer cannot be read. Fills, copies and [outputs](Self::as_output) make the elements
+/// that they write readable, in any order.
 ///
 /// Order is kept for the buffer as a whole, also through views. For streams to work on pieces at
 /// once, [split](Self::split_off) it.
@@ -58,6 +60,18 @@ impl<T: Pod, S: Space> Buffer<T, S> {
     ) -> Result<Self> {
         let bytes = byte_size(len, element_size::<T>())?;
         Storage::allocate(device, pool, bytes, align_of::<T>(), stream).map(Self::from_storage)
+    }
+
+    pub(crate) async fn allocate_async(
+        device: &Device,
+        pool: Pool,
+        len: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<Self> {
+        let bytes = byte_size(len, element_size::<T>())?;
+        Storage::allocate_async(device, pool, bytes, align_of::<T>(), stream)
+            .await
+            .map(Self::from_storage)
     }
 
     /// How many elements it holds.
@@ -156,13 +170,19 @@ impl<T: Pod, S: Space> Buffer<T, S> {
         }
     }
 
-    /// Completes when the last write has, on any executor. Dropping the future affects nothing.
+    /// The work that last wrote it. There is more than one event only if parts have rejoined.
+    pub fn last_writes(&self) -> impl Iterator<Item = Event> {
+        self.storage.history.writes().iter().map(|write| Event::new(write.clone(), None))
+    }
+
+    /// Completes when the last write has, on any executor. Polling the future never blocks.
     ///
     /// # Errors
     /// The failure of that write, or the driver's error.
     pub async fn ready(&self) -> Result<()> {
-        for write in &self.storage.history.writes {
-            Event::unrecorded(write.clone()).await?;
+        for write in self.storage.history.writes() {
+            write.settle().await?;
+            write.outcome()?;
         }
         Ok(())
     }
@@ -171,5 +191,28 @@ impl<T: Pod, S: Space> Buffer<T, S> {
 impl<T, S: Space> fmt::Debug for Buffer<T, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         view::describe::<T, S>(f, "Buffer", &self.storage, &(0..self.storage.bytes))
+    }
+}
+
+impl Device {
+    /// Makes a buffer of device memory that other code allocated, such as a module's global.
+    ///
+    /// `release` runs once the buffer and its parts are dropped and their work has stopped, possibly
+    /// on a completion thread.
+    ///
+    /// # Safety
+    /// `address` points to `len` initialised, aligned elements on this device. No outside work on them
+    /// is unfinished, and until `release` runs they stay valid and only this buffer touches them.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the size overflows or the address is misaligned. `release` has then run.
+    pub unsafe fn adopt<T: Pod>(
+        &self,
+        address: DeviceAddress,
+        len: usize,
+        release: impl FnOnce() + Send + 'static,
+    ) -> Result<DeviceBuffer<T>> {
+        let storage = Storage::adopt(self, address, len, size_of::<T>(), Box::new(release))?;
+        check_elements::<T>(address, storage.bytes).map(|()| Buffer::from_storage(storage))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use se_platform::{Code, Error, Result};
 
-use super::effect::{Effect, Role};
 use crate::storage::{Target, Use};
+use crate::stream::Effect;
 use crate::{Buffer, Space, TemporaryDeviceMemory};
 
 /// A value whose buffers a [`Graph`](crate::Graph) can own.
@@ -40,7 +40,7 @@ pub struct BufferVisitor<'a> {
     described: Option<&'a mut Vec<Effect>>,
     /// Afterwards, the effects that have no buffer yet. It stops at the first whose buffer is wrong.
     unpaired: &'a [Effect],
-    is_stuck: bool,
+    has_mismatch: bool,
     uses: Vec<Use<'a>>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> BufferVisitor<'a> {
         set.visit(&mut BufferVisitor {
             described,
             unpaired: &[],
-            is_stuck: false,
+            has_mismatch: false,
             uses: Vec::new(),
         });
         effects
@@ -60,34 +60,28 @@ impl<'a> BufferVisitor<'a> {
 
     /// Fills the empty `uses` with what a replay does with each buffer, which must be the very one
     /// that was captured.
-    #[inline(always)]
     pub(super) fn pair_up(
         set: &'a mut impl BufferSet,
         effects: &'a [Effect],
-        mut uses: Vec<Use<'a>>,
+        uses: Vec<Use<'a>>,
     ) -> Result<Vec<Use<'a>>> {
-        if uses.capacity() < effects.len() {
-            uses = Vec::with_capacity(effects.len());
-        }
-        let mut visitor = Self { described: None, unpaired: effects, is_stuck: false, uses };
+        let mut visitor = Self { described: None, unpaired: effects, has_mismatch: false, uses };
         set.visit(&mut visitor);
-        match visitor.unpaired.iter().position(|effect| effect.role != Role::Unused) {
+        match visitor.unpaired.iter().position(|effect| !effect.is_none()) {
             None => Ok(visitor.uses),
             Some(missing) => Err(not_captured(effects.len() - visitor.unpaired.len() + missing)),
         }
     }
 
-    #[inline(always)]
-    fn meet(&mut self, target: Target<'a>) {
+    fn add(&mut self, target: Target<'a>) {
         if let Some(described) = &mut self.described {
             return described.push(Effect::none_on(target));
         }
-        let ([effect, rest @ ..], false) = (self.unpaired, self.is_stuck) else { return };
-        if effect.role != Role::Unused {
+        let ([effect, rest @ ..], false) = (self.unpaired, self.has_mismatch) else { return };
+        if !effect.is_none() {
             match effect.use_of(target) {
-                // There is always room. Saying so keeps the visitor in registers.
-                Some(usage) if self.uses.len() < self.uses.capacity() => self.uses.push(usage),
-                _ => return self.is_stuck = true,
+                Some(usage) => self.uses.push(usage),
+                None => return self.has_mismatch = true,
             }
         }
         self.unpaired = rest;
@@ -96,7 +90,7 @@ impl<'a> BufferVisitor<'a> {
     /// Lists a buffer that the graph may read but not write.
     #[inline]
     pub fn read_only<T, S: Space>(&mut self, buffer: &'a Buffer<T, S>) {
-        self.meet(Target::Read(&buffer.storage));
+        self.add(Target::Read(&buffer.storage));
     }
 }
 
@@ -113,9 +107,8 @@ impl fmt::Debug for BufferVisitor<'_> {
 }
 
 impl<T, S: Space> BufferSet for Buffer<T, S> {
-    #[inline(always)]
     fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
-        visitor.meet(Target::Write(&mut self.storage));
+        visitor.add(Target::Write(&mut self.storage));
     }
 }
 
@@ -157,7 +150,6 @@ macro_rules! tuples {
     };
     ($first:ident $($rest:ident)*) => {
         impl<$first: BufferSet, $($rest: BufferSet),*> BufferSet for ($first, $($rest),*) {
-            #[inline(always)]
             #[allow(non_snake_case)]
             fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
                 let ($first, $($rest),*) = self;

@@ -1,8 +1,6 @@
 //! Work that is captured once and replayed with one driver call.
 
 mod buffer_set;
-mod capture;
-mod effect;
 
 use std::fmt;
 use std::mem::take;
@@ -11,11 +9,9 @@ use std::sync::Arc;
 use se_platform::Result;
 
 pub use self::buffer_set::{BufferSet, BufferVisitor};
-pub(crate) use self::capture::Capture;
-use self::capture::Captured;
-use crate::order::Fence;
-use crate::storage::{Storage, Target, Use};
-use crate::stream::Activity;
+use crate::order::{Dependency, Fence};
+use crate::storage::{Target, Use};
+use crate::stream::{Activity, Capture, Captured};
 use crate::{Rejected, Stream};
 
 /// Captured work, with the buffers `B` that it uses.
@@ -48,7 +44,6 @@ struct Replays {
     captured: Option<Captured>,
     /// Replays share their scratch, so each comes after the last.
     last: Option<Fence>,
-    writes_pinned: bool,
     /// Always empty. Its room is used again, so that a replay allocates nothing.
     uses: Vec<Use<'static>>,
 }
@@ -115,10 +110,9 @@ impl Stream {
                 Abandon(Capture::begin(self.device(), BufferVisitor::describe(&mut buffers))?);
             record(&Self::capturing(self.device(), capture.0.clone()), &mut buffers)?;
             let captured = capture.0.finish()?;
-            let mut uses = BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?;
-            let writes_pinned = uses.iter_mut().any(|usage| pinned_output(usage).is_some());
-            let uses = emptied(uses);
-            Ok(Replays { captured: Some(captured), last: None, writes_pinned, uses })
+            let uses =
+                emptied(BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?);
+            Ok(Replays { captured: Some(captured), last: None, uses })
         };
         match { attempt }() {
             Ok(replays) => Ok(Graph { buffers, replays }),
@@ -134,39 +128,30 @@ impl Stream {
     /// writer, or the driver's refusal.
     pub fn replay<B: BufferSet>(&self, graph: &mut Graph<B>) -> Result<()> {
         self.raw_unless_capturing("replaying a graph")?;
-        let Replays { captured: Some(captured), last, writes_pinned, uses: room } =
-            &mut graph.replays
-        else {
+        let Replays { captured: Some(captured), last, uses: room } = &mut graph.replays else {
             return Ok(());
         };
         let mut uses = BufferVisitor::pair_up(&mut graph.buffers, &captured.effects, take(room))?;
         if let Some(last) = last.as_ref().filter(|last| !last.is_on(self.timeline())) {
-            self.wait_fence(last, false)?;
+            self.wait_fence(last, Dependency::Orders)?;
         }
         // SAFETY: each operation was checked when it was captured, and `uses` are the same buffers,
         // which `submit` orders and keeps alive. The graph's destructor sees to the rest.
-        let number = self.submit(Activity::Replay, &mut uses, |raw| unsafe {
-            raw.launch_graph(&mut captured.raw)
-        })?;
-        match last {
-            Some(last) if last.is_on(self.timeline()) => last.number = number,
-            _ => *last = Some(Fence { timeline: self.timeline().clone(), number }),
-        }
-
-        if *writes_pinned {
-            for storage in uses.iter_mut().filter_map(pinned_output) {
-                storage.history.note_landing(self.timeline(), number);
+        let number = self.submit(
+            Activity::Replay(captured.description.as_deref()),
+            &mut uses,
+            |raw| unsafe { raw.launch_graph(&mut captured.raw) },
+        )?;
+        *last = number.map(|number| Fence { timeline: self.timeline().clone(), number });
+        for usage in &mut uses {
+            if let Target::Write(storage) = &mut usage.target
+                && storage.is_pinned()
+            {
+                storage.history.record_write_event();
             }
         }
         *room = emptied(uses);
         Ok(())
-    }
-}
-
-fn pinned_output<'a>(usage: &'a mut Use<'_>) -> Option<&'a mut Storage> {
-    match &mut usage.target {
-        Target::Write(storage) if storage.is_pinned() => Some(storage),
-        _ => None,
     }
 }
 

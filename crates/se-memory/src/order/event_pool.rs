@@ -4,13 +4,15 @@ use std::ops::Deref;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Weak};
 
-use se_base::sync::Mutex;
+use crossbeam::queue::ArrayQueue;
 use se_platform::{RawEvent, Result, StreamExecutor};
 
-pub(crate) struct EventPool {
-    executor: StreamExecutor,
+/// The most idle events of each kind. Further ones, which only a burst leaves, are destroyed.
+const CAPACITY: usize = 1024;
+
+pub(super) struct EventPool {
     /// Untimed events, then timed ones.
-    idle: [Mutex<Vec<Arc<Pooled>>>; 2],
+    idle: [ArrayQueue<Arc<Pooled>>; 2],
 }
 
 struct Pooled {
@@ -19,26 +21,20 @@ struct Pooled {
 }
 
 impl EventPool {
-    pub(crate) fn new(executor: StreamExecutor) -> Arc<Self> {
-        Arc::new(Self { executor, idle: Default::default() })
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self { idle: [(); 2].map(|()| ArrayQueue::new(CAPACITY)) })
     }
 
-    pub(crate) fn executor(&self) -> &StreamExecutor {
-        &self.executor
-    }
-
-    pub(super) fn take(self: &Arc<Self>, timed: bool) -> Result<SharedEvent> {
-        let idle = self.idle[usize::from(timed)].lock().pop();
-        let pooled = match idle {
-            Some(pooled) => pooled,
-            None => {
-                let executor = &self.executor;
-                let raw =
-                    if timed { executor.create_timed_event() } else { executor.create_event() }?;
-                Arc::new(Pooled { raw, pool: Arc::downgrade(self) })
-            }
-        };
-        Ok(SharedEvent(Some(pooled)))
+    pub(super) fn take(
+        self: &Arc<Self>,
+        executor: &StreamExecutor,
+        timed: bool,
+    ) -> Result<SharedEvent> {
+        if let Some(pooled) = self.idle[usize::from(timed)].pop() {
+            return Ok(SharedEvent(Some(pooled)));
+        }
+        let raw = if timed { executor.create_timed_event() } else { executor.create_event() }?;
+        Ok(SharedEvent(Some(Arc::new(Pooled { raw, pool: Arc::downgrade(self) }))))
     }
 }
 
@@ -74,7 +70,7 @@ impl Drop for SharedEvent {
         if let Some(pooled) = last
             && let Some(pool) = pooled.pool.upgrade()
         {
-            pool.idle[usize::from(pooled.raw.is_timed())].lock().push(pooled);
+            let _ = pool.idle[usize::from(pooled.raw.is_timed())].push(pooled);
         }
     }
 }

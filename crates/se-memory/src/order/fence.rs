@@ -5,7 +5,7 @@ use std::sync::Arc;
 use se_platform::Result;
 use smallvec::SmallVec;
 
-use super::Timeline;
+use super::{Settling, Timeline};
 
 /// An operation on a stream, and everything before it.
 #[derive(Clone)]
@@ -35,11 +35,20 @@ impl Fence {
         self.timeline.outcome(self.number)
     }
 
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.is_settled() && self.timeline.has_spared(self.number)
+    }
+
+    /// Completes once the work has settled, whatever its outcome. Polling it never blocks.
+    pub(crate) fn settle(&self) -> Settling {
+        Settling::new(self.clone(), 0)
+    }
+
     /// Waits for the work, and gives its outcome.
     pub(crate) fn wait(&self) -> Result<()> {
         if !self.is_settled() {
             let _span =
-                tracing::trace_span!("wait", stream = %self.timeline.track.title()).entered();
+                tracing::trace_span!("wait", stream = %self.timeline.label.title()).entered();
             self.timeline.wait(self.number)?;
         }
         self.outcome()

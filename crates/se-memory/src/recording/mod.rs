@@ -25,11 +25,7 @@
 //!
 //! With no recording on, an operation pays one relaxed load and makes no further driver call.
 
-mod clock;
-mod json;
-mod log;
-pub(crate) mod probe;
-mod session;
+mod annotations;
 
 use std::fmt;
 use std::fs::File;
@@ -40,11 +36,9 @@ use std::time::Instant;
 
 use se_platform::{Code, Error, Result};
 
-use self::log::{Budget, Log};
-pub use self::probe::{Gauge, Scope};
-pub(crate) use self::probe::{Switch, Track};
-use self::session::Session;
+pub use self::annotations::{Gauge, Scope};
 use crate::Device;
+use crate::profiler::{Budget, Log, Session, write_json};
 
 /// Settings for [`Recording::with_options`].
 #[derive(Clone, Debug)]
@@ -100,9 +94,10 @@ impl Recording {
         let (began, budget) = (Instant::now(), Arc::new(Budget::new(options.max_bytes)));
         let mut recording = Self { sessions: Vec::new() };
         for device in devices {
-            let session = Session::start(device, began, budget.clone())
+            let session = Session::start(device.executor(), began, budget.clone())
                 .map_err(|error| error.context(format_args!("starting to record {device}")))?;
-            if !device.recording().turn_on(&session) {
+            session.sample_memory(device.memory_usage());
+            if !device.profiler().turn_on(&session) {
                 let message = format!("{device} is already being recorded");
                 return Err(Error::new(Code::FailedPrecondition, message));
             }
@@ -114,11 +109,19 @@ impl Recording {
     /// Stops recording, and waits for the work that was recorded.
     pub fn finish(mut self) -> Timeline {
         let sessions = self.stop();
-        Timeline { logs: sessions.iter().map(|(device, session)| session.finish(device)).collect() }
+        Timeline {
+            logs: sessions
+                .iter()
+                .map(|(device, session)| {
+                    session.sample_memory(device.memory_usage());
+                    session.finish()
+                })
+                .collect(),
+        }
     }
 
     fn stop(&mut self) -> Vec<(Device, Arc<Session>)> {
-        self.sessions.iter().for_each(|(device, _)| device.recording().turn_off());
+        self.sessions.iter().for_each(|(device, _)| device.profiler().turn_off());
         std::mem::take(&mut self.sessions)
     }
 }
@@ -155,7 +158,7 @@ impl Timeline {
     /// The writer's.
     pub fn write_json(&self, writer: impl Write) -> io::Result<()> {
         let mut writer = BufWriter::new(writer);
-        json::write(&mut writer, &self.logs, self.lost())?;
+        write_json(&mut writer, &self.logs, self.lost())?;
         writer.flush()
     }
 

@@ -1,32 +1,25 @@
 //! Untyped memory with its history: what every buffer is made of.
 
-mod history;
 mod shared;
 mod usage;
+mod written;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytemuck::Pod;
 use se_platform::{Code, DeviceAddress, Error, Result};
 
-pub(crate) use self::history::History;
 pub(crate) use self::shared::SharedMemory;
 use self::shared::Source;
 pub(crate) use self::usage::{Target, Use};
+pub(crate) use self::written::Written;
 use crate::allocator::Block;
-use crate::order::Timeline;
-use crate::{Buffer, Device, Space};
+use crate::device::{Device, Pool};
+use crate::order::{Fences, History, Timeline};
 
 /// What CUDA gives, and so what kernels assume of a whole buffer.
 const ALIGNMENT: usize = 256;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pool {
-    Device,
-    Pinned,
-    Downloads,
-}
 
 enum Owner {
     /// There are no bytes.
@@ -40,6 +33,7 @@ pub(crate) struct Storage {
     pub(crate) address: DeviceAddress,
     pub(crate) bytes: usize,
     pub(crate) history: History,
+    pub(crate) written: Written,
     pool: Pool,
     owner: Owner,
     /// What a graph recognises this buffer by, or 0 until one has asked.
@@ -55,7 +49,6 @@ pub(crate) fn byte_size(len: usize, element_bytes: usize) -> Result<usize> {
 }
 
 impl Storage {
-    #[inline(always)]
     fn new(
         device: Device,
         pool: Pool,
@@ -64,11 +57,19 @@ impl Storage {
         owner: Owner,
         history: History,
     ) -> Self {
-        Self { device, address, bytes, history, pool, owner, identity: AtomicU64::new(0) }
+        Self {
+            device,
+            address,
+            bytes,
+            history,
+            written: Written::default(),
+            pool,
+            owner,
+            identity: AtomicU64::new(0),
+        }
     }
 
     /// With a stream the memory may still be in use, which its history then says.
-    #[inline]
     pub(crate) fn allocate(
         device: &Device,
         pool: Pool,
@@ -76,27 +77,40 @@ impl Storage {
         alignment: usize,
         stream: Option<&Arc<Timeline>>,
     ) -> Result<Self> {
-        if bytes == 0 {
-            return Ok(Self::new(
-                device.clone(),
-                pool,
-                DeviceAddress::NULL,
-                0,
-                Owner::Nobody,
-                History::default(),
-            ));
-        }
-        let (allocator, device) = (device.pool(pool), device.clone());
-        allocator.allocate_block_for(
-            bytes,
-            alignment.max(ALIGNMENT),
-            stream,
-            #[inline(always)]
-            |block, earlier| {
-                let history = History::after(earlier);
-                Self::new(device, pool, block.address(), bytes, Owner::Alone(block), history)
-            },
-        )
+        device.executor().check_process()?;
+        let allocate = || device.pool(pool).allocate_block(bytes, alignment.max(ALIGNMENT), stream);
+        Self::in_block(device, pool, bytes, (bytes > 0).then(allocate).transpose())
+    }
+
+    pub(crate) async fn allocate_async(
+        device: &Device,
+        pool: Pool,
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<Self> {
+        device.executor().check_process()?;
+        let (allocator, alignment) = (device.pool(pool), alignment.max(ALIGNMENT));
+        let block = match bytes {
+            0 => None,
+            _ => Some(allocator.allocate_block_async(bytes, alignment, stream).await),
+        };
+        Self::in_block(device, pool, bytes, block.transpose())
+    }
+
+    fn in_block(
+        device: &Device,
+        pool: Pool,
+        bytes: usize,
+        block: Result<Option<(Block, Fences)>>,
+    ) -> Result<Self> {
+        // A lost device gives everybody the same error.
+        let block = block.map_err(|error| device.timelines().loss().cloned().unwrap_or(error))?;
+        let (address, owner, earlier_users) = match block {
+            Some((block, earlier_users)) => (block.address(), Owner::Alone(block), earlier_users),
+            None => (DeviceAddress::NULL, Owner::Nobody, Fences::new()),
+        };
+        Ok(Self::new(device.clone(), pool, address, bytes, owner, History::after(earlier_users)))
     }
 
     pub(crate) fn adopt(
@@ -109,9 +123,10 @@ impl Storage {
         let memory = SharedMemory::new(device, Source::foreign(release), address, 0, None);
         let bytes = byte_size(len, element_bytes)
             .map_err(|error| Error::new(Code::InvalidArgument, error))?;
-        let mut history = History::default();
-        history.written = bytes;
-        Ok(Self::new(device.clone(), Pool::Device, address, bytes, Owner::Shared(memory), history))
+        let (owner, history) = (Owner::Shared(memory), History::default());
+        let mut storage = Self::new(device.clone(), Pool::Device, address, bytes, owner, history);
+        storage.written.insert(0..bytes);
+        Ok(storage)
     }
 
     /// For adopted memory that is the host's.
@@ -125,12 +140,6 @@ impl Storage {
     pub(crate) fn within_scratch(scratch: &Arc<SharedMemory>, bytes: usize) -> Self {
         let (device, owner) = (scratch.device.clone(), Owner::Shared(scratch.clone()));
         Self::new(device, Pool::Device, scratch.address, bytes, owner, History::default())
-    }
-
-    /// The caller has made sure that `S` is where the memory is.
-    pub(crate) fn checked_as<T: Pod, S: Space>(self) -> Result<Buffer<T, S>> {
-        check_elements::<T>(self.address, self.bytes)?;
-        Ok(Buffer::from_storage(self))
     }
 
     #[inline]
@@ -170,6 +179,22 @@ impl Storage {
         }
     }
 
+    /// Gives up the contents, and with them the failure of whatever wrote them.
+    pub(crate) fn discard_contents(&mut self) {
+        self.written = Written::default();
+        self.history.disown_writes();
+    }
+
+    pub(crate) fn check_written(&self, range: &Range<usize>) -> Result<()> {
+        let [gap, ..] = &self.written.gaps(range)[..] else { return Ok(()) };
+        let message = format_args!(
+            "reading bytes {range:?} of a buffer of {}, of which {gap:?} have not been written: fill \
+             it, copy to it or pass it as an output first",
+            self.bytes
+        );
+        Err(Error::new(Code::FailedPrecondition, message))
+    }
+
     /// Keeps the first `at` bytes and returns the rest, with a history of its own.
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         if let Owner::Alone(block) = self.owner {
@@ -186,8 +211,8 @@ impl Storage {
             Owner::Shared(memory) => Owner::Shared(memory.clone()),
             _ => Owner::Nobody,
         };
-        let history = self.history.split_off(at);
-        let rest = Self::new(
+        let history = self.history.fork();
+        let mut rest = Self::new(
             self.device.clone(),
             self.pool,
             self.address.offset(at),
@@ -195,6 +220,7 @@ impl Storage {
             owner,
             history,
         );
+        rest.written = self.written.split_off(at);
         (self.bytes, self.identity) = (at, AtomicU64::new(0));
         rest
     }
@@ -210,7 +236,14 @@ impl Storage {
 
     /// Takes in the part that [follows](Self::is_followed_by) this one.
     pub(crate) fn append(&mut self, mut next: Self) {
-        self.history.append(self.bytes, std::mem::take(&mut next.history));
+        // A part that adds nothing readable must not add its writer's failure either.
+        for part in [&mut *self, &mut next].into_iter().filter(|part| part.written.is_empty()) {
+            part.history.disown_writes();
+        }
+        self.history.merge(std::mem::take(&mut next.history));
+        for range in next.written.ranges() {
+            self.written.insert(self.bytes + range.start..self.bytes + range.end);
+        }
         (self.bytes, self.identity) = (self.bytes + next.bytes, AtomicU64::new(0));
     }
 }

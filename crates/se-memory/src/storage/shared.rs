@@ -6,9 +6,9 @@ use se_base::sync::Mutex;
 use se_base::unwind::quietly;
 use se_platform::{DeviceAddress, Result};
 
-use super::{ALIGNMENT, Pool};
-use crate::Device;
+use super::ALIGNMENT;
 use crate::allocator::Block;
+use crate::device::{Device, Pool};
 use crate::order::{Fence, Fences, add_fence};
 
 pub(super) enum Source {

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use se_platform::{Code, DeviceAddress, Error, Result, StreamExecutor};
+use smallvec::SmallVec;
 
 use super::Storage;
-use crate::Device;
-use crate::order::Timeline;
+use crate::order::{Dependency, Fence, Timeline};
 
 pub(crate) enum Target<'a> {
     Read(&'a Storage),
@@ -35,28 +35,39 @@ impl<'a> Target<'a> {
     }
 }
 
-/// All positions are bytes from the start of the buffer.
+/// Ranges of bytes, counted from the start of the buffer, in order. None is empty.
+pub(crate) type Ranges = SmallVec<[Range<usize>; 1]>;
+
 pub(crate) struct Use<'a> {
     pub(crate) target: Target<'a>,
     /// Where the view that was passed begins.
     pub(crate) start: usize,
-    /// How much must have been written before.
-    pub(crate) needs: usize,
-    /// The end of what is written whole from `start` on, or 0.
-    pub(crate) fills_to: usize,
+    /// What must have been written before.
+    pub(crate) needs: Ranges,
+    /// What is written whole.
+    pub(crate) fills: Ranges,
+}
+
+#[inline]
+fn only(range: Range<usize>) -> Ranges {
+    if range.is_empty() { Ranges::new() } else { Ranges::from_buf([range]) }
 }
 
 impl<'a> Use<'a> {
     /// A use that looks at the present contents of `range`.
     #[inline]
     pub(crate) fn reading(target: Target<'a>, range: Range<usize>) -> Self {
-        let needs = if range.is_empty() { 0 } else { range.end };
-        Self { target, start: range.start, needs, fills_to: 0 }
+        Self { target, start: range.start, needs: only(range), fills: Ranges::new() }
     }
 
     #[inline]
     pub(crate) fn filling(storage: &'a mut Storage, range: Range<usize>) -> Self {
-        Self { target: Target::Write(storage), start: range.start, needs: 0, fills_to: range.end }
+        Self {
+            target: Target::Write(storage),
+            start: range.start,
+            needs: Ranges::new(),
+            fills: only(range),
+        }
     }
 
     #[inline]
@@ -69,38 +80,28 @@ impl<'a> Use<'a> {
         self.storage().address.offset(self.start)
     }
 
-    /// How much is readable afterwards, given how much was before.
-    #[inline]
-    pub(crate) fn written_after(&self, before: usize) -> usize {
-        written_after(before, self.start, self.fills_to)
-    }
-
     /// Whether nothing of the old contents is looked at or left, so that their fate does not matter.
-    #[inline]
     pub(crate) fn replaces_contents(&self) -> bool {
-        let written = self.storage().history.written;
-        self.needs == 0 && (written == 0 || (self.start == 0 && self.fills_to >= written))
-    }
-
-    /// Whether [`Self::check`] is sure to pass.
-    #[inline(always)]
-    pub(crate) fn is_plainly_valid_on(&self, device: &Device) -> bool {
-        let storage = self.storage();
-        storage.device.is(device)
-            && storage.capture().is_none()
-            && self.needs <= storage.history.written
+        let is_filled = |old: Range<usize>| {
+            let candidate = self.fills.get(self.fills.partition_point(|new| new.end < old.end));
+            candidate.is_some_and(|new| new.start <= old.start)
+        };
+        self.needs.is_empty() && self.storage().written.ranges().all(is_filled)
     }
 
     /// Refuses what a live stream of this device may not do.
-    #[inline(never)]
-    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+    pub(crate) fn check(&self, executor: &StreamExecutor) -> Result<()> {
         if self.storage().capture().is_some() {
             let message =
                 "the buffer was allocated during a capture, and exists only inside its graph";
             return Err(Error::new(Code::FailedPrecondition, message));
         }
-        self.check_reach(device.executor())?;
-        self.storage().check_written(self.needs)
+        self.check_reach(executor)?;
+        self.check_written()
+    }
+
+    pub(crate) fn check_written(&self) -> Result<()> {
+        self.needs.iter().try_for_each(|range| self.storage().check_written(range))
     }
 
     /// Refuses memory that this device cannot reach.
@@ -119,83 +120,40 @@ impl<'a> Use<'a> {
         Err(Error::new(Code::InvalidArgument, message))
     }
 
-    /// Whether it is plain that this stream's own order is all that the use needs.
-    #[inline(always)]
-    pub(crate) fn depends_only_on(&mut self, timeline: &Arc<Timeline>) -> bool {
-        match &mut self.target {
-            Target::Write(storage) => {
-                storage.history.is_written_only_on(timeline)
-                    && storage.history.is_read_only_on(timeline)
-            }
-            reading => reading.storage().history.is_written_only_on(timeline),
-        }
-    }
-
-    /// Calls `order` with each fence to come after, and whether its failure would spoil this use.
-    #[inline]
+    /// Calls `depend` with each fence that the operation must come after.
     pub(crate) fn try_each_dependency(
         &mut self,
-        mut order: impl FnMut(&Arc<Timeline>, u64, bool) -> Result<()>,
+        mut depend: impl FnMut(&Fence, Dependency) -> Result<()>,
     ) -> Result<()> {
         if matches!(self.target, Target::Unordered(_)) {
             return Ok(());
         }
-        let inherits = !self.replaces_contents();
-        for write in &self.storage().history.writes {
-            order(&write.timeline, write.number, inherits)?;
-        }
-        match &mut self.target {
-            Target::Write(storage) => {
-                storage.history.try_each_read(|reader, number| order(reader, number, false))
-            }
-            _ => Ok(()),
-        }
+        let on_write =
+            if self.replaces_contents() { Dependency::Orders } else { Dependency::Reads };
+        self.storage().history.writes().iter().try_for_each(|write| depend(write, on_write))?;
+        let Target::Write(storage) = &mut self.target else { return Ok(()) };
+        storage.history.reads().iter().try_for_each(|read| depend(read, Dependency::Orders))
     }
 
     /// Notes that the work was queued as operation `number`.
-    #[inline(always)]
     pub(crate) fn note(&mut self, timeline: &Arc<Timeline>, number: u64) {
-        let (start, fills_to) = (self.start, self.fills_to);
+        self.note_contents();
         match &mut self.target {
-            Target::Write(storage) => {
-                storage.history.written = written_after(storage.history.written, start, fills_to);
-                storage.history.note_write(timeline, number);
-            }
-            Target::Read(storage) | Target::ReadAnywhere(storage) | Target::Unordered(storage) => {
-                storage.history.note_read(timeline, number);
-            }
+            Target::Write(storage) => storage.history.note_write(timeline, number),
+            reading => reading.storage().history.note_read(timeline, number),
+        }
+    }
+
+    pub(crate) fn note_contents(&mut self) {
+        if let Target::Write(storage) = &mut self.target {
+            self.fills.iter().for_each(|range| storage.written.insert(range.clone()));
         }
     }
 
     /// Takes back the promise to fill, for work that broke off with an unknown part queued.
     pub(crate) fn break_off(&mut self) {
-        let (start, fills_to) = (self.start, std::mem::take(&mut self.fills_to));
-        if let Target::Write(storage) = &mut self.target
-            && start < fills_to
-        {
-            storage.history.written = storage.history.written.min(start);
+        if let Target::Write(storage) = &mut self.target {
+            self.fills.drain(..).for_each(|range| storage.written.remove(&range));
         }
-    }
-}
-
-#[inline(always)]
-fn written_after(before: usize, start: usize, fills_to: usize) -> usize {
-    if start <= before { before.max(fills_to) } else { before }
-}
-
-impl Storage {
-    #[inline]
-    pub(crate) fn check_written(&self, needs: usize) -> Result<()> {
-        if needs <= self.history.written { Ok(()) } else { Err(self.unwritten(needs)) }
-    }
-
-    #[cold]
-    fn unwritten(&self, needs: usize) -> Error {
-        let message = format!(
-            "reading up to byte {needs} of a buffer of {}, of which only the first {} have been \
-             written: fill it, copy to it or pass it as an output first",
-            self.bytes, self.history.written
-        );
-        Error::new(Code::FailedPrecondition, message)
     }
 }

@@ -1,18 +1,53 @@
-//! What an operation is, for error messages.
+//! What an operation is, for error messages and recordings.
 
 use std::fmt;
 
 use se_platform::Kernel;
 
+use crate::profiler::{Kind, Log};
+
 #[derive(Clone, Copy)]
 pub(crate) enum Activity<'a> {
-    Upload { bytes: usize },
-    Download { bytes: usize },
-    Copy { bytes: usize },
-    Fill { bytes: usize },
+    Upload {
+        bytes: usize,
+    },
+    Download {
+        bytes: usize,
+    },
+    Copy {
+        bytes: usize,
+    },
+    Fill {
+        bytes: usize,
+    },
     Launch(&'a Kernel),
-    Replay,
+    /// With a description of its GPU kernels, if it has any.
+    Replay(Option<&'a str>),
     Foreign,
+}
+
+impl<'a> Activity<'a> {
+    /// The name of the GPU code that it runs, which is suspect if the device is lost.
+    pub(super) fn gpu_code(self) -> Option<&'a str> {
+        match self {
+            Self::Launch(kernel) => kernel.module().map(|_| kernel.name()),
+            Self::Replay(kernels) => kernels,
+            Self::Foreign => Some("foreign work"),
+            _ => None,
+        }
+    }
+
+    pub(super) fn span_kind(self, log: &mut Log) -> Option<Kind> {
+        Some(match self {
+            Self::Upload { bytes } => Kind::Upload { bytes },
+            Self::Download { bytes } => Kind::Download { bytes },
+            Self::Copy { bytes } => Kind::Copy { bytes },
+            Self::Fill { bytes } => Kind::Fill { bytes },
+            Self::Launch(kernel) => Kind::Kernel(log.intern(kernel.name())?),
+            Self::Replay(_) => Kind::Replay,
+            Self::Foreign => Kind::Foreign,
+        })
+    }
 }
 
 impl fmt::Display for Activity<'_> {
@@ -23,7 +58,7 @@ impl fmt::Display for Activity<'_> {
             Self::Copy { bytes } => write!(f, "copying {bytes} bytes"),
             Self::Fill { bytes } => write!(f, "filling {bytes} bytes"),
             Self::Launch(kernel) => write!(f, "launching `{}`", kernel.name()),
-            Self::Replay => f.write_str("replaying a graph"),
+            Self::Replay(_) => f.write_str("replaying a graph"),
             Self::Foreign => f.write_str("lending buffers to foreign work"),
         }
     }

@@ -1,14 +1,11 @@
 //! Bringing device memory to the host.
 
 use bytemuck::Pod;
-use se_base::sync::MutexGuard;
-use se_platform::{Code, Error, RawStream, Result};
+use se_platform::{Code, Error, Result};
 
-use super::order::Order;
+use super::Stream;
 use super::transfer::check_lengths;
-use super::{Activity, Stream};
-use crate::readback::{self, Slot, Turn};
-use crate::storage::{Pool, Target, Use};
+use crate::device::Pool;
 use crate::{Buffer, PinnedBuffer, View};
 
 impl Stream {
@@ -28,6 +25,29 @@ impl Stream {
         let from = from.into();
         let mut pinned: PinnedBuffer<T> =
             Buffer::allocate(self.device(), Pool::Downloads, from.len(), None)?;
+        self.copy(from, &mut pinned)?;
+        Ok(pinned)
+    }
+
+    /// [`Self::download_pinned`] for any async executor: it is pending where that waits.
+    ///
+    /// Ordering the copy after another thread's stream takes an event there, and recording one blocks
+    /// while that stream's queue is full. So this is also pending while such a write has no event after
+    /// it and has not finished.
+    ///
+    /// # Errors
+    /// As [`Self::download_pinned`].
+    pub async fn download_pinned_async<'a, T: Pod>(
+        &self,
+        from: impl Into<View<'a, T>>,
+    ) -> Result<PinnedBuffer<T>> {
+        self.raw_unless_capturing("a download to a new buffer")?;
+        let from = from.into();
+        let mut pinned: PinnedBuffer<T> =
+            Buffer::allocate_async(self.device(), Pool::Downloads, from.len(), None).await?;
+        for write in from.storage.history.writes() {
+            self.until_orderable(write).await?;
+        }
         self.copy(from, &mut pinned)?;
         Ok(pinned)
     }
@@ -65,60 +85,21 @@ impl Stream {
     }
 
     /// Gives `deliver` the elements in order, a piece at a time.
-    #[inline]
     fn fetch<T: Pod>(&self, from: View<'_, T>, mut deliver: impl FnMut(&[T])) -> Result<()> {
-        let raw = self.raw_unless_capturing("waiting for a download")?;
-        let (source, len, bytes) = (from.address(), from.len(), from.range.len());
-        let turn = readback::fits::<T>(len).then(|| self.turn_at_slot()).flatten();
-        let Some((order, turn)) = turn else { return self.fetch_through_pool(raw, from, deliver) };
-        let uses = &mut [Use::reading(Target::Read(from.storage), from.range)];
-        // SAFETY: the source is ordered and kept alive. The slot is large enough, and outlives the
-        // stream's work.
-        let number =
-            self.submit_locked(order, raw, Activity::Download { bytes }, uses, |raw| unsafe {
-                raw.copy_to_host(source, turn.start(), bytes)
-            })?;
-        self.timeline().wait_for_readback(raw, number, &turn)?;
-        // SAFETY: the copy has settled, the slot is ours and aligned for `T`, and any bytes are a `T`.
-        deliver(unsafe { std::slice::from_raw_parts(turn.start().cast(), len) });
-        Ok(())
-    }
-
-    #[inline]
-    fn turn_at_slot(&self) -> Option<(MutexGuard<'_, Order>, Turn<'_>)> {
-        let slot = self.0.readback.get().or_else(|| self.take_slot())?;
-        let order = self.0.order.lock();
-        slot.turn().map(|turn| (order, turn))
-    }
-
-    #[cold]
-    fn take_slot(&self) -> Option<&Slot> {
-        let slot = self.device().take_readback_slot()?;
-        // Outside the cell's lock, a thread that came second gives its own back.
-        let _ = self.0.readback.set(slot);
-        self.0.readback.get()
-    }
-
-    #[inline(never)]
-    fn fetch_through_pool<T: Pod>(
-        &self,
-        raw: &RawStream,
-        from: View<'_, T>,
-        mut deliver: impl FnMut(&[T]),
-    ) -> Result<()> {
+        self.raw_unless_capturing("waiting for a download")?;
         let chunk_len = (self.chunk_bytes(Pool::Downloads) / size_of::<T>()).max(1);
         if from.len() <= chunk_len {
             let mut pinned: PinnedBuffer<T> =
                 Buffer::allocate(self.device(), Pool::Downloads, from.len(), None)?;
-            if self.queue_copy(from, pinned.as_view_mut())? > 0 {
+            if self.queue_copy(from, pinned.as_view_mut())?.is_some() {
                 // One driver call where an event takes two. If it fails, reading waits again.
-                let _ = self.timeline().synchronize_by(Some(raw));
+                let _ = self.timeline().synchronize();
             }
             deliver(pinned.as_slice()?);
             return Ok(());
         }
         let mut in_flight: Option<PinnedBuffer<T>> = None;
-        let mut land = |piece: Option<PinnedBuffer<T>>| {
+        let mut finish = |piece: Option<PinnedBuffer<T>>| {
             piece.map_or(Ok(()), |piece| piece.as_slice().map(&mut deliver))
         };
         for start in (0..from.len()).step_by(chunk_len) {
@@ -126,13 +107,13 @@ impl Stream {
             let next = match self.download_pinned(chunk.clone()) {
                 // Others hold most of the pool, so go one piece at a time.
                 Err(error) if error.code() == Code::ResourceExhausted && in_flight.is_some() => {
-                    land(in_flight.take())?;
+                    finish(in_flight.take())?;
                     self.download_pinned(chunk)?
                 }
                 next => next?,
             };
-            land(in_flight.replace(next))?;
+            finish(in_flight.replace(next))?;
         }
-        land(in_flight)
+        finish(in_flight)
     }
 }

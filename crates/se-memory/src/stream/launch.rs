@@ -77,7 +77,7 @@ impl Stream {
     /// Lends the raw stream and some buffers to foreign work, such as a cuBLAS call.
     ///
     /// `work` receives the address of each buffer among `buffers`, in order. It runs on the calling
-    /// thread, under no lock, and whatever it queues is ordered and kept alive like a launch. If it
+    /// thread, under no lock and with the device's context current. Whatever it queues is ordered and kept alive like a launch. If it
     /// fails or panics, its outputs count as unwritten.
     ///
     /// # Safety
@@ -94,6 +94,8 @@ impl Stream {
         let mut list = ArgumentList::new();
         let addresses: SmallVec<[_; 16]> =
             list.push(buffers).uses.iter().map(Use::address).collect();
-        self.submit_many(Activity::Foreign, &mut list.uses, |raw| work(raw, &addresses))
+        self.submit_many(Activity::Foreign, &mut list.uses, |raw| {
+            raw.executor().with_context(|| work(raw, &addresses))?
+        })
     }
 }

@@ -1,29 +1,36 @@
 //! The safe stream.
 
 mod activity;
+mod capture;
 mod download;
+mod effect;
 mod launch;
-mod order;
+mod modules;
+mod pool;
 mod submit;
+mod temporary;
 mod transfer;
 mod waits;
 
+use std::borrow::Cow;
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::{Arc, OnceLock, atomic};
 
 use bytemuck::Pod;
 use se_base::sync::Mutex;
-use se_platform::__private::uncapturable;
-use se_platform::{RawStream, Result};
+use se_platform::{Code, Error, Priority, RawStream, Result};
 
 pub(crate) use self::activity::Activity;
-use self::order::Order;
-use crate::graph::Capture;
-use crate::order::Timeline;
-use crate::readback::Slot;
-use crate::storage::Pool;
-use crate::temporary::Records;
-use crate::{Buffer, Device, DeviceBuffer, PooledStream, StreamPool, TemporaryMemoryManager};
+pub(crate) use self::capture::{Capture, Captured};
+pub(crate) use self::effect::Effect;
+use self::modules::{Modules, Unload};
+pub use self::pool::{PooledStream, StreamPool};
+use self::temporary::Records;
+pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager};
+use crate::device::{Device, Pool};
+use crate::order::{Timeline, Waits};
+use crate::{Buffer, DeviceBuffer};
 
 /// A queue of device work that runs in order, apart from the caller. Clones share it.
 ///
@@ -42,32 +49,78 @@ struct Shared {
     mode: Mode,
     /// The stream's lock, held from an operation's first wait until its number is issued. No thread
     /// holds two of them.
-    order: Mutex<Order>,
-    readback: OnceLock<Slot>,
+    locked: Mutex<Locked>,
     temporaries: OnceLock<Arc<Records>>,
     sub_streams: OnceLock<StreamPool>,
 }
 
+#[derive(Default)]
+struct Locked {
+    waits: Waits,
+    modules: Modules,
+}
+
 enum Mode {
-    /// Work that we never saw may be on a borrowed stream.
-    Live {
-        raw: Arc<RawStream>,
-        borrowed: bool,
-    },
+    Live { raw: Arc<RawStream>, ownership: Ownership },
     Capturing(Arc<Capture>),
 }
 
+/// Who destroys the raw stream.
+pub(crate) enum Ownership {
+    Ours,
+    /// Other code, which may queue work that we never see, and may capture or destroy the stream as
+    /// soon as the wrapper is dropped.
+    Theirs {
+        _kept_alive_by: Option<Arc<dyn Send + Sync>>,
+    },
+}
+
+impl Device {
+    /// Makes a stream of normal priority.
+    ///
+    /// # Errors
+    /// `ResourceExhausted` if no thread can be started, or the driver's error.
+    pub fn create_stream(&self) -> Result<Stream> {
+        self.create_stream_with_priority(Priority::Normal)
+    }
+
+    /// Makes a stream.
+    ///
+    /// # Errors
+    /// As [`Self::create_stream`].
+    pub fn create_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
+        Ok(Stream::live(self, self.executor().create_stream(priority)?, Ownership::Ours))
+    }
+
+    /// Wraps a `CUstream` that other code owns, and may go on queueing work to.
+    ///
+    /// Dropping the wrapper records its last event, after which the owner may destroy the stream.
+    ///
+    /// # Safety
+    /// `handle` is a stream of this device's primary context, or null for its legacy default stream.
+    /// It stays valid, and is not captured, until the last clone of the wrapper is dropped.
+    ///
+    /// # Errors
+    /// Those of [`StreamExecutor::wrap_stream`](crate::StreamExecutor::wrap_stream).
+    pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Stream> {
+        // SAFETY: the caller's contract.
+        Ok(Stream::live(
+            self,
+            unsafe { self.executor().wrap_stream(handle) }?,
+            Ownership::Theirs { _kept_alive_by: None },
+        ))
+    }
+}
+
 impl Stream {
-    pub(crate) fn live(device: &Device, raw: RawStream, borrowed: bool) -> Self {
-        // SAFETY: the raw stream is ours, and no work has been queued.
-        unsafe { raw.set_step(1) };
+    pub(crate) fn live(device: &Device, raw: RawStream, ownership: Ownership) -> Self {
         let raw = Arc::new(raw);
-        let timeline = Timeline::new(Some(raw.clone()), device.events().clone());
-        Self::new(device, timeline, Mode::Live { raw, borrowed })
+        let timeline = Timeline::new(Some(raw.clone()), device.timelines().clone());
+        Self::new(device, timeline, Mode::Live { raw, ownership })
     }
 
     pub(crate) fn capturing(device: &Device, capture: Arc<Capture>) -> Self {
-        Self::new(device, Timeline::new(None, device.events().clone()), Mode::Capturing(capture))
+        Self::new(device, Timeline::new(None, device.timelines().clone()), Mode::Capturing(capture))
     }
 
     fn new(device: &Device, timeline: Arc<Timeline>, mode: Mode) -> Self {
@@ -75,8 +128,7 @@ impl Stream {
             device: device.clone(),
             timeline,
             mode,
-            order: Mutex::default(),
-            readback: OnceLock::new(),
+            locked: Mutex::default(),
             temporaries: OnceLock::new(),
             sub_streams: OnceLock::new(),
         }))
@@ -86,6 +138,11 @@ impl Stream {
     #[inline]
     pub fn device(&self) -> &Device {
         &self.0.device
+    }
+
+    /// Names the stream in errors, [recordings](crate::recording), `tracing` spans and `Debug` output.
+    pub fn set_name(&self, name: impl Into<Cow<'static, str>>) {
+        *self.timeline().label.name.lock() = Some(name.into());
     }
 
     /// The stream's first error, if one has been seen. This asks the device nothing.
@@ -110,6 +167,20 @@ impl Stream {
             }
             Mode::Capturing(capture) => capture.allocate(self.device(), len),
         }
+    }
+
+    /// [`Self::allocate`] for any async executor: it is pending where that waits.
+    ///
+    /// # Errors
+    /// As [`Self::allocate`], and `FailedPrecondition` during a capture.
+    pub async fn allocate_async<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        self.raw_unless_capturing("an async allocation")?;
+        let mut buffer =
+            Buffer::allocate_async(self.device(), Pool::Device, len, Some(self.timeline())).await?;
+        for earlier_user in buffer.storage.history.reads() {
+            self.until_orderable(earlier_user).await?;
+        }
+        Ok(buffer)
     }
 
     /// Allocates a buffer and queues filling it with zeros.
@@ -151,17 +222,27 @@ impl Stream {
 
     #[inline]
     pub(crate) fn raw_unless_capturing(&self, what: &str) -> Result<&RawStream> {
+        self.device().executor().check_process()?;
         match &self.0.mode {
             Mode::Live { raw, .. } => Ok(raw),
-            Mode::Capturing(_) => Err(uncapturable(what)),
+            Mode::Capturing(_) => {
+                Err(Error::new(Code::FailedPrecondition, format_args!("{what} cannot be captured")))
+            }
         }
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let order = std::mem::take(self.order.get_mut());
-        self.timeline.close((self.readback.take(), self.device.clone(), order));
+        let modules = Unload(std::mem::take(&mut self.locked.get_mut().modules));
+        if self.device.executor().check_process().is_err() {
+            // In a forked child, threads that no longer exist may hold the stream's locks.
+            return std::mem::forget((self.timeline.clone(), modules));
+        }
+        if let Mode::Live { ownership: Ownership::Theirs { .. }, .. } = self.mode {
+            self.timeline.hand_stream_back();
+        }
+        self.timeline.close((modules, self.device.clone()));
     }
 }
 
@@ -177,16 +258,12 @@ impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let timeline = &self.0.timeline;
         write!(f, "Stream({}, ", self.device())?;
-        timeline.track.name().map_or(Ok(()), |name| write!(f, "{name:?}, "))?;
+        timeline.label.name.lock().clone().map_or(Ok(()), |name| write!(f, "{name:?}, "))?;
         match (&self.0.mode, timeline.health()) {
             (Mode::Capturing(_), _) => write!(f, "capturing)"),
             (_, Err(error)) => write!(f, "failed: {error})"),
-            _ => write!(
-                f,
-                "{} of {} operations known complete)",
-                timeline.settled(),
-                timeline.issued()
-            ),
+            _ if timeline.settled() >= timeline.issued() => write!(f, "idle)"),
+            _ => write!(f, "not known to be idle)"),
         }
     }
 }

@@ -1,58 +1,49 @@
-//! The one path by which work that touches buffers is queued.
+//! The one path by which work that touches buffers is queued: check, wait, queue, note.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
+use se_platform::{Error, RawEvent, RawStream, Result};
 
-use se_base::sync::MutexGuard;
-use se_platform::{Error, RawStream, Result};
-
-use super::order::Order;
-use super::{Activity, Mode, Stream};
-use crate::order::Timeline;
+use super::{Activity, Locked, Mode, Stream};
+use crate::order::{Dependency, Fence, Timeline};
+use crate::profiler::{Kind, Log, OpenSpan};
 use crate::storage::Use;
 
 impl Stream {
-    /// Queues one raw operation after whatever its buffers require, and returns its number.
+    /// Queues one raw operation after whatever its buffers require, and returns its number. A capture
+    /// records it instead, and returns `None`.
     ///
     /// `work` runs under the stream's lock. It queues nothing if it fails.
-    #[inline]
     pub(crate) fn submit(
         &self,
         activity: Activity<'_>,
         uses: &mut [Use<'_>],
         work: impl FnOnce(&RawStream) -> Result<()>,
-    ) -> Result<u64> {
+    ) -> Result<Option<u64>> {
+        self.device().executor().check_process()?;
         let raw = match &self.0.mode {
             Mode::Live { raw, .. } => raw,
-            Mode::Capturing(capture) => return capture.record(activity, uses, work).map(|()| 0),
+            Mode::Capturing(capture) => return capture.record(activity, uses, work).map(|()| None),
         };
-        self.submit_locked(self.0.order.lock(), raw, activity, uses, work)
-    }
-
-    /// [`Self::submit`] for a caller that has locked a live stream.
-    #[inline(always)]
-    pub(super) fn submit_locked(
-        &self,
-        mut order: MutexGuard<'_, Order>,
-        raw: &RawStream,
-        activity: Activity<'_>,
-        uses: &mut [Use<'_>],
-        work: impl FnOnce(&RawStream) -> Result<()>,
-    ) -> Result<u64> {
-        self.prepare(&mut order, raw, activity, uses)?;
-        if let Err(error) = self.recorded(raw, activity, work) {
-            self.cover_waits(&mut order, raw);
+        let mut locked = self.0.locked.lock();
+        self.prepare(&mut locked, raw, activity, uses)?;
+        if let Err(error) = self.profiled(raw, |log| activity.span_kind(log), work) {
+            // Waits may have been queued, and the stream must not pass for idle meanwhile.
+            let number = self.issue(&mut locked, raw, &mut []);
+            // A driver that runs kernels as they are launched reports a fault here.
+            if raw.executor().loss().is_some() {
+                self.note_gpu_code(activity, number);
+            }
             return Err(self.refused(error, activity));
         }
-        let number = self.issue(&mut order, raw, uses);
+        let number = self.issue(&mut locked, raw, uses);
+        self.note_gpu_code(activity, number);
         if let Activity::Launch(kernel) = activity
             && let Some(module) = kernel.module()
-            && let Some(surplus) = order.keep_loaded(module, number)
+            && let Some(surplus) = locked.modules.keep(module, number)
         {
-            drop(order);
-            self.0.timeline.keep_until(number, surplus);
+            drop(locked);
+            self.timeline().keep_until(number, surplus);
         }
-        Ok(number)
+        Ok(Some(number))
     }
 
     /// Like [`Self::submit`], for work that may be many raw operations and may break off or panic.
@@ -64,117 +55,101 @@ impl Stream {
         uses: &mut [Use<'_>],
         work: impl FnOnce(&RawStream) -> Result<R>,
     ) -> Result<R> {
+        self.device().executor().check_process()?;
         let raw = match &self.0.mode {
             Mode::Live { raw, .. } => raw,
             Mode::Capturing(capture) => return capture.record_many(activity, uses, work),
         };
-        self.prepare(&mut self.0.order.lock(), raw, activity, uses)?;
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.recorded(raw, activity, work)));
-        if !matches!(outcome, Ok(Ok(_))) {
-            uses.iter_mut().for_each(Use::break_off);
-        }
-        self.issue(&mut self.0.order.lock(), raw, uses);
-        outcome.unwrap_or_else(|payload| resume_unwind(payload))
+        self.prepare(&mut self.0.locked.lock(), raw, activity, uses)?;
+        let mut is_whole = scopeguard::guard(false, |is_whole| {
+            if !is_whole {
+                uses.iter_mut().for_each(Use::break_off);
+            }
+            let number = self.issue(&mut self.0.locked.lock(), raw, uses);
+            self.note_gpu_code(activity, number);
+        });
+        let outcome = self.profiled(raw, |log| activity.span_kind(log), work);
+        *is_whole = outcome.is_ok();
+        outcome
     }
 
     /// Checks the uses, and then queues the waits that they need.
-    #[inline(always)]
     fn prepare(
         &self,
-        order: &mut Order,
+        locked: &mut Locked,
         raw: &RawStream,
         activity: Activity<'_>,
         uses: &mut [Use<'_>],
     ) -> Result<()> {
-        let (device, timeline) = (self.device(), self.timeline());
-        let is_plain = |usage: &mut Use<'_>| {
-            usage.is_plainly_valid_on(device) && usage.depends_only_on(timeline)
-        };
-        let mut rest = uses;
-        while let [first, ..] = rest
-            && is_plain(first)
-        {
-            rest = &mut rest[1..];
-        }
-        if rest.is_empty() {
-            self.health()
-        } else {
-            self.prepare_closely(order, raw, activity, rest)
-        }
-    }
-
-    #[inline(never)]
-    fn prepare_closely(
-        &self,
-        order: &mut Order,
-        raw: &RawStream,
-        activity: Activity<'_>,
-        uses: &mut [Use<'_>],
-    ) -> Result<()> {
-        for usage in uses.iter().filter(|usage| !usage.is_plainly_valid_on(self.device())) {
-            usage.check(self.device()).map_err(|error| error.context(activity))?;
-        }
+        let checked = uses.iter().try_for_each(|usage| usage.check(raw.executor()));
+        checked.map_err(|error| error.context(activity))?;
         self.health()?;
         let ordered = uses.iter_mut().try_for_each(|usage| {
-            usage.try_each_dependency(|other, number, inherit| {
-                self.order_after_one(order, raw, other, number, inherit)
-            })
+            usage.try_each_dependency(|fence, why| self.depend_on(locked, raw, fence, why))
         });
-        ordered.inspect_err(|_| self.cover_waits(order, raw))
+        ordered.inspect_err(|_| _ = self.issue(locked, raw, &mut []))
     }
 
-    /// A refused request may leave waits in the stream, which must not pass for idle meanwhile.
-    #[cold]
-    fn cover_waits(&self, order: &mut Order, raw: &RawStream) {
-        self.issue(order, raw, &mut []);
-    }
-
-    #[inline(always)]
-    pub(super) fn order_after_one(
+    pub(super) fn depend_on(
         &self,
-        order: &mut Order,
+        locked: &mut Locked,
         raw: &RawStream,
-        other: &Arc<Timeline>,
-        number: u64,
-        inherit: bool,
+        fence: &Fence,
+        dependency: Dependency,
     ) -> Result<()> {
-        if Arc::ptr_eq(other, &self.0.timeline) {
-            return Ok(());
-        }
-        // In this order: a failure is noted before its work counts as settled.
-        let settled = other.settled() >= number;
-        if inherit {
-            other.outcome(number)?;
-        }
-        if settled {
-            return Ok(());
-        }
-        order.wait_for(self, raw, other, number, inherit).or_else(|error| {
-            // A dead device takes no event, but its work has stopped, and only readers share its fate.
-            let stopped = error.failed_step().is_some() && other.poll(number).unwrap_or(false);
-            if stopped && !inherit { Ok(()) } else { Err(error) }
+        let queue_wait = |event: &RawEvent, source: &Timeline| {
+            let kind = |log: &mut Log| Some(Kind::Wait { track: log.add_track(&source.label)? });
+            self.profiled(raw, kind, |raw| raw.wait_event(event))
+        };
+        locked.waits.add((self.timeline(), raw), fence, dependency, &queue_wait).map_err(|error| {
+            self.timeline().note_failures();
+            self.health().err().unwrap_or(error)
         })
     }
 
-    /// Taking `order` proves that the stream's lock is held.
-    #[inline(always)]
-    pub(super) fn issue(&self, _: &mut Order, raw: &RawStream, uses: &mut [Use<'_>]) -> u64 {
-        let number = self.0.timeline.issue();
-        // SAFETY: the raw stream is ours.
-        unsafe { raw.set_step(number + 1) };
-        for usage in uses {
-            usage.note(&self.0.timeline, number);
-        }
+    /// Numbers the work queued since the last number. `Locked` proves that the stream's lock is held.
+    pub(super) fn issue(&self, _: &mut Locked, raw: &RawStream, uses: &mut [Use<'_>]) -> u64 {
+        let number = raw.checkpoint();
+        self.timeline().issue(number);
+        uses.iter_mut().for_each(|usage| usage.note(self.timeline(), number));
         number
+    }
+
+    fn note_gpu_code(&self, activity: Activity<'_>, number: u64) {
+        if let Some(name) = activity.gpu_code() {
+            self.timeline().note_launch(name, number);
+        }
     }
 
     /// A stream's own failure is passed on as it is, so that every caller sees the same error.
     #[cold]
     pub(super) fn refused(&self, error: Error, activity: Activity<'_>) -> Error {
-        self.0.timeline.note(&error);
+        self.timeline().note_failures();
         self.health().err().unwrap_or_else(|| match activity {
-            Activity::Launch(_) if error.driver_code().is_none() => error,
+            // The raw stream has named the kernel.
+            Activity::Launch(_) => error,
             _ => error.context(activity),
         })
+    }
+
+    /// Runs `work`, between two timed events if a recording is on. Refused work leaves no span.
+    fn profiled<R>(
+        &self,
+        raw: &RawStream,
+        kind: impl FnOnce(&mut Log) -> Option<Kind>,
+        work: impl FnOnce(&RawStream) -> Result<R>,
+    ) -> Result<R> {
+        let span = self.open_span(raw, kind);
+        work(raw).inspect(|_| span.into_iter().for_each(|span| span.close(raw)))
+    }
+
+    pub(crate) fn open_span(
+        &self,
+        raw: &RawStream,
+        kind: impl FnOnce(&mut Log) -> Option<Kind>,
+    ) -> Option<Box<OpenSpan>> {
+        let session = self.device().profiler().session()?;
+        session.sample_memory(self.device().memory_usage());
+        session.open(raw, &self.timeline().label, kind)
     }
 }

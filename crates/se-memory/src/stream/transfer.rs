@@ -1,16 +1,28 @@
 //! Copies, fills and uploads.
 
+use std::collections::VecDeque;
+
 use bytemuck::Pod;
 use se_platform::{Code, Error, Result};
 
 use super::{Activity, Stream};
-use crate::storage::{Pool, Target, Use};
-use crate::{DeviceBuffer, Route, Space, View, ViewMut};
+use crate::device::Pool;
+use crate::storage::{Target, Use};
+use crate::{DeviceBuffer, Event, Route, Space, View, ViewMut};
 
 /// Pageable memory is staged in pieces this large, so that staging one overlaps sending another.
 const CHUNK_BYTES: usize = 4 << 20;
 
+/// How many pieces of one write may be staged at once.
+const RING_CHUNKS: usize = 4;
+
 const UPLOAD_FROM_SLICE: &str = "an upload from a slice, unlike one from a pinned buffer,";
+
+#[derive(Clone, Copy)]
+enum Wait {
+    Block,
+    Yield,
+}
 
 #[inline]
 pub(super) fn check_lengths(from: usize, to: usize) -> Result<()> {
@@ -39,23 +51,22 @@ impl Stream {
         (S, D): Route,
     {
         let (from, mut to) = (from.into(), to.into());
-        let number = self.queue_copy(from, to.reborrow())?;
-        if D::PINNED && number > 0 {
-            to.storage.history.note_landing(self.timeline(), number);
+        if self.queue_copy(from, to.reborrow())?.is_some() && D::PINNED {
+            to.storage.history.record_write_event();
         }
         Ok(())
     }
 
-    /// Returns the copy's number, or 0 if nothing will run now.
+    /// Returns the copy's number, or `None` if nothing will run now.
     pub(super) fn queue_copy<T: Pod, S: Space, D: Space>(
         &self,
         from: View<'_, T, S>,
         to: ViewMut<'_, T, D>,
-    ) -> Result<u64> {
+    ) -> Result<Option<u64>> {
         check_lengths(from.len(), to.len())?;
         let (source, target, bytes) = (from.address(), to.address(), from.range.len());
         if bytes == 0 {
-            return self.health().map(|()| 0);
+            return self.health().map(|()| None);
         }
         let owner = from.storage.device.executor();
         let (activity, read) = match (S::PINNED, D::PINNED) {
@@ -106,15 +117,42 @@ impl Stream {
 
     /// Queues copying `values` to device memory.
     ///
-    /// They are staged in pinned memory first, so the slice is free on return. This waits for the
-    /// stream only if the pinned pool is at its limit.
+    /// They are staged in pinned memory first, so the slice is free on return. More than 16 MiB go
+    /// through a ring of that size, so the call then waits for the stream to take all but the last 16.
+    /// It also waits as [`Device::allocate_pinned`](crate::Device::allocate_pinned) does.
     ///
     /// # Errors
     /// Those of [`Self::copy`] and [`Device::allocate_pinned`](crate::Device::allocate_pinned), and
     /// `FailedPrecondition` during a capture. A large write that fails may have been made in part.
     pub fn write<'a, T: Pod>(&self, values: &[T], to: impl Into<ViewMut<'a, T>>) -> Result<()> {
-        self.raw_unless_capturing(UPLOAD_FROM_SLICE)?;
+        se_base::block_on(self.write_in_chunks(values, to.into(), Wait::Block))
+    }
+
+    /// [`Self::write`] for any async executor: it is pending where that waits. If the future is
+    /// dropped, a large write may have been made in part.
+    ///
+    /// # Errors
+    /// As [`Self::write`].
+    pub async fn write_async<'a, T: Pod>(
+        &self,
+        values: &[T],
+        to: impl Into<ViewMut<'a, T>>,
+    ) -> Result<()> {
         let to = to.into();
+        let history = &mut to.storage.history;
+        for fence in [history.writes().to_vec(), history.reads().to_vec()].iter().flatten() {
+            self.until_orderable(fence).await?;
+        }
+        self.write_in_chunks(values, to, Wait::Yield).await
+    }
+
+    async fn write_in_chunks<T: Pod>(
+        &self,
+        values: &[T],
+        to: ViewMut<'_, T>,
+        wait: Wait,
+    ) -> Result<()> {
+        self.raw_unless_capturing(UPLOAD_FROM_SLICE)?;
         check_lengths(values.len(), to.len())?;
         self.health()?;
         let (bytes, mut to) = (bytemuck::cast_slice::<T, u8>(values), to.cast::<u8>()?);
@@ -124,13 +162,30 @@ impl Stream {
             whole.check_reach(self.device().executor())?;
             if whole.replaces_contents() {
                 // No piece replaces them alone, so each would inherit an earlier writer's failure.
-                to.storage.history.discard_contents();
+                to.storage.discard_contents();
             }
         }
+        let chunk_count = bytes.len().div_ceil(chunk_bytes);
+        let mut ring = VecDeque::<Event>::new();
         for (index, chunk) in bytes.chunks(chunk_bytes).enumerate() {
+            if index >= RING_CHUNKS
+                && let Some(oldest) = ring.pop_front()
+            {
+                match wait {
+                    Wait::Block => oldest.wait()?,
+                    Wait::Yield => oldest.await?,
+                }
+            }
             let start = index * chunk_bytes;
-            let staging = self.device().pinned_from_slice(chunk)?;
+            let mut staging = match wait {
+                Wait::Block => self.device().allocate_pinned(chunk.len())?,
+                Wait::Yield => self.device().allocate_pinned_async(chunk.len()).await?,
+            };
+            staging.as_view_mut().into_writer()?.extend_from_slice(chunk)?;
             self.queue_copy(staging.as_view(), to.reborrow().slice(start..start + chunk.len())?)?;
+            if index + RING_CHUNKS < chunk_count {
+                ring.push_back(self.record_event()?);
+            }
         }
         Ok(())
     }

@@ -1,11 +1,9 @@
 //! Events, callbacks and waiting.
 
-use std::sync::Arc;
+use se_platform::{RawStream, Result, Status};
 
-use se_platform::{RawStream, Result};
-
-use super::{Mode, Stream};
-use crate::order::Fence;
+use super::{Mode, Ownership, Stream};
+use crate::order::{Dependency, Fence};
 use crate::{Completion, Event};
 
 impl Stream {
@@ -15,10 +13,9 @@ impl Stream {
     /// `FailedPrecondition` during a capture, or the driver's error.
     pub fn record_event(&self) -> Result<Event> {
         let fence = self.fence_now("recording an event")?;
-        match self.timeline().mark_covering(fence.number) {
-            Ok(mark) => Ok(Event::new(fence, mark)),
-            Err(error) if error.failed_step().is_some() => Ok(Event::unrecorded(fence)),
-            Err(error) => Err(error),
+        match self.timeline().event_after(fence.number) {
+            Err(_) if self.device().executor().loss().is_some() => Ok(Event::new(fence, None)),
+            recorded => Ok(Event::new(fence, recorded?)),
         }
     }
 
@@ -28,8 +25,8 @@ impl Stream {
     /// As [`Self::record_event`].
     pub fn record_timed_event(&self) -> Result<Event> {
         // A number of its own, so that no earlier event can stand in for it.
-        let fence = self.issue_marker(self.raw_unless_capturing("recording an event")?);
-        Ok(Event::new(fence, Some(self.timeline().timed_mark()?)))
+        let fence = self.issue_fence(self.raw_unless_capturing("recording an event")?);
+        Ok(Event::new(fence, Some(self.timeline().timed_event()?)))
     }
 
     /// Holds back later work until the event completes. If its work fails, so does this stream.
@@ -40,7 +37,7 @@ impl Stream {
     /// The failure of either stream, `InvalidArgument` for another kind of platform's event,
     /// `FailedPrecondition` during a capture, or the driver's error.
     pub fn wait_event(&self, event: &Event) -> Result<()> {
-        self.wait_fence(&event.fence, true)
+        self.wait_fence(&event.fence, Dependency::Reads)
     }
 
     /// Holds back later work until the work now on `other` has finished. Waiting for itself is free.
@@ -50,21 +47,28 @@ impl Stream {
     pub fn wait_for(&self, other: &Self) -> Result<()> {
         self.raw_unless_capturing("waiting for another stream")?;
         other.health().inspect_err(|error| self.inherit(error))?;
-        self.wait_fence(&other.fence_now("being waited for")?, true)
+        self.wait_fence(&other.fence_now("being waited for")?, Dependency::Reads)
     }
 
-    pub(crate) fn wait_fence(&self, fence: &Fence, inherit: bool) -> Result<()> {
+    pub(crate) fn wait_fence(&self, fence: &Fence, dependency: Dependency) -> Result<()> {
         let raw = self.raw_unless_capturing("waiting for another stream")?;
-        let mut order = self.0.order.lock();
+        let mut locked = self.0.locked.lock();
         self.health()?;
-        self.order_after_one(&mut order, raw, &fence.timeline, fence.number, inherit).inspect_err(
-            |_| {
-                if let (true, Err(error)) = (inherit, fence.outcome()) {
-                    self.inherit(&error);
-                }
-            },
-        )?;
-        self.issue(&mut order, raw, &mut []);
+        let ordered = self.depend_on(&mut locked, raw, fence, dependency);
+        if let (Err(_), Dependency::Reads, Err(error)) = (&ordered, dependency, fence.outcome()) {
+            self.inherit(&error);
+        }
+        self.issue(&mut locked, raw, &mut []);
+        ordered
+    }
+
+    /// Completes once this stream can be made to wait for `fence` without blocking the caller.
+    pub(super) async fn until_orderable(&self, fence: &Fence) -> Result<()> {
+        if !fence.is_on(self.timeline())
+            && fence.timeline.needs_event_of_another_thread(fence.number)
+        {
+            fence.settle().await?;
+        }
         Ok(())
     }
 
@@ -112,8 +116,7 @@ impl Stream {
     /// # Errors
     /// As [`Self::block_host_until_done`].
     pub async fn done(&self) -> Result<()> {
-        let callbacks = self.timeline().callbacks_added();
-        let waited = Completion::new(self.record_event()?, callbacks).await;
+        let waited = Completion::new(self.record_event()?, self.timeline().callbacks_added()).await;
         self.after_host_wait().and(waited)
     }
 
@@ -123,30 +126,36 @@ impl Stream {
             records.reclaim_through(timeline.settled());
         }
         // Whoever holds the lock may be blocked on a full queue, and the next wait will do as well.
-        let idle = self.0.order.try_lock().map(|mut order| order.take_idle_modules(timeline));
+        let idle =
+            self.0.locked.try_lock().map(|mut it| it.modules.take_settled(timeline.settled()));
         drop(idle);
         self.health()
     }
 
-    /// Whether the work and the callbacks queued so far have finished.
+    /// Whether the work and the callbacks queued so far have finished. This never blocks.
     ///
     /// # Errors
     /// As [`Self::block_host_until_done`].
     pub fn is_idle(&self) -> Result<bool> {
-        let fence = self.fence_now("polling the stream")?;
-        let idle = fence.timeline.poll(fence.number)? && !fence.timeline.has_callbacks();
-        if idle { self.health().map(|()| true) } else { Ok(false) }
+        let (raw, timeline) = (self.raw_unless_capturing("polling the stream")?, self.timeline());
+        let is_idle = (self.is_ours() || !matches!(raw.status()?, Status::Pending))
+            && timeline.query(timeline.issued())?
+            && !timeline.has_callbacks();
+        if is_idle { self.health().map(|()| true) } else { Ok(false) }
+    }
+
+    /// Whether all of its work was queued through us.
+    fn is_ours(&self) -> bool {
+        matches!(self.0.mode, Mode::Live { ownership: Ownership::Ours, .. })
     }
 
     /// Covers everything queued so far, also by the owner of a borrowed stream, and a failure that
     /// came after the last operation.
     fn fence_now(&self, what: &str) -> Result<Fence> {
         let raw = self.raw_unless_capturing(what)?;
-        let fence =
-            Fence { timeline: Arc::clone(self.timeline()), number: self.timeline().issued() };
+        let fence = self.timeline().end();
         let misses_failure = self.health().is_err() && fence.outcome().is_ok();
-        let borrowed = matches!(self.0.mode, Mode::Live { borrowed: true, .. });
-        Ok(if borrowed || misses_failure { self.issue_marker(raw) } else { fence })
+        Ok(if !self.is_ours() || misses_failure { self.issue_fence(raw) } else { fence })
     }
 
     /// Counts whatever other code has queued on this stream so far as the memory's last write.
@@ -154,13 +163,13 @@ impl Stream {
     /// The stream is not capturing, and already comes after the rest of the memory's history.
     #[cfg(any(feature = "cudarc", feature = "dlpack"))]
     pub(crate) fn note_outside_write(&self, storage: &mut crate::storage::Storage) {
-        if let Mode::Live { raw, .. } = &self.0.mode {
-            storage.history.note_write(self.timeline(), self.issue_marker(raw).number);
+        if let Ok(raw) = self.raw_unless_capturing("") {
+            storage.history.note_write(self.timeline(), self.issue_fence(raw).number);
         }
     }
 
-    fn issue_marker(&self, raw: &RawStream) -> Fence {
-        let number = self.issue(&mut self.0.order.lock(), raw, &mut []);
-        Fence { timeline: Arc::clone(self.timeline()), number }
+    fn issue_fence(&self, raw: &RawStream) -> Fence {
+        let number = self.issue(&mut self.0.locked.lock(), raw, &mut []);
+        Fence { timeline: self.timeline().clone(), number }
     }
 }

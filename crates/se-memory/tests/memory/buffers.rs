@@ -40,7 +40,7 @@ on_every_platform!(
         stream.block_host_until_done()
     }
 
-    fn a_buffer_becomes_readable_from_the_front(rig: &Rig) -> Result<()> {
+    fn what_is_written_becomes_readable_in_any_order(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
         let mut x = stream.allocate::<u32>(6)?;
         stream.fill(x.view_mut(4..)?, 9)?;
@@ -49,7 +49,10 @@ on_every_platform!(
         iota(rig, &stream, x.view_mut(1..3)?, 5)?;
         assert_eq!(stream.download(x.view(..3)?)?, [1, 5, 6]);
         let error = stream.download(x.view(..4)?).unwrap_err().to_string();
-        assert!(error.contains("byte 16") && error.contains("first 12"), "{error}");
+        assert!(error.contains("0..16") && error.contains("12..16"), "{error}");
+        assert_eq!(stream.download(x.view(4..)?)?, [9, 9]);
+        stream.fill(x.view_mut(3..4)?, 7)?;
+        assert_eq!(stream.download(&x)?, [1, 5, 6, 7, 9, 9]);
         Ok(())
     }
 
@@ -168,7 +171,7 @@ on_every_platform!(
         let rest = y.split_off(0)?;
         y.unsplit(rest)?;
         add(rig, &stream, &x, &x, &mut y)?;
-        assert_eq!(stream.device().allocator().stats().reserved_bytes, 0);
+        assert_eq!(stream.device().allocator().stats().allocations, 0);
 
         let mut fresh = stream.allocate::<u32>(1)?;
         let (iota, nothing) = (&rig.kernels(0).iota, LaunchDims::linear(0));

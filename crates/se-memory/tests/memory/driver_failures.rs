@@ -11,7 +11,7 @@ const ILLEGAL_ADDRESS: u32 = 700;
 
 /// Uses two streams, a temporary, a graph, a callback and a future.
 fn pipeline(rig: &Rig) -> Result<Vec<u32>> {
-    let device = device(rig);
+    let device = Device::new(rig.executor(0).clone());
     let (uploads, compute) = (device.create_stream()?, device.create_stream()?);
     let x = uploads.upload(&[1u32, 2])?;
     let mut doubled = compute.temporaries().allocate_array(2)?;
@@ -98,7 +98,6 @@ on_simulator!(
         assert_eq!(stream.download(&x).unwrap_err().driver_code(), Some(INVALID_VALUE));
         assert!(refusals.iter().all(|refusal| refusal.fired()));
         assert_eq!(stream.download(&y)?, [7, 8]);
-        assert_eq!(stream.device().download_allocator().stats().allocations, 0);
         Ok(())
     }
 

@@ -11,7 +11,14 @@ use test_support::{Gate, Kernels, Rig};
 pub const ONE: LaunchDims = LaunchDims::single();
 
 pub fn device(rig: &Rig) -> Device {
-    Device::new(rig.executor(0).clone())
+    warm_device(rig, 0)
+}
+
+/// A driver may wait for the device as it maps memory, so a pool must not grow behind a gate.
+pub fn warm_device(rig: &Rig, index: usize) -> Device {
+    let device = Device::new(rig.executor(index).clone());
+    device.allocator().warm_up(1).expect("a page of device memory");
+    device
 }
 
 pub fn streams<const N: usize>(device: &Device) -> [Stream; N] {

@@ -42,28 +42,6 @@ on_every_platform!(
         Ok(())
     }
 
-    fn a_download_of_up_to_256_bytes_leaves_the_pool_alone(rig: &Rig) -> Result<()> {
-        let [stream] = streams(&device(rig));
-        for (len, pooled) in [(1, 0), (64, 0), (65, 1)] {
-            assert_eq!(stream.download(&new_iota(rig, &stream, 5, len)?)?, counting(5, len));
-            assert_eq!(stream.device().download_allocator().stats().allocations, pooled);
-        }
-        Ok(())
-    }
-
-    fn a_stream_reads_through_the_pool_until_a_slot_is_free(rig: &Rig) -> Result<()> {
-        let device = device(rig);
-        let mut readers = Vec::from(streams::<65>(&device));
-        let x = new_iota(rig, &readers[0], 1, 2)?;
-        let pooled = || device.download_allocator().stats().allocations;
-        for (index, reader) in readers.iter().enumerate() {
-            assert_eq!((reader.download(&x)?, pooled()), (vec![1, 2], u64::from(index == 64)));
-        }
-        drop(readers.remove(1));
-        assert_eq!((readers[63].download(&x)?, pooled()), (vec![1, 2], 1));
-        Ok(())
-    }
-
     fn threads_that_read_through_one_stream_each_get_their_own_values(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
         let read_often = |first| {

@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use cust::sys::{CUcontext, CUdevice, CUstreamCaptureMode};
 
-use super::driver;
 use super::driver::status::{self, CONTEXT_IS_DESTROYED, DEINITIALIZED, NOT_READY, SUCCESS};
-use crate::{Error, Result};
+use super::{driver, release};
+use crate::{Error, Result, Status};
 
 /// A driver's opaque handle.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,28 +26,34 @@ thread_local! {
     static LEFT_BOUND: Cell<CUcontext> = const { Cell::new(null_mut()) };
 }
 
-/// The part of a context that callbacks may hold, since dropping it calls no driver.
-pub(super) struct Ledger {
+/// The part of a context that host functions may hold, since dropping it calls no driver.
+pub(super) struct ContextHealth {
     ordinal: usize,
-    fault: OnceLock<Error>,
-    pub(super) pending_callbacks: AtomicUsize,
+    loss: OnceLock<Error>,
+    pub(super) unfinished_host_functions: AtomicUsize,
 }
 
-impl Ledger {
+impl ContextHealth {
     /// The context's first fault, if it has had one.
     #[inline]
-    pub(super) fn check(&self) -> Result<()> {
-        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    pub(super) fn loss(&self) -> Option<&Error> {
+        self.loss.get()
     }
 
+    #[inline]
+    pub(super) fn check(&self) -> Result<()> {
+        self.loss().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Describes a failed call, and keeps the first status that ruins the context.
     #[cold]
     pub(super) fn error(&self, call: &str, status: u32) -> Error {
         let error = status::error(call, status);
-        if !status::is_fatal(status) {
+        if !status::is_fatal_from(call, status) {
             return error;
         }
-        let first = || error.context(format_args!("cuda:{} has failed", self.ordinal)).at_step(0);
-        self.fault.get_or_init(first).clone()
+        let first = || error.context(format_args!("cuda:{} has failed", self.ordinal));
+        self.loss.get_or_init(first).clone()
     }
 }
 
@@ -54,7 +61,7 @@ impl Ledger {
 pub(super) struct Context {
     pub(super) device: CUdevice,
     pub(super) handle: Handle<CUcontext>,
-    pub(super) ledger: Arc<Ledger>,
+    pub(super) health: Arc<ContextHealth>,
 }
 
 impl Context {
@@ -65,18 +72,20 @@ impl Context {
             SUCCESS => {}
             failure => return Err(status::error("cuDevicePrimaryCtxRetain", failure)),
         }
-        let ledger = Ledger { ordinal, fault: OnceLock::new(), pending_callbacks: 0.into() };
-        Ok(Self { device, handle: Handle(handle), ledger: Arc::new(ledger) })
+        let health =
+            ContextHealth { ordinal, loss: OnceLock::new(), unfinished_host_functions: 0.into() };
+        Ok(Self { device, handle: Handle(handle), health: Arc::new(health) })
     }
 
     /// False once other code has destroyed the context under us.
     pub(super) fn exists(&self) -> bool {
         // SAFETY: a primary context's handle stays valid, and the driver writes one number.
-        unsafe { driver::cuCtxGetApiVersion(self.handle.0, &mut 0) != CONTEXT_IS_DESTROYED }
+        let status = unsafe { driver::cuCtxGetApiVersion(self.handle.0, &mut 0) };
+        // The header lists the first for this call, and the second for any use of such a context.
+        ![status::INVALID_CONTEXT, CONTEXT_IS_DESTROYED].contains(&status)
     }
 
     /// Runs `call` with this context current, and gives its status or that of a failed binding.
-    #[inline(always)]
     pub(super) fn status_of(&self, call: impl FnOnce() -> u32) -> u32 {
         let mut current = null_mut();
         // SAFETY: the driver writes one handle.
@@ -84,9 +93,8 @@ impl Context {
             SUCCESS if current == self.handle.0 => call(),
             SUCCESS => match self.bind() {
                 SUCCESS => {
-                    let status = call();
-                    self.restore(current);
-                    status
+                    let _restore = Restore { ours: self.handle.0, callers: current };
+                    call()
                 }
                 failure => failure,
             },
@@ -100,50 +108,54 @@ impl Context {
         unsafe { driver::cuCtxSetCurrent(self.handle.0) }
     }
 
-    #[cold]
-    fn restore(&self, callers: CUcontext) {
-        if callers.is_null() {
-            // Unbinding would double the driver calls of every thread that only uses this runtime.
-            LEFT_BOUND.set(self.handle.0);
-        } else {
-            // SAFETY: the driver gave us that handle a moment ago.
-            insist(|| unsafe { driver::cuCtxSetCurrent(callers) });
-        }
-    }
-
-    #[inline(always)]
     pub(super) fn call(&self, name: &str, call: impl FnOnce() -> u32) -> Result<()> {
-        self.ledger.check()?;
+        self.health.check()?;
         self.check(name, self.status_of(call))
     }
 
     #[inline]
     pub(super) fn check(&self, name: &str, status: u32) -> Result<()> {
-        if status == SUCCESS { Ok(()) } else { Err(self.ledger.error(name, status)) }
+        if status == SUCCESS { Ok(()) } else { Err(self.health.error(name, status)) }
     }
 
     /// For calls that answer "not ready" while work is running.
     pub(super) fn poll(&self, name: &str, call: impl FnOnce() -> u32) -> Result<bool> {
-        self.ledger.check()?;
+        self.health.check()?;
         match self.status_of(call) {
             SUCCESS => Ok(true),
             NOT_READY => Ok(false),
-            failure => Err(self.ledger.error(name, failure)),
+            failure => Err(self.health.error(name, failure)),
         }
     }
 
-    /// Asks the driver whether the context has faulted, without waiting.
-    pub(super) fn probe(&self) -> Result<()> {
-        // SAFETY: every context has a default stream.
-        self.poll("cuStreamQuery", || unsafe { driver::cuStreamQuery(null_mut()) }).map(drop)
+    /// Makes a query of queued work.
+    pub(super) fn query(&self, name: &str, call: impl FnOnce() -> u32) -> Result<Status> {
+        match self.poll(name, call) {
+            Ok(is_done) => Ok(if is_done { Status::Done } else { Status::Pending }),
+            Err(error) => self.status_if_lost().ok_or(error),
+        }
+    }
+
+    /// Makes a call that waits for queued work.
+    pub(super) fn wait(&self, name: &str, call: impl FnOnce() -> u32) -> Result<Status> {
+        let Err(error) = self.call(name, call) else { return Ok(Status::Done) };
+        while let Some(Status::Pending) = self.status_if_lost() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        self.status_if_lost().ok_or(error)
+    }
+
+    /// A fault stops the device at once, but host functions still run, and may touch memory.
+    fn status_if_lost(&self) -> Option<Status> {
+        let loss = self.health.loss()?;
+        let will_run = loss.driver_code() != Some(CONTEXT_IS_DESTROYED)
+            && self.health.unfinished_host_functions.load(Ordering::Acquire) > 0;
+        Some(if will_run { Status::Pending } else { Status::Lost(loss.clone()) })
     }
 
     /// For giving things back, where there is nobody to report to.
     pub(super) fn dispose(&self, mut call: impl FnMut() -> u32) {
-        let status = insist(|| self.status_of(&mut call));
-        if status::is_fatal(status) {
-            self.ledger.error("releasing a resource", status);
-        }
+        retry_once(|| self.status_of(&mut call));
     }
 
     fn release(&self) {
@@ -151,7 +163,7 @@ impl Context {
             LEFT_BOUND.set(null_mut());
             let mut current = null_mut();
             // SAFETY: the driver writes one handle, and null unbinds.
-            insist(|| unsafe {
+            retry_once(|| unsafe {
                 match driver::cuCtxGetCurrent(&mut current) {
                     SUCCESS if current == self.handle.0 => driver::cuCtxSetCurrent(null_mut()),
                     status => status,
@@ -161,26 +173,46 @@ impl Context {
         // Otherwise the device may have a new primary context, which is not ours to release.
         if self.exists() {
             // SAFETY: this matches our retain, and nothing of ours is left in the context.
-            insist(|| unsafe { driver::cuDevicePrimaryCtxRelease_v2(self.device) });
+            retry_once(|| unsafe { driver::cuDevicePrimaryCtxRelease_v2(self.device) });
         }
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if self.ledger.pending_callbacks.load(Ordering::Acquire) == 0 {
+        if self.health.unfinished_host_functions.load(Ordering::Acquire) == 0 {
             return self.release();
         }
         // Releasing now could cancel host functions, which are promised to run, or wait for them.
-        let heir = Self { device: self.device, handle: self.handle, ledger: self.ledger.clone() };
-        let heir = std::mem::ManuallyDrop::new(heir);
-        // Without a thread the reference stays, which is harmless.
-        let _ = std::thread::Builder::new().name("se-cuda-release".into()).spawn(move || {
-            // SAFETY: the call takes no arguments.
-            heir.dispose(|| unsafe { driver::cuCtxSynchronize() });
-            heir.ledger.pending_callbacks.store(0, Ordering::Release);
-            drop(std::mem::ManuallyDrop::into_inner(heir));
+        let copy = Self { device: self.device, handle: self.handle, health: self.health.clone() };
+        let copy = std::mem::ManuallyDrop::new(copy);
+        release::spawn(self.device, move || {
+            // Not `cuCtxSynchronize`, which would spoil any capture in the context.
+            while copy.health.unfinished_host_functions.load(Ordering::Acquire) > 0 && copy.exists()
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            copy.health.unfinished_host_functions.store(0, Ordering::Release);
+            drop(std::mem::ManuallyDrop::into_inner(copy));
         });
+    }
+}
+
+/// Gives a thread its own context back, also when foreign code panics.
+struct Restore {
+    ours: CUcontext,
+    callers: CUcontext,
+}
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        if self.callers.is_null() {
+            // Unbinding would double the driver calls of every thread that only uses this runtime.
+            LEFT_BOUND.set(self.ours);
+        } else {
+            // SAFETY: the driver gave us that handle before the call.
+            retry_once(|| unsafe { driver::cuCtxSetCurrent(self.callers) });
+        }
     }
 }
 
@@ -192,17 +224,24 @@ thread_local! {
 ///
 /// Only our own threads are exempted, once and for good. A caller's thread keeps its mode.
 pub(super) fn despite_captures(call: impl FnOnce() -> u32) -> u32 {
-    if se_base::completion_thread::is_current() && !IS_RELAXED.get() {
+    if se_base::completion_thread::is_current() {
+        relax_capture_mode();
+    }
+    call()
+}
+
+/// Lets this thread, which must be ours, make any call while other code captures a stream.
+pub(super) fn relax_capture_mode() {
+    if !IS_RELAXED.get() {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: the driver swaps one number.
         let status = unsafe { driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };
         IS_RELAXED.set(status == SUCCESS);
     }
-    call()
 }
 
 /// Gives a call that cannot report its failure a second try, unless that is sure to fail too.
-fn insist(mut call: impl FnMut() -> u32) -> u32 {
+fn retry_once(mut call: impl FnMut() -> u32) -> u32 {
     match call() {
         status @ (SUCCESS | DEINITIALIZED) => status,
         status if status::is_fatal(status) => status,

@@ -3,17 +3,16 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use cust::device::{Device, DeviceAttribute};
-use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdevice_attribute};
+use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdevice_attribute, CUpointer_attribute};
 
-use super::context::Context;
+use super::context::{Context, relax_capture_mode};
 use super::driver::{self, status};
 use super::event::CudaEvent;
-use super::health::outwait_callbacks;
 use super::module::CudaModule;
 use super::pages::Pages;
+use super::release;
 use super::stream::CudaStream;
 use crate::backend::{DeviceBackend, EventBackend, Image, ModuleBackend, StreamBackend};
 use crate::{Code, DeviceAddress, DeviceDescription, Error, Priority, Result};
@@ -32,6 +31,20 @@ impl CudaDevice {
         let description = describe(device, &context)?;
         let pages = Pages::new(context.clone(), description.page_size.unwrap_or(0));
         Ok(Self { context, pages, description })
+    }
+
+    /// Takes device memory, some of which may be on its way back from an earlier user.
+    fn obtain(&self, mut take: impl FnMut() -> Result<()>) -> Result<()> {
+        let is_full = |error: &Error| error.code() == Code::ResourceExhausted;
+        let was_releasing = release::is_running(self.context.device);
+        match take() {
+            Err(error) if is_full(&error) && was_releasing => {
+                release::wait(self.context.device);
+                take()
+            }
+            outcome => outcome,
+        }
+        .map_err(|error| self.with_capacity(error))
     }
 
     fn with_capacity(&self, error: Error) -> Error {
@@ -80,7 +93,6 @@ fn describe(device: Device, context: &Context) -> Result<DeviceDescription> {
         max_grid: [get(MaxGridDimX)?, get(MaxGridDimY)?, get(MaxGridDimZ)?],
         max_shared_bytes: get(MaxSharedMemoryPerBlock)?.max(get_newer(SHARED_OPT_IN)?),
         page_size: if get_newer(VIRTUAL_MEMORY)? == 0 { None } else { Pages::size(context)? },
-        streams_fail_alone: false,
     })
 }
 
@@ -99,23 +111,60 @@ impl DeviceBackend for CudaDevice {
     }
 
     fn free_memory(&self) -> Result<usize> {
+        release::wait(self.context.device);
         let (mut free, mut total) = (0, 0);
         // SAFETY: the driver writes two numbers.
         unsafe { call!(self.context, cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free)
     }
 
     fn synchronize(&self) -> Result<()> {
+        release::wait(self.context.device);
         // SAFETY: the call takes no arguments.
-        let answer = unsafe { call!(self.context, cuCtxSynchronize()) };
-        let pending = &self.context.ledger.pending_callbacks;
-        outwait_callbacks(answer, || pending.load(Ordering::Acquire) == 0)
+        let wait = || unsafe { driver::cuCtxSynchronize() };
+        self.context.wait("cuCtxSynchronize", wait)?.is_done().map(drop)
+    }
+
+    fn loss(&self) -> Option<&Error> {
+        self.context.health.loss()
+    }
+
+    fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
+        self.context.call("cuCtxSetCurrent", || {
+            work();
+            status::SUCCESS
+        })
+    }
+
+    fn drop_in_background(&self, value: Box<dyn Send>) {
+        release::spawn(self.context.device, move || {
+            relax_capture_mode();
+            drop(value);
+        });
+    }
+
+    fn is_pinned(&self, start: DeviceAddress, bytes: usize) -> bool {
+        use CUpointer_attribute::*;
+        let get = |attribute| {
+            let mut value = 0u64;
+            let out = (&raw mut value).cast();
+            // SAFETY: the driver writes at most 8 bytes for these attributes.
+            unsafe { call!(self.context, cuPointerGetAttribute(out, attribute, start.get())) }
+                .map(|()| value)
+        };
+        // The driver refuses an address that it does not know, and one that the host cannot reach.
+        get(CU_POINTER_ATTRIBUTE_HOST_POINTER)
+            .and_then(|_| {
+                Ok(get(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)?
+                    + get(CU_POINTER_ATTRIBUTE_RANGE_SIZE)?)
+            })
+            .is_ok_and(|end| start.offset(bytes).get() <= end)
     }
 
     fn allocate(&self, bytes: usize) -> Result<DeviceAddress> {
         let mut address = 0;
         // SAFETY: the driver writes one address.
-        unsafe { call!(self.context, cuMemAlloc_v2(&mut address, bytes)) }
-            .map_err(|error| self.with_capacity(status::blame_the_size(error)))?;
+        let mut allocate = || unsafe { call!(self.context, cuMemAlloc_v2(&mut address, bytes)) };
+        self.obtain(|| allocate().map_err(status::blame_the_size))?;
         Ok(DeviceAddress::new(address))
     }
 
@@ -152,7 +201,7 @@ impl DeviceBackend for CudaDevice {
 
     unsafe fn commit(&self, address: DeviceAddress, bytes: usize) -> Result<()> {
         // SAFETY: the caller's contract.
-        unsafe { self.pages.commit(address, bytes) }.map_err(|error| self.with_capacity(error))
+        self.obtain(|| unsafe { self.pages.commit(address, bytes) })
     }
 
     unsafe fn decommit(&self, page: DeviceAddress) -> Result<()> {

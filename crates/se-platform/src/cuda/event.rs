@@ -2,33 +2,18 @@
 
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-use cust::sys::{CUevent, CUevent_flags, CUstream};
-use parking_lot::Mutex;
+use cust::sys::{CUevent, CUevent_flags};
 
 use super::context::{Context, Handle, despite_captures};
 use super::driver;
-use super::health::{Mark, after_poll, after_wait};
 use crate::backend::{EventBackend, downcast};
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, Status};
 
 pub(super) struct CudaEvent {
     pub(super) context: Arc<Context>,
     pub(super) handle: Handle<CUevent>,
-    /// One of the constants below. Most events have no mark, and then need no lock.
-    state: AtomicU8,
-    mark: Mutex<Option<Mark>>,
-}
-
-const UNRECORDED: u8 = 0;
-const UNMARKED: u8 = 1;
-const MARKED: u8 = 2;
-
-pub(super) struct Recorded {
-    /// Where it is in its stream, if something before it may fail unknown to the driver.
-    pub(super) after: Option<Mark>,
 }
 
 impl CudaEvent {
@@ -38,51 +23,21 @@ impl CudaEvent {
         let mut handle = null_mut();
         // SAFETY: the driver writes one handle.
         unsafe { call!(context, cuEventCreate(&mut handle, flags)) }?;
-        let (state, mark) = (AtomicU8::new(UNRECORDED), Mutex::new(None));
-        Ok(Self { context: context.clone(), handle: Handle(handle), state, mark })
-    }
-
-    /// # Safety
-    /// `stream` is a live stream of the event's context.
-    #[inline]
-    pub(super) unsafe fn record(&self, stream: CUstream, after: Option<Mark>) -> Result<()> {
-        // SAFETY: both handles are live.
-        unsafe { call!(self.context, cuEventRecord(self.handle.0, stream)) }?;
-        let state = if after.is_some() { MARKED } else { UNMARKED };
-        if state == MARKED || self.state.load(Ordering::Acquire) == MARKED {
-            *self.mark.lock() = after;
-        }
-        self.state.store(state, Ordering::Release);
-        Ok(())
-    }
-
-    #[inline]
-    pub(super) fn recorded(&self) -> Option<Recorded> {
-        match self.state.load(Ordering::Acquire) {
-            UNRECORDED => None,
-            UNMARKED => Some(Recorded { after: None }),
-            _ => Some(Recorded { after: self.mark.lock().clone() }),
-        }
-    }
-
-    fn mark(&self) -> Option<Mark> {
-        self.recorded()?.after
+        Ok(Self { context: context.clone(), handle: Handle(handle) })
     }
 }
 
 impl EventBackend for CudaEvent {
-    fn query(&self) -> Result<bool> {
-        let mark = self.mark();
+    fn query(&self) -> Result<Status> {
         // SAFETY: the handle is live.
-        let query = || unsafe { driver::cuEventQuery(self.handle.0) };
-        after_poll(mark, self.context.poll("cuEventQuery", query))
+        let query = || despite_captures(|| unsafe { driver::cuEventQuery(self.handle.0) });
+        self.context.query("cuEventQuery", query)
     }
 
-    fn synchronize(&self) -> Result<()> {
-        let mark = self.mark();
+    fn synchronize(&self) -> Result<Status> {
         // SAFETY: the handle is live.
         let wait = || despite_captures(|| unsafe { driver::cuEventSynchronize(self.handle.0) });
-        after_wait(mark, self.context.call("cuEventSynchronize", wait))
+        self.context.wait("cuEventSynchronize", wait)
     }
 
     fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration> {
@@ -92,10 +47,8 @@ impl EventBackend for CudaEvent {
         let measure = || unsafe {
             driver::cuEventElapsedTime(&mut milliseconds, start.handle.0, self.handle.0)
         };
-        let recorded = start.recorded().is_some() && self.recorded().is_some();
-        if !(recorded && self.context.poll("cuEventElapsedTime", measure)?) {
-            let message = "the event is unrecorded or still pending";
-            return Err(Error::new(Code::FailedPrecondition, message));
+        if !self.context.poll("cuEventElapsedTime", measure)? {
+            return Err(Error::new(Code::FailedPrecondition, "the event is still pending"));
         }
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }

@@ -3,7 +3,7 @@
 /// Calls a driver function with a [`context::Context`] bound, and turns its status into a `Result`.
 macro_rules! call {
     ($context:expr, $function:ident($($argument:expr),* $(,)?)) => {
-        $context.call(stringify!($function), #[inline(always)] || $crate::cuda::driver::$function($($argument),*))
+        $context.call(stringify!($function), || $crate::cuda::driver::$function($($argument),*))
     };
 }
 
@@ -12,9 +12,10 @@ mod device;
 mod driver;
 mod event;
 mod graph;
-mod health;
+mod host_function;
 mod module;
 mod pages;
+mod release;
 mod signature;
 mod stream;
 

@@ -77,7 +77,7 @@ impl CudaModule {
                 status::SUCCESS => sizes.push(size),
                 status::INVALID_VALUE => return Ok(Some(sizes)),
                 status::NOT_SUPPORTED | status::CALL_REQUIRES_NEWER_DRIVER => return Ok(None),
-                failure => return Err(self.context.ledger.error("cuFuncGetParamInfo", failure)),
+                failure => return Err(self.context.health.error("cuFuncGetParamInfo", failure)),
             }
         }
     }
@@ -99,8 +99,8 @@ fn checked_text(text: &str) -> Result<&str> {
 fn with_log(error: Error, log: &[u8]) -> Error {
     let log = CStr::from_bytes_until_nul(log).unwrap_or_default().to_string_lossy();
     let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    match (error.driver_code(), error.failed_step()) {
-        (Some(number), None) if !lines.is_empty() => {
+    match error.driver_code() {
+        Some(number) if !status::is_fatal(number) && !lines.is_empty() => {
             Error::new(error.code(), format!("{error}: {}", lines.join("; ")))
                 .with_driver_code(number)
         }

@@ -1,32 +1,29 @@
 //! Driver streams.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cust::sys::{CUstream, CUstream_flags, CUstreamCaptureMode};
+use smallvec::SmallVec;
 
 use super::context::{Context, Handle};
 use super::device::CudaDevice;
-use super::driver;
 use super::event::CudaEvent;
 use super::graph::CudaGraph;
-use super::health::{Health, Mark, after_poll, after_wait};
 use super::module::CudaFunction;
+use super::{driver, host_function};
 use crate::backend::{
-    DeviceBackend, EventBackend, GraphBackend, HostCallback, Pattern, StreamBackend, downcast,
+    DeviceBackend, EventBackend, Function, GraphBackend, HostCallback, Pattern, StreamBackend,
+    downcast,
 };
-use crate::kernel::Body;
-use crate::{DeviceAddress, Error, Kernel, LaunchDims, Priority, RawArguments, Result};
+use crate::{
+    DeviceAddress, Error, LaunchDims, Priority, RawArguments, Result, Status, StreamHealth,
+};
 
-/// The address that stands for `CU_STREAM_PER_THREAD`.
-const PER_THREAD: usize = 2;
+const CU_STREAM_PER_THREAD: usize = 2;
 
-/// Longer argument lists need the heap.
-const INLINE_ARGUMENTS: usize = 32;
-
-enum Role {
+enum Ownership {
     Owned,
     Borrowed,
     Capturing,
@@ -35,23 +32,18 @@ enum Role {
 pub(super) struct CudaStream {
     context: Arc<Context>,
     handle: Handle<CUstream>,
-    health: Arc<Health>,
-    role: Role,
-}
-
-/// Like `call!`, on a stream that must not have failed.
-macro_rules! submit {
-    ($stream:ident, $($call:tt)*) => {
-        match $stream.health.failure() {
-            None => call!($stream.context, $($call)*),
-            Some(failure) => Err(failure.clone()),
-        }
-    };
+    health: StreamHealth,
+    ownership: Ownership,
 }
 
 impl CudaStream {
-    fn new(context: &Arc<Context>, handle: CUstream, role: Role) -> Self {
-        Self { context: context.clone(), handle: Handle(handle), health: Arc::default(), role }
+    fn new(context: &Arc<Context>, handle: CUstream, ownership: Ownership) -> Self {
+        Self {
+            context: context.clone(),
+            handle: Handle(handle),
+            health: StreamHealth::new(false),
+            ownership,
+        }
     }
 
     pub(super) fn create(context: &Arc<Context>, priority: Priority) -> Result<Self> {
@@ -69,13 +61,13 @@ impl CudaStream {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the driver writes one handle.
         unsafe { call!(context, cuStreamCreateWithPriority(&mut handle, flags, level)) }?;
-        Ok(Self::new(context, handle, Role::Owned))
+        Ok(Self::new(context, handle, Ownership::Owned))
     }
 
     /// # Safety
     /// `handle` is a live stream or a default one, and stays so.
     pub(super) unsafe fn borrow(context: &Arc<Context>, handle: CUstream) -> Result<Self> {
-        if handle.addr() == PER_THREAD {
+        if handle.addr() == CU_STREAM_PER_THREAD {
             return Err(Error::invalid("the per-thread default stream is not one stream"));
         }
         let mut owner = null_mut();
@@ -86,7 +78,7 @@ impl CudaStream {
                 "stream {handle:p} belongs to context {owner:p}, not to the device's primary context"
             )));
         }
-        Ok(Self::new(context, handle, Role::Borrowed))
+        Ok(Self::new(context, handle, Ownership::Borrowed))
     }
 
     pub(super) fn capturing(context: &Arc<Context>) -> Result<Self> {
@@ -95,46 +87,32 @@ impl CudaStream {
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the handle is live.
         unsafe { call!(context, cuStreamBeginCapture_v2(stream.handle.0, mode)) }?;
-        stream.role = Role::Capturing;
+        stream.ownership = Ownership::Capturing;
         Ok(stream)
     }
 
-    #[inline]
-    fn check(&self) -> Result<()> {
-        self.health.check().and_then(|()| self.context.ledger.check())
-    }
-
     /// For a call that names another context too, and so may report a fault that is not ours.
-    #[inline(always)]
     fn call_across(&self, other: &Context, name: &str, call: impl FnOnce() -> u32) -> Result<()> {
-        self.check()?;
-        other.ledger.check()?;
+        self.context.health.check()?;
+        other.health.check()?;
         let status = self.context.status_of(call);
         if driver::status::is_fatal(status) {
-            self.context.probe()?;
-            return Err(other.ledger.error(name, status));
+            // SAFETY: the handle is live.
+            self.context
+                .poll("cuStreamQuery", || unsafe { driver::cuStreamQuery(self.handle.0) })?;
+            return Err(other.health.error(name, status));
         }
         self.context.check(name, status)
-    }
-
-    /// Takes over the failures at or before step `through` of the stream that `mark` is in.
-    fn inherit(&self, step: u64, mark: Mark, through: u64) -> Result<()> {
-        self.health.rely_on_peers_of(&mark, through, step);
-        if mark.is_cleared() {
-            return Ok(());
-        }
-        let inherit = move |_| match mark.outcome() {
-            Err(error) if error.failed_step() <= Some(through) => Err(error),
-            _ => Ok(()),
-        };
-        // SAFETY: the function only reads our own records.
-        unsafe { self.call_host(step, Box::new(inherit)) }
     }
 }
 
 impl StreamBackend for CudaStream {
     fn native_handle(&self) -> Option<*mut c_void> {
         Some(self.handle.0.cast())
+    }
+
+    fn health(&self) -> &StreamHealth {
+        &self.health
     }
 
     unsafe fn copy_to_device(
@@ -144,12 +122,16 @@ impl StreamBackend for CudaStream {
         bytes: usize,
     ) -> Result<()> {
         // SAFETY: the caller lends both ranges.
-        unsafe { submit!(self, cuMemcpyHtoDAsync_v2(to.get(), from.cast(), bytes, self.handle.0)) }
+        unsafe {
+            call!(self.context, cuMemcpyHtoDAsync_v2(to.get(), from.cast(), bytes, self.handle.0))
+        }
     }
 
     unsafe fn copy_to_host(&self, from: DeviceAddress, to: *mut u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller lends both ranges.
-        unsafe { submit!(self, cuMemcpyDtoHAsync_v2(to.cast(), from.get(), bytes, self.handle.0)) }
+        unsafe {
+            call!(self.context, cuMemcpyDtoHAsync_v2(to.cast(), from.get(), bytes, self.handle.0))
+        }
     }
 
     unsafe fn copy_on_device(
@@ -162,7 +144,7 @@ impl StreamBackend for CudaStream {
         let (from, to, stream) = (from.get(), to.get(), self.handle.0);
         let Some(peer) = peer else {
             // SAFETY: the caller lends both ranges.
-            return unsafe { submit!(self, cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) };
+            return unsafe { call!(self.context, cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) };
         };
         let source = downcast::<CudaDevice>(peer)?;
         source.pages.admit(&self.context)?;
@@ -177,98 +159,83 @@ impl StreamBackend for CudaStream {
         // SAFETY: the caller lends the range, which is aligned to the pattern.
         unsafe {
             match pattern {
-                Pattern::U8(value) => submit!(self, cuMemsetD8Async(to, value, count, stream)),
-                Pattern::U16(value) => submit!(self, cuMemsetD16Async(to, value, count, stream)),
-                Pattern::U32(value) => submit!(self, cuMemsetD32Async(to, value, count, stream)),
+                Pattern::U8(value) => {
+                    call!(self.context, cuMemsetD8Async(to, value, count, stream))
+                }
+                Pattern::U16(value) => {
+                    call!(self.context, cuMemsetD16Async(to, value, count, stream))
+                }
+                Pattern::U32(value) => {
+                    call!(self.context, cuMemsetD32Async(to, value, count, stream))
+                }
             }
         }
     }
 
     unsafe fn launch(
         &self,
-        _: u64,
-        kernel: &Kernel,
+        function: Function<'_>,
         dims: &LaunchDims,
         arguments: &RawArguments,
     ) -> Result<()> {
-        let Body::Loaded { function, .. } = kernel.body() else {
+        let Function::Loaded(function) = function else {
             return Err(Error::invalid("a host kernel cannot run on a GPU"));
         };
-        let function = downcast::<CudaFunction>(&**function)?;
-        let describe = |error: Error| match error.failed_step() {
-            None => error.context(format_args!("launching `{}`", kernel.name())),
-            Some(_) => error,
-        };
-        function.allow_shared(dims.shared_bytes).map_err(describe)?;
-        let starts = arguments.slots.iter().map(|slot| slot.start(&arguments.spilled));
-        let mut few = [const { MaybeUninit::uninit() }; INLINE_ARGUMENTS];
-        let mut many = None;
-        let pointers: *mut *const u64 = if starts.len() <= INLINE_ARGUMENTS {
-            few.iter_mut().zip(starts).for_each(|(pointer, start)| _ = pointer.write(start));
-            few.as_mut_ptr().cast()
-        } else {
-            many.insert(Vec::from_iter(starts)).as_mut_ptr()
-        };
+        let function = downcast::<CudaFunction>(function)?;
+        function.allow_shared(dims.shared_bytes)?;
+
+        let parameters = arguments.items.iter().map(|item| item.parameter(&arguments.spilled));
+        let mut pointers: SmallVec<[_; 32]> = parameters.map(<[u8]>::as_ptr).collect();
         let LaunchDims { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = *dims;
-        let (entry, stream, values) = (function.handle.0, self.handle.0, pointers.cast());
+        let (entry, stream, values) =
+            (function.handle.0, self.handle.0, pointers.as_mut_ptr().cast());
         // SAFETY: the arguments were checked against the signature, the driver only reads them, and
         // the caller answers for what the kernel does.
         unsafe {
-            submit!(
-                self,
+            call!(
+                self.context,
                 cuLaunchKernel(entry, gx, gy, gz, bx, by, bz, shared, stream, values, null_mut())
             )
         }
-        .map_err(describe)
     }
 
-    unsafe fn launch_graph(&self, _: u64, graph: &dyn GraphBackend) -> Result<()> {
+    unsafe fn launch_graph(&self, graph: &dyn GraphBackend) -> Result<()> {
         let graph = downcast::<CudaGraph>(graph)?.handle;
         // SAFETY: the caller has the graph to itself, and lends its memory again.
-        unsafe { submit!(self, cuGraphLaunch(graph.0, self.handle.0)) }
+        unsafe { call!(self.context, cuGraphLaunch(graph.0, self.handle.0)) }
     }
 
-    unsafe fn call_host(&self, step: u64, callback: HostCallback) -> Result<()> {
-        self.health.check()?;
+    unsafe fn call_host(&self, callback: HostCallback) -> Result<()> {
         // SAFETY: the stream is live, and the caller vouches for the callback.
-        unsafe { self.health.queue(&self.context, self.handle.0, step, callback) }
+        unsafe { host_function::queue(&self.context, self.handle.0, callback) }
     }
 
     fn record(&self, event: &dyn EventBackend) -> Result<()> {
-        // SAFETY: the stream is live, and the wrapper checked that the event is this device's.
-        unsafe { downcast::<CudaEvent>(event)?.record(self.handle.0, self.health.mark()) }
+        let event = downcast::<CudaEvent>(event)?.handle;
+        // SAFETY: both handles are live, and the wrapper checked that the event is this device's.
+        unsafe { call!(self.context, cuEventRecord(event.0, self.handle.0)) }
     }
 
-    fn wait(&self, step: u64, event: &dyn EventBackend, through: Option<u64>) -> Result<()> {
+    fn wait(&self, event: &dyn EventBackend) -> Result<()> {
         let event = downcast::<CudaEvent>(event)?;
-        let Some(recorded) = event.recorded() else {
-            return self.check();
-        };
         // SAFETY: both handles are live.
         let wait = || unsafe { driver::cuStreamWaitEvent(self.handle.0, event.handle.0, 0) };
         match self.call_across(&event.context, "cuStreamWaitEvent", wait) {
-            // A ruined device has no work left to wait for.
-            Err(_) if event.context.ledger.check().is_err() => self.check()?,
-            outcome => outcome?,
+            // A lost device has no work left to wait for.
+            Err(_) if event.context.health.loss().is_some() => self.context.health.check(),
+            outcome => outcome,
         }
-        let Some(through) = through else { return Ok(()) };
-        if event.context.handle != self.context.handle {
-            self.health.rely_on(&event.context, step);
-        }
-        recorded.after.map_or(Ok(()), |mark| self.inherit(step, mark, through))
     }
 
-    fn query(&self) -> Result<bool> {
-        let mark = self.health.mark();
+    fn query(&self) -> Result<Status> {
         // SAFETY: the handle is live.
-        let query = || unsafe { driver::cuStreamQuery(self.handle.0) };
-        after_poll(mark, self.context.poll("cuStreamQuery", query))
+        self.context.query("cuStreamQuery", || unsafe { driver::cuStreamQuery(self.handle.0) })
     }
 
-    fn synchronize(&self) -> Result<()> {
-        let mark = self.health.mark();
+    fn synchronize(&self) -> Result<Status> {
         // SAFETY: the handle is live.
-        after_wait(mark, unsafe { call!(self.context, cuStreamSynchronize(self.handle.0)) })
+        let wait = || unsafe { driver::cuStreamSynchronize(self.handle.0) };
+        self.context.wait("cuStreamSynchronize", wait)
     }
 
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>> {
@@ -281,10 +248,10 @@ impl Drop for CudaStream {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and the driver finishes a destroyed stream's work.
         unsafe {
-            match self.role {
-                Role::Borrowed => return,
-                Role::Capturing => CudaGraph::abandon(&self.context, self.handle.0),
-                Role::Owned => {}
+            match self.ownership {
+                Ownership::Borrowed => return,
+                Ownership::Capturing => CudaGraph::abandon(&self.context, self.handle.0),
+                Ownership::Owned => {}
             }
             self.context.dispose(|| driver::cuStreamDestroy_v2(self.handle.0));
         }

@@ -6,49 +6,50 @@ use std::time::Instant;
 
 use se_base::unwind::drop_quietly;
 
-use super::event::{Point, Stamp};
-use super::progress::Progress;
-use crate::arguments::Slot;
+use super::event::Stamp;
+use super::progress::{Point, Progress};
+use crate::arguments::Argument;
 use crate::backend::{GraphBackend, HostCallback, Pattern};
-use crate::kernel::Body;
-use crate::{DeviceAddress, Error, Kernel, RawArguments, Result};
+use crate::host_function::HostBody;
+use crate::{DeviceAddress, RawArguments, Result, StreamHealth};
 
 /// Work that can run any number of times, and is skipped on a failed stream.
 pub(super) enum Work {
     Copy { from: DeviceAddress, to: DeviceAddress, bytes: usize },
     Fill { to: DeviceAddress, pattern: Pattern, count: usize },
-    Launch { kernel: usize, slots: Range<usize>, first_spilled: usize },
+    Launch { kernel: usize, items: Range<usize>, first_spilled: usize },
 }
 
+/// A `checkpoint` is the first that a failure of the operation would spoil.
 pub(super) enum Operation {
-    Work { step: u64, work: Work },
-    Graph { step: u64, graph: Arc<Recording> },
-    Call { step: u64, callback: HostCallback },
-    Wait { step: u64, point: Point, inherit_through: Option<u64> },
+    Work { checkpoint: u64, work: Work },
+    Graph { checkpoint: u64, graph: Arc<CapturedWork> },
+    Call(HostCallback),
+    Wait(Point),
     Stamp(Stamp),
 }
 
 /// What launches refer to, kept flat so that queueing one allocates nothing in steady state.
 #[derive(Default)]
-pub(super) struct Operands {
-    kernels: Vec<Kernel>,
-    slots: Vec<Slot>,
+pub(super) struct LaunchData {
+    kernels: Vec<Arc<HostBody>>,
+    items: Vec<Argument>,
     spilled: Vec<u64>,
 }
 
-impl Operands {
+impl LaunchData {
     #[inline]
-    pub(super) fn add_launch(&mut self, kernel: &Kernel, arguments: &RawArguments) -> Work {
+    pub(super) fn add_launch(&mut self, kernel: &Arc<HostBody>, arguments: &RawArguments) -> Work {
         // Counting a reference per launch would bounce a cache line between the two threads.
-        if !self.kernels.last().is_some_and(|last| last.is(kernel)) {
+        if !self.kernels.last().is_some_and(|last| Arc::ptr_eq(last, kernel)) {
             self.kernels.push(kernel.clone());
         }
-        let (first_slot, first_spilled) = (self.slots.len(), self.spilled.len());
-        self.slots.extend_from_slice(&arguments.slots);
+        let (first_item, first_spilled) = (self.items.len(), self.spilled.len());
+        self.items.extend_from_slice(&arguments.items);
         self.spilled.extend_from_slice(&arguments.spilled);
         Work::Launch {
             kernel: self.kernels.len() - 1,
-            slots: first_slot..self.slots.len(),
+            items: first_item..self.items.len(),
             first_spilled,
         }
     }
@@ -65,15 +66,9 @@ impl Operands {
                 Work::Fill { to, pattern: Pattern::U8(value), count } => fill(to, value, count),
                 Work::Fill { to, pattern: Pattern::U16(value), count } => fill(to, value, count),
                 Work::Fill { to, pattern: Pattern::U32(value), count } => fill(to, value, count),
-                Work::Launch { kernel, ref slots, first_spilled } => {
-                    let kernel = &self.kernels[kernel];
-                    if let Body::Host(body) = kernel.body() {
-                        body.run(
-                            kernel.name(),
-                            &self.slots[slots.clone()],
-                            &self.spilled[first_spilled..],
-                        )?;
-                    }
+                Work::Launch { kernel, ref items, first_spilled } => {
+                    self.kernels[kernel]
+                        .run(&self.items[items.clone()], &self.spilled[first_spilled..])?;
                 }
             }
         }
@@ -81,7 +76,7 @@ impl Operands {
     }
 
     fn clear(&mut self) {
-        self.slots.clear();
+        self.items.clear();
         self.spilled.clear();
         self.kernels.drain(..).for_each(drop_quietly);
     }
@@ -98,7 +93,7 @@ unsafe fn fill<T: Copy>(to: DeviceAddress, value: T, count: usize) {
 #[derive(Default)]
 pub(super) struct Batch {
     pub(super) operations: Vec<Operation>,
-    pub(super) operands: Operands,
+    pub(super) launches: LaunchData,
 }
 
 impl Batch {
@@ -106,40 +101,39 @@ impl Batch {
     ///
     /// # Safety
     /// The promises made when each operation was queued hold.
-    pub(super) unsafe fn run(&mut self, mut position: u64, progress: &Progress) -> u64 {
-        for operation in self.operations.drain(..) {
-            let so_far = progress.outcome(position);
-            position += 1;
-            let (step, outcome) = match operation {
-                Operation::Work { step, work } => {
-                    // SAFETY: the caller's contract.
-                    (step, so_far.and_then(|()| unsafe { self.operands.run(&work) }))
-                }
-                Operation::Graph { step, graph } => {
-                    // SAFETY: the caller's contract.
-                    let outcome = so_far.and_then(|()| unsafe { graph.run() });
-                    drop_quietly(graph);
-                    (step, outcome)
-                }
-                Operation::Call { step, callback } => (step, callback(so_far)),
-                // A failed stream still waits: others take its progress as proof of what it waited for.
-                Operation::Wait { step, point, inherit_through } => {
-                    let inherited = |error: &Error| error.failed_step() <= inherit_through;
-                    let failure = point.stream.synchronize(point.position).err().filter(inherited);
-                    drop_quietly(point);
-                    (step, failure.map_or(Ok(()), Err))
-                }
-                Operation::Stamp(stamp) => {
-                    stamp.get_or_init(Instant::now);
-                    (0, Ok(()))
-                }
-            };
-            if let Err(error) = outcome {
-                progress.fail(position, error.at_step(step));
+    pub(super) unsafe fn run(
+        &mut self,
+        mut position: u64,
+        progress: &Progress,
+        health: &StreamHealth,
+    ) -> u64 {
+        let unless_failed = |checkpoint, run: &dyn Fn() -> Result<()>| {
+            if health.failure().is_none()
+                && let Err(error) = run()
+            {
+                health.fail(checkpoint, error);
             }
+        };
+        for operation in self.operations.drain(..) {
+            match operation {
+                Operation::Work { checkpoint, work } => {
+                    // SAFETY: the caller's contract.
+                    unless_failed(checkpoint, &|| unsafe { self.launches.run(&work) });
+                }
+                Operation::Graph { checkpoint, graph } => {
+                    // SAFETY: the caller's contract.
+                    unless_failed(checkpoint, &|| unsafe { graph.run() });
+                    drop_quietly(graph);
+                }
+                Operation::Call(callback) => callback(Ok(())),
+                // A failed stream still waits: others take its progress as proof of what it waited for.
+                Operation::Wait(point) => _ = progress.block_on(&point, || point.sleep(None)),
+                Operation::Stamp(stamp) => _ = stamp.get_or_init(Instant::now),
+            }
+            position += 1;
             progress.reach(position);
         }
-        self.operands.clear();
+        self.launches.clear();
         position
     }
 
@@ -148,24 +142,24 @@ impl Batch {
             Operation::Work { work, .. } => Some(work),
             _ => None,
         });
-        HostGraph(Arc::new(Recording { work: work.collect(), operands: self.operands }))
+        HostGraph(Arc::new(CapturedWork { work: work.collect(), launches: self.launches }))
     }
 }
 
-pub(super) struct Recording {
+pub(super) struct CapturedWork {
     work: Vec<Work>,
-    operands: Operands,
+    launches: LaunchData,
 }
 
-impl Recording {
+impl CapturedWork {
     /// # Safety
     /// The promises made when the work was captured hold again.
     unsafe fn run(&self) -> Result<()> {
         // SAFETY: the caller's contract.
-        self.work.iter().try_for_each(|work| unsafe { self.operands.run(work) })
+        self.work.iter().try_for_each(|work| unsafe { self.launches.run(work) })
     }
 }
 
-pub(super) struct HostGraph(pub(super) Arc<Recording>);
+pub(super) struct HostGraph(pub(super) Arc<CapturedWork>);
 
 impl GraphBackend for HostGraph {}

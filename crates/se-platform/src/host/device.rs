@@ -59,7 +59,6 @@ impl DeviceBackend for HostDevice {
             max_grid: [i32::MAX as u32, 65535, 65535],
             max_shared_bytes: 227 << 10,
             page_size: Some(PAGE_SIZE),
-            streams_fail_alone: true,
         }
     }
 
@@ -69,8 +68,7 @@ impl DeviceBackend for HostDevice {
 
     fn synchronize(&self) -> Result<()> {
         let streams: Vec<_> = self.streams.lock().iter().filter_map(Weak::upgrade).collect();
-        streams.iter().for_each(|stream| stream.wait_for(stream.submitted()));
-        Ok(())
+        streams.iter().try_for_each(|stream| stream.end().wait().map(drop))
     }
 
     fn allocate(&self, bytes: usize) -> Result<DeviceAddress> {

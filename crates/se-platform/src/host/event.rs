@@ -5,15 +5,9 @@ use std::time::{Duration, Instant};
 
 use se_base::sync::Mutex;
 
-use super::progress::Progress;
+use super::progress::Point;
 use crate::backend::{EventBackend, downcast};
-use crate::{Code, Error, Result};
-
-#[derive(Clone)]
-pub(super) struct Point {
-    pub(super) stream: Arc<Progress>,
-    pub(super) position: u64,
-}
+use crate::{Code, Error, Result, Status};
 
 /// Set by the worker when it gets there.
 pub(super) type Stamp = Arc<OnceLock<Instant>>;
@@ -38,22 +32,20 @@ impl HostEvent {
 
     fn time(&self) -> Result<Instant> {
         let recorded = self.recorded.lock();
-        recorded.as_ref().and_then(|(_, stamp)| stamp.as_ref()?.get().copied()).ok_or_else(|| {
-            Error::new(Code::FailedPrecondition, "the event is unrecorded or still pending")
-        })
+        recorded
+            .as_ref()
+            .and_then(|(_, stamp)| stamp.as_ref()?.get().copied())
+            .ok_or_else(|| Error::new(Code::FailedPrecondition, "the event is still pending"))
     }
 }
 
 impl EventBackend for HostEvent {
-    fn query(&self) -> Result<bool> {
-        self.recorded
-            .lock()
-            .as_ref()
-            .map_or(Ok(true), |(point, _)| point.stream.query(point.position))
+    fn query(&self) -> Result<Status> {
+        Ok(self.point().map_or(Status::Done, |point| point.status()))
     }
 
-    fn synchronize(&self) -> Result<()> {
-        self.point().map_or(Ok(()), |point| point.stream.synchronize(point.position))
+    fn synchronize(&self) -> Result<Status> {
+        self.point().map_or(Ok(Status::Done), |point| point.wait())
     }
 
     fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration> {

@@ -3,9 +3,7 @@
 mod batch;
 mod device;
 mod event;
-mod kernel;
 mod pages;
-mod parameter;
 mod progress;
 mod stream;
 
@@ -15,9 +13,6 @@ use std::sync::Arc;
 use se_base::sync::Mutex;
 
 use self::device::HostDevice;
-pub(crate) use self::kernel::HostBody;
-pub use self::kernel::{HostFunction, HostKernel, HostReturn};
-pub use self::parameter::HostParameter;
 use crate::Result;
 use crate::backend::{DeviceBackend, PlatformBackend};
 

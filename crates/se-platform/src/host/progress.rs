@@ -1,13 +1,25 @@
 //! How far a host stream has got, and waiting for it to get further.
 
+use std::cell::OnceCell;
+use std::sync::Arc;
+use std::time::Duration;
+
 use crossbeam::utils::CachePadded;
 use se_base::sync::atomic::{AtomicU64, Ordering};
-use se_base::sync::{Condvar, Mutex, OnceLock, spin_until};
-use se_base::unwind::drop_quietly;
+use se_base::sync::{Condvar, Instant, Mutex, spin_until};
 
-use crate::{Error, Result};
+use crate::{Code, Error, Result, Status};
+
+/// How often a host kernel that waits for a stream checks that the stream is not waiting for it.
+const DEADLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+
+se_base::sync::thread_local! {
+    /// The stream that this thread is the worker of.
+    static OWN_STREAM: OnceCell<Arc<Progress>> = const { OnceCell::new() };
+}
 
 /// A position is a count of operations: position N is reached once the first N have run.
+#[derive(Default)]
 pub(super) struct Progress {
     /// Written under the queue's lock.
     submitted: CachePadded<AtomicU64>,
@@ -17,20 +29,17 @@ pub(super) struct Progress {
     wanted: AtomicU64,
     sleepers: Mutex<()>,
     wake: Condvar,
-    /// The first error, and the position just after the operation that caused it.
-    failure: OnceLock<(u64, Error)>,
+    /// What the worker is waiting for.
+    blocked_on: Mutex<Option<Point>>,
 }
 
 impl Progress {
-    pub(super) fn new() -> Self {
-        Self {
-            submitted: CachePadded::default(),
-            reached: CachePadded::default(),
-            wanted: AtomicU64::new(u64::MAX),
-            sleepers: Mutex::new(()),
-            wake: Condvar::new(),
-            failure: OnceLock::new(),
-        }
+    pub(super) fn become_worker(self: &Arc<Self>) {
+        OWN_STREAM.with(|own| _ = own.set(self.clone()));
+    }
+
+    pub(super) fn is_this_threads(self: &Arc<Self>) -> bool {
+        own_stream().is_some_and(|own| Arc::ptr_eq(&own, self))
     }
 
     pub(super) fn submitted(&self) -> u64 {
@@ -41,12 +50,13 @@ impl Progress {
         self.submitted.store(position, Ordering::Release);
     }
 
-    pub(super) fn has_reached(&self, position: u64) -> bool {
-        self.reached.load(Ordering::SeqCst) >= position
+    /// The end of what has been submitted.
+    pub(super) fn end(self: &Arc<Self>) -> Point {
+        Point { stream: self.clone(), position: self.submitted() }
     }
 
     pub(super) fn reach(&self, position: u64) {
-        // Sequentially consistent, as in `wait_for`: one of us sees the other's store.
+        // Sequentially consistent, as in `Point::sleep`: one of us sees the other's store.
         self.reached.store(position, Ordering::SeqCst);
         if self.wanted.load(Ordering::SeqCst) <= position {
             let sleepers = self.sleepers.lock();
@@ -56,39 +66,87 @@ impl Progress {
         }
     }
 
-    pub(super) fn wait_for(&self, position: u64) {
-        if spin_until(|| self.has_reached(position)) {
-            return;
+    /// Runs a wait of this stream's worker, which other workers can see.
+    pub(super) fn block_on<R>(&self, point: &Point, wait: impl FnOnce() -> R) -> R {
+        *self.blocked_on.lock() = Some(point.clone());
+        let outcome = wait();
+        *self.blocked_on.lock() = None;
+        outcome
+    }
+}
+
+fn own_stream() -> Option<Arc<Progress>> {
+    OWN_STREAM.try_with(|own| own.get().cloned()).ok().flatten()
+}
+
+/// A position in a stream.
+#[derive(Clone)]
+pub(super) struct Point {
+    pub(super) stream: Arc<Progress>,
+    pub(super) position: u64,
+}
+
+impl Point {
+    pub(super) fn is_reached(&self) -> bool {
+        self.stream.reached.load(Ordering::SeqCst) >= self.position
+    }
+
+    pub(super) fn status(&self) -> Status {
+        if self.is_reached() { Status::Done } else { Status::Pending }
+    }
+
+    /// Whether it was reached before the deadline.
+    pub(super) fn sleep(&self, deadline: Option<Instant>) -> bool {
+        if spin_until(|| self.is_reached()) {
+            return true;
         }
-        let mut sleepers = self.sleepers.lock();
+        let mut sleepers = self.stream.sleepers.lock();
         loop {
-            self.wanted.fetch_min(position, Ordering::SeqCst);
-            if self.has_reached(position) {
-                return;
+            self.stream.wanted.fetch_min(self.position, Ordering::SeqCst);
+            match deadline {
+                _ if self.is_reached() => return true,
+                None => self.stream.wake.wait(&mut sleepers),
+                Some(deadline)
+                    if self.stream.wake.wait_until(&mut sleepers, deadline).timed_out() =>
+                {
+                    return false;
+                }
+                Some(_) => {}
             }
-            self.wake.wait(&mut sleepers);
         }
     }
 
-    pub(super) fn fail(&self, position: u64, error: Error) {
-        drop_quietly(self.failure.set((position, error)));
+    /// A wait by the user's code, which may be a kernel that this point is queued behind.
+    pub(super) fn wait(&self) -> Result<Status> {
+        let Some(own) = own_stream() else {
+            self.sleep(None);
+            return Ok(Status::Done);
+        };
+        own.block_on(self, || {
+            while !self.needs(&own) {
+                if self.sleep(Some(Instant::now() + DEADLOCK_CHECK_INTERVAL)) {
+                    return Ok(Status::Done);
+                }
+            }
+            let message = "a host kernel or host function is waiting for its own stream, or for work \
+                           that is queued behind it, which would never end";
+            Err(Error::new(Code::FailedPrecondition, message))
+        })
     }
 
-    /// How the operations up to `position` have fared so far.
-    #[inline]
-    pub(super) fn outcome(&self, position: u64) -> Result<()> {
-        match self.failure.get() {
-            Some((failed_at, error)) if *failed_at <= position => Err(error.clone()),
-            _ => Ok(()),
+    /// Whether this cannot be reached until the worker of `stream` goes on.
+    fn needs(&self, stream: &Arc<Progress>) -> bool {
+        let (mut point, mut seen) = (self.clone(), std::collections::HashSet::new());
+        while seen.insert(Arc::as_ptr(&point.stream)) {
+            // Read first: a wait that began after the point was reached does not hold it up.
+            let next = point.stream.blocked_on.lock().clone();
+            match next {
+                _ if point.is_reached() => break,
+                _ if Arc::ptr_eq(&point.stream, stream) => return true,
+                Some(next) => point = next,
+                None => break,
+            }
         }
-    }
-
-    pub(super) fn query(&self, position: u64) -> Result<bool> {
-        if self.has_reached(position) { self.outcome(position).map(|()| true) } else { Ok(false) }
-    }
-
-    pub(super) fn synchronize(&self, position: u64) -> Result<()> {
-        self.wait_for(position);
-        self.outcome(position)
+        false
     }
 }

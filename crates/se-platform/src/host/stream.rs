@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use se_base::sync::{Condvar, IS_MODEL, Mutex, spin_until, thread};
 
-use super::batch::{Batch, HostGraph, Operands, Operation, Work};
-use super::event::{HostEvent, Point, Stamp};
-use super::progress::Progress;
+use super::batch::{Batch, HostGraph, LaunchData, Operation, Work};
+use super::event::{HostEvent, Stamp};
+use super::progress::{Point, Progress};
 use crate::backend::{
-    DeviceBackend, EventBackend, GraphBackend, HostCallback, Pattern, StreamBackend, downcast,
+    DeviceBackend, EventBackend, Function, GraphBackend, HostCallback, Pattern, StreamBackend,
+    downcast,
 };
-use crate::{Code, DeviceAddress, Error, Kernel, LaunchDims, RawArguments, Result};
+use crate::{Code, DeviceAddress, Error, LaunchDims, RawArguments, Result, Status, StreamHealth};
 
 /// Like a driver's launch queue, ours blocks when full, so a runaway producer cannot eat all memory.
 const QUEUE_LIMIT: usize = if IS_MODEL { 4 } else { 1 << 16 };
@@ -25,30 +26,37 @@ struct Queue {
 }
 
 #[derive(Default)]
-struct Mailbox {
+struct Channel {
     queue: Mutex<Queue>,
     has_work: Condvar,
     has_room: Condvar,
 }
 
 pub(super) struct HostStream {
-    mailbox: Arc<Mailbox>,
+    channel: Arc<Channel>,
     progress: Arc<Progress>,
+    health: StreamHealth,
     limit: usize,
 }
 
 impl HostStream {
     /// A stream with no worker, whose queue only grows.
     pub(super) fn capturing() -> Self {
-        Self { mailbox: Arc::default(), progress: Arc::new(Progress::new()), limit: usize::MAX }
+        Self {
+            channel: Arc::default(),
+            progress: Arc::default(),
+            health: StreamHealth::new(true),
+            limit: usize::MAX,
+        }
     }
 
     pub(super) fn running() -> Result<Self> {
         let mut stream = Self::capturing();
         stream.limit = QUEUE_LIMIT;
-        let (mailbox, progress) = (stream.mailbox.clone(), stream.progress.clone());
+        let (channel, progress) = (stream.channel.clone(), stream.progress.clone());
+        let health = stream.health.clone();
         let worker = thread::Builder::new().name("se-host-stream".into());
-        worker.spawn(move || work(&mailbox, &progress)).map_err(|error| {
+        worker.spawn(move || work(&channel, &progress, &health)).map_err(|error| {
             Error::new(Code::ResourceExhausted, format!("cannot start a stream's thread: {error}"))
         })?;
         Ok(stream)
@@ -60,55 +68,52 @@ impl HostStream {
 
     /// Queues an operation, even on a failed stream, and returns the position after it.
     #[inline]
-    fn push(&self, operation: impl FnOnce(&mut Operands) -> Operation) -> u64 {
-        let mut queue = self.mailbox.queue.lock();
-        while queue.batch.operations.len() >= self.limit {
-            self.mailbox.has_room.wait(&mut queue);
+    fn push(&self, operation: impl FnOnce(&mut LaunchData) -> Operation) -> u64 {
+        let mut queue = self.channel.queue.lock();
+        // Only the worker makes room, so its own kernels must not wait for any.
+        while queue.batch.operations.len() >= self.limit && !self.progress.is_this_threads() {
+            self.channel.has_room.wait(&mut queue);
         }
-        let operation = operation(&mut queue.batch.operands);
+        let operation = operation(&mut queue.batch.launches);
         queue.batch.operations.push(operation);
         queue.submitted += 1;
         let (position, asleep) = (queue.submitted, std::mem::take(&mut queue.worker_asleep));
         self.progress.set_submitted(position);
         drop(queue);
         if asleep {
-            self.mailbox.has_work.notify_one();
+            self.channel.has_work.notify_one();
         }
         position
     }
 
     #[inline]
-    fn submit(&self, operation: impl FnOnce(&mut Operands) -> Operation) -> Result<()> {
-        self.progress.outcome(u64::MAX)?;
-        self.push(operation);
+    fn push_work(&self, work: impl FnOnce(&mut LaunchData) -> Work) -> Result<()> {
+        let checkpoint = self.health.next_checkpoint();
+        self.push(|launches| Operation::Work { checkpoint, work: work(launches) });
         Ok(())
-    }
-
-    /// Copies and fills cannot fail, so they need no step.
-    fn submit_memory_work(&self, work: Work) -> Result<()> {
-        self.submit(|_| Operation::Work { step: 0, work })
     }
 }
 
-fn work(mailbox: &Mailbox, progress: &Progress) {
+fn work(channel: &Channel, progress: &Arc<Progress>, health: &StreamHealth) {
+    progress.become_worker();
     let (mut batch, mut position) = (Batch::default(), 0);
     loop {
         spin_until(|| progress.submitted() > position);
-        let mut queue = mailbox.queue.lock();
+        let mut queue = channel.queue.lock();
         while queue.batch.operations.is_empty() {
             if queue.closed {
                 return;
             }
             queue.worker_asleep = true;
-            mailbox.has_work.wait(&mut queue);
+            channel.has_work.wait(&mut queue);
         }
         std::mem::swap(&mut batch, &mut queue.batch);
         drop(queue);
         if batch.operations.len() >= QUEUE_LIMIT {
-            mailbox.has_room.notify_all();
+            channel.has_room.notify_all();
         }
         // SAFETY: each operation came through an unsafe call that lent its memory until it has run.
-        position = unsafe { batch.run(position, progress) };
+        position = unsafe { batch.run(position, progress, health) };
     }
 }
 
@@ -117,17 +122,21 @@ impl StreamBackend for HostStream {
         None
     }
 
+    fn health(&self) -> &StreamHealth {
+        &self.health
+    }
+
     unsafe fn copy_to_device(
         &self,
         from: *const u8,
         to: DeviceAddress,
         bytes: usize,
     ) -> Result<()> {
-        self.submit_memory_work(Work::Copy { from: DeviceAddress::from_ptr(from), to, bytes })
+        self.push_work(|_| Work::Copy { from: DeviceAddress::from_ptr(from), to, bytes })
     }
 
     unsafe fn copy_to_host(&self, from: DeviceAddress, to: *mut u8, bytes: usize) -> Result<()> {
-        self.submit_memory_work(Work::Copy { from, to: DeviceAddress::from_ptr(to), bytes })
+        self.push_work(|_| Work::Copy { from, to: DeviceAddress::from_ptr(to), bytes })
     }
 
     unsafe fn copy_on_device(
@@ -137,33 +146,34 @@ impl StreamBackend for HostStream {
         to: DeviceAddress,
         bytes: usize,
     ) -> Result<()> {
-        self.submit_memory_work(Work::Copy { from, to, bytes })
+        self.push_work(|_| Work::Copy { from, to, bytes })
     }
 
     unsafe fn fill(&self, to: DeviceAddress, pattern: Pattern, count: usize) -> Result<()> {
-        self.submit_memory_work(Work::Fill { to, pattern, count })
+        self.push_work(|_| Work::Fill { to, pattern, count })
     }
 
     unsafe fn launch(
         &self,
-        step: u64,
-        kernel: &Kernel,
+        function: Function<'_>,
         _: &LaunchDims,
         arguments: &RawArguments,
     ) -> Result<()> {
-        self.submit(|operands| Operation::Work {
-            step,
-            work: operands.add_launch(kernel, arguments),
-        })
+        let Function::Host(kernel) = function else {
+            return Err(Error::invalid("GPU code cannot run on the host platform"));
+        };
+        self.push_work(|launches| launches.add_launch(kernel, arguments))
     }
 
-    unsafe fn launch_graph(&self, step: u64, graph: &dyn GraphBackend) -> Result<()> {
+    unsafe fn launch_graph(&self, graph: &dyn GraphBackend) -> Result<()> {
         let graph = downcast::<HostGraph>(graph)?.0.clone();
-        self.submit(|_| Operation::Graph { step, graph })
+        self.push(|_| Operation::Graph { checkpoint: self.health.next_checkpoint(), graph });
+        Ok(())
     }
 
-    unsafe fn call_host(&self, step: u64, callback: HostCallback) -> Result<()> {
-        self.submit(|_| Operation::Call { step, callback })
+    unsafe fn call_host(&self, callback: HostCallback) -> Result<()> {
+        self.push(|_| Operation::Call(callback));
+        Ok(())
     }
 
     fn record(&self, event: &dyn EventBackend) -> Result<()> {
@@ -177,36 +187,29 @@ impl StreamBackend for HostStream {
         Ok(())
     }
 
-    fn wait(
-        &self,
-        step: u64,
-        event: &dyn EventBackend,
-        inherit_through: Option<u64>,
-    ) -> Result<()> {
-        match downcast::<HostEvent>(event)?.point() {
-            Some(point) if !matches!(point.stream.query(point.position), Ok(true)) => {
-                self.submit(|_| Operation::Wait { step, point, inherit_through })
-            }
-            _ => self.progress.outcome(u64::MAX),
+    fn wait(&self, event: &dyn EventBackend) -> Result<()> {
+        if let Some(point) = downcast::<HostEvent>(event)?.point().filter(|it| !it.is_reached()) {
+            self.push(|_| Operation::Wait(point));
         }
+        Ok(())
     }
 
-    fn query(&self) -> Result<bool> {
-        self.progress.query(self.progress.submitted())
+    fn query(&self) -> Result<Status> {
+        Ok(self.progress.end().status())
     }
 
-    fn synchronize(&self) -> Result<()> {
-        self.progress.synchronize(self.progress.submitted())
+    fn synchronize(&self) -> Result<Status> {
+        self.progress.end().wait()
     }
 
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>> {
-        Ok(Box::new(std::mem::take(&mut self.mailbox.queue.lock().batch).into_graph()))
+        Ok(Box::new(std::mem::take(&mut self.channel.queue.lock().batch).into_graph()))
     }
 }
 
 impl Drop for HostStream {
     fn drop(&mut self) {
-        self.mailbox.queue.lock().closed = true;
-        self.mailbox.has_work.notify_one();
+        self.channel.queue.lock().closed = true;
+        self.channel.has_work.notify_one();
     }
 }

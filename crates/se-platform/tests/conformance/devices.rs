@@ -14,7 +14,6 @@ on_every_platform!(
         assert_eq!((about.max_block_threads, about.max_block), (1024, [1024, 1024, 64]));
         assert_eq!(about.max_grid, [i32::MAX as u32, 65535, 65535]);
         assert!(about.max_shared_bytes > 48 << 10);
-        assert_eq!(about.streams_fail_alone, rig.is_host());
         assert_eq!(about.compute_capability.is_none(), rig.is_host());
         assert_eq!(about.pci_bus_id.is_none(), rig.is_host());
         assert_eq!(device.to_string(), format!("{}:{}", rig.platform().kind(), device.ordinal()));

@@ -112,7 +112,7 @@ on_simulator!(
             |lease, call| lease.fail(call, UNKNOWN),
             |lease, outcome| {
                 if let Err(error) = outcome {
-                    assert_eq!((error.driver_code(), error.failed_step()), (Some(UNKNOWN), None));
+                    assert_eq!(error.driver_code(), Some(UNKNOWN));
                 }
                 tour(lease, &Arc::default()).unwrap();
             },
@@ -148,7 +148,8 @@ on_simulator!(
         let calls = ["cuStreamSynchronize", "cuStreamQuery", "cuEventSynchronize", "cuEventQuery"];
         for (wait, call) in waits.iter().zip(calls) {
             rig.lease().fail(Call::named(call), UNKNOWN);
-            assert_eq!(refused(wait(), Code::Internal, &["999"]).failed_step(), None);
+            refused(wait(), Code::Internal, &["999"]);
+            assert!(rig.executor(0).loss().is_none());
         }
         gate.open();
         waits.iter().try_for_each(|wait| wait())
@@ -197,11 +198,11 @@ on_simulator!(
         let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
         rig.lease().fail(Call::named("cuMemAlloc"), 12345);
         let passing = refused(device.allocate(1), Code::Internal, &["cuMemAlloc", "12345"]);
-        assert_eq!((passing.driver_code(), passing.failed_step()), (Some(12345), None));
+        assert_eq!((passing.driver_code(), rig.executor(0).loss().is_some()), (Some(12345), false));
         stream.synchronize()?;
         rig.lease().fault(226);
         let sticky = refused(stream.synchronize(), Code::Internal, &["226"]);
-        assert_eq!((sticky.driver_code(), sticky.failed_step()), (Some(226), Some(0)));
+        assert_eq!((sticky.driver_code(), rig.executor(0).loss().is_some()), (Some(226), true));
         Ok(())
     }
 );

@@ -3,8 +3,7 @@
 #[cfg(feature = "cuda")]
 use std::sync::mpsc;
 
-use se_platform::__private::wait_event_inheriting;
-use se_platform::{Code, Error, HostKernel, Result};
+use se_platform::{Code, Error, HostKernel, Result, Status};
 use test_support::{Rig, on_cuda, on_every_platform, on_host, on_simulator};
 
 use crate::host_functions::{Bomb, listen};
@@ -13,7 +12,7 @@ use crate::support::*;
 on_every_platform!(
     fn every_waiter_gets_the_first_fault_and_every_drop_is_quiet(rig: &Rig) -> Result<()> {
         let (device, kernels) = (rig.executor(0), rig.kernels(0));
-        let (stream, dependent) = (new_stream(rig, 0)?, new_stream(rig, 0)?);
+        let stream = new_stream(rig, 0)?;
         let (memory, mut pinned) = (upload(&stream, &[1u32])?, device.allocate_pinned(4)?);
         let mut range = device.reserve_addresses(1)?;
         range.commit(0..1)?;
@@ -23,13 +22,9 @@ on_every_platform!(
         launch(&stream, &kernels.fault, &[], &[])?;
         unsafe { stream.copy_to_host(memory.address(), pinned.as_mut_ptr(), 4) }?;
         let (told, event) = (listen(&stream)?, recorded(&stream)?);
-        dependent.wait_event(&event)?;
         let waited = std::thread::scope(|scope| {
-            let waiters = [
-                scope.spawn(|| stream.synchronize()),
-                scope.spawn(|| event.synchronize()),
-                scope.spawn(|| dependent.synchronize()),
-            ];
+            let waiters =
+                [scope.spawn(|| stream.synchronize()), scope.spawn(|| event.synchronize())];
             gate.open();
             waiters.map(|waiter| waiter.join().unwrap())
         });
@@ -38,26 +33,26 @@ on_every_platform!(
         let later = [told.recv().unwrap(), launch(&stream, &kernels.empty, &[], &[])];
         for outcome in waited.into_iter().chain(later) {
             let error = outcome.unwrap_err();
-            assert_eq!((error.to_string(), error.failed_step()), (first.to_string(), Some(0)));
+            assert_eq!(error.to_string(), first.to_string());
         }
         assert_eq!(*pinned, [0; 4], "work behind the fault ran");
         Ok(())
     }
 
     #[with(devices(2))]
-    fn a_fault_reaches_a_stream_that_waits_on_another_device(rig: &Rig) -> Result<()> {
+    fn a_wait_for_work_that_faults_on_another_device_only_orders(rig: &Rig) -> Result<()> {
         let (source, waiter) = (new_stream(rig, 0)?, new_stream(rig, 1)?);
         let gate = rig.stall(&source);
         launch(&source, &rig.kernels(0).fault, &[], &[])?;
-        let second_hand = new_stream(rig, 1)?;
-        waiter.wait_event(&recorded(&source)?)?;
-        let after = recorded(&waiter)?;
-        second_hand.wait_event(&after)?;
+        let event = recorded(&source)?;
+        waiter.wait_event(&event)?;
+        assert!(matches!((event.status()?, waiter.status()?), (Status::Pending, Status::Pending)));
         gate.open();
-        for outcome in [second_hand.synchronize(), after.synchronize(), waiter.synchronize()] {
-            assert!(refused(outcome, Code::Internal, &[]).failed_step().is_some());
+        waiter.synchronize()?;
+        match event.status()? {
+            Status::Failed(_) => assert!(rig.is_host()),
+            status => assert!(matches!(status, Status::Lost(_)) && !rig.is_host()),
         }
-        refused(launch(&waiter, &rig.kernels(1).empty, &[], &[]), Code::Internal, &[]);
         Ok(())
     }
 );
@@ -83,7 +78,7 @@ on_simulator!(
 
     /// On hardware a fault may well ruin every device of the process.
     #[with(devices(2))]
-    fn a_ruined_device_fails_only_the_streams_that_rely_on_it(rig: &Rig) -> Result<()> {
+    fn a_wait_that_first_hears_of_a_fault_blames_the_right_device(rig: &Rig) -> Result<()> {
         let source = new_stream(rig, 0)?;
         let gate = rig.stall(&source);
         launch(&source, &rig.kernels(0).fault, &[], &[])?;
@@ -91,22 +86,25 @@ on_simulator!(
         gate.open();
         // This runs the kernel without the runtime hearing of it.
         rig.lease().assert_clean();
-        let (ordered, reliant) = (new_stream(rig, 1)?, new_stream(rig, 1)?);
-        wait_event_inheriting(&ordered, &event, None)?;
-        reliant.wait_event(&event)?;
-        refused(reliant.synchronize(), Code::Internal, &[&rig.executor(0).to_string()]);
-        ordered.synchronize()
+        let waiter = new_stream(rig, 1)?;
+        waiter.wait_event(&event)?;
+        refused(event.synchronize(), Code::Internal, &[&rig.executor(0).to_string()]);
+        waiter.synchronize()
     }
 );
 
 on_host!(
     fn a_panicking_kernel_fails_only_its_stream(rig: &Rig) -> Result<()> {
         let (stream, other) = (new_stream(rig, 0)?, new_stream(rig, 0)?);
-        unsafe { stream.set_step(3) };
+        let before = stream.checkpoint();
         launch(&stream, &rig.kernels(0).fault, &[], &[])?;
         let error =
             refused(stream.synchronize(), Code::Internal, &["`fault`", "asked for a fault"]);
-        assert_eq!(error.failed_step(), Some(3));
+        assert_eq!(
+            stream.health().outcome(stream.checkpoint()).unwrap_err().to_string(),
+            error.to_string()
+        );
+        stream.health().outcome(before)?;
         assert_eq!(download::<u8>(&other, &upload(&other, &[9u8])?)?, [9]);
         rig.executor(0).synchronize()
     }
@@ -145,9 +143,10 @@ on_cuda!(
         let reopened = rig.platform().executor(device.ordinal())?;
         for outcome in [other.synchronize(), device.synchronize(), reopened.allocate(1).map(drop)] {
             let error = refused(outcome, Code::Internal, &[&first.to_string()]);
-            assert_eq!((error.driver_code(), error.failed_step()), (first.driver_code(), Some(0)));
+            assert_eq!(error.driver_code(), first.driver_code());
         }
-        assert!(first.driver_code().is_some());
+        assert!(first.driver_code().is_some() && reopened.loss().is_some());
+        assert!(matches!(other.status()?, Status::Lost(_)));
         Ok(())
     }
 );

@@ -2,7 +2,6 @@
 
 use std::sync::mpsc::{self, Receiver};
 
-use se_platform::__private::wait_event_inheriting;
 use se_platform::{Code, Error, RawStream, Result};
 use test_support::{Rig, on_every_platform};
 
@@ -49,9 +48,10 @@ on_every_platform!(
         let stream = new_stream(rig, 0)?;
         let gate = rig.stall(&stream);
         let (told_before, before) = (listen(&stream)?, recorded(&stream)?);
-        unsafe { stream.set_step(7) };
+        let spared = stream.checkpoint();
         fail_with(&stream, "first")?;
-        unsafe { stream.set_step(8) };
+        let spoiled = stream.checkpoint();
+        assert!(stream.health().can_fail());
         fail_with(&stream, "second")?;
         let (told_after, after) = (listen(&stream)?, recorded(&stream)?);
         gate.open();
@@ -69,8 +69,10 @@ on_every_platform!(
             stream.wait_event(&before),
         ];
         for outcome in outcomes {
-            assert_eq!(refused(outcome, Code::Aborted, &["first"]).failed_step(), Some(7));
+            refused(outcome, Code::Aborted, &["first"]);
         }
+        stream.health().outcome(spared)?;
+        refused(stream.health().outcome(spoiled), Code::Aborted, &["first"]);
         told_before.recv().unwrap()?;
         before.synchronize()?;
         new_stream(rig, 0)?.synchronize()?;
@@ -108,32 +110,6 @@ on_every_platform!(
         }
         gate.open();
         refused(stream.synchronize(), Code::Internal, &["panicked"]);
-        Ok(())
-    }
-
-    fn a_waiting_stream_inherits_the_failures_that_it_asks_for(rig: &Rig) -> Result<()> {
-        for already_failed in [false, true] {
-            let source = new_stream(rig, 0)?;
-            let mut gate = Some(rig.stall(&source));
-            unsafe { source.set_step(5) };
-            fail_with(&source, "upstream")?;
-            let event = recorded(&source)?;
-            if gate.take_if(|_| already_failed).is_some() {
-                refused(source.synchronize(), Code::Aborted, &[]);
-            }
-            let waiters = [None, Some(4), Some(5), Some(u64::MAX)].map(|through| {
-                let waiter = new_stream(rig, 0).unwrap();
-                unsafe { waiter.set_step(90) };
-                wait_event_inheriting(&waiter, &event, through).unwrap();
-                waiter
-            });
-            drop(gate);
-            waiters[..2].iter().try_for_each(RawStream::synchronize)?;
-            for waiter in &waiters[2..] {
-                let error = refused(waiter.synchronize(), Code::Aborted, &["upstream"]);
-                assert_eq!(error.failed_step(), Some(90));
-            }
-        }
         Ok(())
     }
 );

@@ -83,7 +83,9 @@ impl<T: Item> Producer<T> {
     /// A refused send spoils nothing, but after a device's fault its consumers would wait in vain.
     pub(crate) fn report<R>(&self, sent: Result<R>) -> Result<R> {
         let refusal = sent.as_ref().err().cloned();
-        if let Some(error) = refusal.as_ref().filter(|error| error.failed_step().is_some()) {
+        if let Some(error) =
+            refusal.as_ref().filter(|_| self.channel.device.executor().loss().is_some())
+        {
             self.channel.fail(error.clone());
         }
         let _earlier = std::mem::replace(&mut *self.refusal.lock(), refusal);

@@ -8,25 +8,26 @@ mod streams;
 
 use std::sync::Arc;
 
-use se_platform::Platform;
+use se_platform::{Platform, RawEvent, Status};
 
 use super::*;
-use crate::order::{EventPool, Fence, Fences, Timeline};
+use crate::order::{DeviceTimelines, Fence, Fences, Timeline};
 
 /// A stream with no device behind it. Polling it proves nothing, and waiting finishes all its work.
 fn stream() -> Arc<Timeline> {
     Timeline::new(
         None,
-        EventPool::new(Platform::host_with(Default::default()).executor(0).unwrap()),
+        DeviceTimelines::new(Platform::host_with(Default::default()).executor(0).unwrap()),
     )
 }
 
 /// Pretends to queue one operation.
 fn work_on(stream: &Arc<Timeline>) -> Fence {
-    Fence { timeline: stream.clone(), number: stream.issue() }
+    stream.issue(stream.issued() + 1);
+    stream.end()
 }
 
 /// Finishes all but the last `lag` operations.
 fn finish(stream: &Timeline, lag: u64) {
-    stream.absorb(stream.issued().saturating_sub(lag), Ok(true)).unwrap();
+    stream.learn(stream.issued().saturating_sub(lag), Status::Done, RawEvent::status).unwrap();
 }

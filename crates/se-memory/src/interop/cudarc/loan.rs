@@ -10,7 +10,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, DeviceSlice, HostSlice, SyncOnDrop};
 use se_platform::DeviceAddress;
 
-use super::Visits;
+use super::OtherStreams;
 use crate::storage::{Target, Use};
 use crate::{ArgumentList, DeviceBuffer, PinnedBuffer, View, ViewMut};
 
@@ -27,7 +27,7 @@ pub trait Lend<'a>: sealed::Sealed {
     type Loans<'s>;
 
     #[doc(hidden)]
-    fn lend<'s>(self, visits: &'s Visits, list: &mut ArgumentList<'a>) -> Self::Loans<'s>;
+    fn lend<'s>(self, streams: &'s OtherStreams, list: &mut ArgumentList<'a>) -> Self::Loans<'s>;
 }
 
 mod sealed {
@@ -52,7 +52,7 @@ pub struct PinnedLoan<'s, T>(Lent<'s, T>);
 struct Lent<'s, T> {
     address: DeviceAddress,
     len: usize,
-    visits: &'s Visits,
+    streams: &'s OtherStreams,
     element: PhantomData<fn() -> T>,
 }
 
@@ -60,18 +60,18 @@ impl<'s, T> Lent<'s, T> {
     fn new<'a>(
         target: Target<'a>,
         bytes: Range<usize>,
-        visits: &'s Visits,
+        streams: &'s OtherStreams,
         list: &mut ArgumentList<'a>,
     ) -> Self {
         let (len, usage) = (bytes.len() / size_of::<T>(), Use::reading(target, bytes));
         let address = usage.address();
         list.uses.push(usage);
-        Self { address, len, visits, element: PhantomData }
+        Self { address, len, streams, element: PhantomData }
     }
 
     /// The traits cannot fail, so work that could not be ordered is given no memory to race on.
     fn pointer<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
-        let entered = self.visits.enter(stream).map(|guard| (self.address.get(), guard));
+        let entered = self.streams.enter(stream).map(|guard| (self.address.get(), guard));
         entered.unwrap_or((0, SyncOnDrop::Sync(None)))
     }
 
@@ -98,7 +98,7 @@ macro_rules! readable {
             }
 
             fn stream(&self) -> &Arc<CudaStream> {
-                self.0.visits.home()
+                self.0.streams.shared()
             }
         }
 
@@ -149,9 +149,9 @@ macro_rules! lendable {
         impl<'a, T: Pod> Lend<'a> for $lent {
             type Loans<'s> = $loan<'s, T>;
 
-            fn lend<'s>(self, visits: &'s Visits, list: &mut ArgumentList<'a>) -> $loan<'s, T> {
+            fn lend<'s>(self, streams: &'s OtherStreams, list: &mut ArgumentList<'a>) -> $loan<'s, T> {
                 let view = $view(self);
-                $loan(Lent::new(Target::$target(view.storage), view.range, visits, list))
+                $loan(Lent::new(Target::$target(view.storage), view.range, streams, list))
             }
         }
     )*};
@@ -170,8 +170,8 @@ impl<B: sealed::Sealed> sealed::Sealed for Vec<B> {}
 impl<'a, B: Lend<'a>> Lend<'a> for Vec<B> {
     type Loans<'s> = Vec<B::Loans<'s>>;
 
-    fn lend<'s>(self, visits: &'s Visits, list: &mut ArgumentList<'a>) -> Self::Loans<'s> {
-        self.into_iter().map(|buffers| buffers.lend(visits, list)).collect()
+    fn lend<'s>(self, streams: &'s OtherStreams, list: &mut ArgumentList<'a>) -> Self::Loans<'s> {
+        self.into_iter().map(|buffers| buffers.lend(streams, list)).collect()
     }
 }
 
@@ -184,9 +184,9 @@ macro_rules! tuples {
             type Loans<'s> = ($first::Loans<'s>, $($rest::Loans<'s>),*);
 
             #[allow(non_snake_case)]
-            fn lend<'s>(self, visits: &'s Visits, list: &mut ArgumentList<'a>) -> Self::Loans<'s> {
+            fn lend<'s>(self, streams: &'s OtherStreams, list: &mut ArgumentList<'a>) -> Self::Loans<'s> {
                 let ($first, $($rest),*) = self;
-                ($first.lend(visits, list), $($rest.lend(visits, list)),*)
+                ($first.lend(streams, list), $($rest.lend(streams, list)),*)
             }
         }
         tuples!($($rest)*);

@@ -25,7 +25,7 @@
 //! If they choose none, it is the installed toolkit's or else the latest, loaded at run time.
 
 mod loan;
-mod visits;
+mod other_streams;
 
 use std::fmt;
 use std::ops::Deref;
@@ -36,12 +36,12 @@ use bytemuck::Pod;
 pub use cudarc::driver;
 use cudarc::driver::sys::CUstreamCaptureStatus;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, DriverError};
-use se_platform::__private::stream_holding;
 use se_platform::{Code, DeviceAddress, Error, Result};
 
 pub use self::loan::{Lend, Loan, LoanMut, PinnedLoan};
-use self::visits::Visits;
+use self::other_streams::OtherStreams;
 use crate::storage::Storage;
+use crate::stream::Ownership;
 use crate::{ArgumentList, Device, DeviceBuffer, Rejected, Stream};
 
 /// One of cudarc's streams as a [`Stream`], which it dereferences to. Both may queue work on it.
@@ -64,10 +64,11 @@ impl SharedStream {
     /// `InvalidArgument` for a stream that is not of the device's primary context and for the
     /// per-thread default stream, `Unimplemented` on the host platform, or the driver's error.
     pub unsafe fn new(device: &Device, stream: &Arc<CudaStream>) -> Result<Self> {
-        // SAFETY: the raw stream holds the handle's owner, its context is checked, and the caller
+        // SAFETY: our stream holds the handle's owner, its context is checked, and the caller
         // keeps captures away.
         let raw = unsafe { device.executor().wrap_stream(stream.cu_stream().cast()) }?;
-        let ours = Stream::live(device, stream_holding(raw, stream.clone()), true);
+        let ours =
+            Stream::live(device, raw, Ownership::Theirs { _kept_alive_by: Some(stream.clone()) });
         Ok(Self { ours, theirs: stream.clone() })
     }
 
@@ -93,11 +94,11 @@ impl SharedStream {
         work: impl for<'s> FnOnce(B::Loans<'s>) -> R,
     ) -> Result<R> {
         self.refuse_in_capture()?;
-        let (visits, mut list) = (Visits::new(self), ArgumentList::new());
-        let loans = buffers.lend(&visits, &mut list);
+        let (streams, mut list) = (OtherStreams::new(self), ArgumentList::new());
+        let loans = buffers.lend(&streams, &mut list);
         // SAFETY: loans reach only these buffers, as each is marked, and end with `work`. By then
-        // `visits` has put all of their work before the end of this stream.
-        unsafe { self.ours.foreign(list, |_, _| visits.around(|| work(loans))) }
+        // `streams` has put all of their work before the end of this stream.
+        unsafe { self.ours.foreign(list, |_, _| streams.around(|| work(loans))) }
     }
 
     /// Takes over cudarc's memory without copying it or waiting for its work.

@@ -31,7 +31,7 @@ impl Tensor {
             // SAFETY: no work is queued.
             unsafe { consumer.foreign(&mut buffer, |_, _| Ok(())) }?;
             if is_cpu {
-                buffer.storage.history.writes.iter().try_for_each(|write| write.wait())?;
+                buffer.storage.history.writes().iter().try_for_each(|write| write.wait())?;
             }
             Ok(layout)
         };
@@ -55,7 +55,7 @@ impl Tensor {
         let mut prepare = || {
             let layout = Layout::new(dims, buffer.len())?;
             buffer.as_slice()?;
-            buffer.overwrite().map(|_| layout)
+            buffer.as_mut_slice().map(|_| layout)
         };
         match prepare() {
             Ok(layout) => Ok(Self::export(buffer, layout, dims, None)),

@@ -1,12 +1,12 @@
 //! From tensors to our buffers.
 
 use dlpark::TensorRef;
-use dlpark::ffi::{DLDevice, DLDeviceType};
+use dlpark::ffi::DLDeviceType;
 use se_platform::{DeviceAddress, Result};
 
 use super::{Element, Tensor, data_type, invalid, place, place_name, type_name};
 use crate::storage::{Storage, check_elements};
-use crate::{Buffer, Device, DeviceBuffer, OnDevice, Pinned, PinnedBuffer, Rejected, Stream};
+use crate::{Buffer, Device, DeviceBuffer, OnDevice, PinnedBuffer, Rejected, Stream};
 
 impl Tensor {
     /// Makes a buffer of a tensor on the stream's device, without waiting.
@@ -68,7 +68,7 @@ impl Tensor {
             }
             let (address, bytes) = self.extent::<T>()?;
             let is_pinned = is.device_type == DLDeviceType::CUDAHOST
-                || place::<Pinned>(device) == DLDevice::CPU;
+                || device.executor().is_pinned(address, bytes);
             if is_pinned && !self.is_read_only() {
                 return Ok((address, bytes, None));
             }

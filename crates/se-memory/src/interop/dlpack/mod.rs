@@ -18,8 +18,8 @@
 //! # Ok::<(), se_memory::Error>(())
 //! ```
 //!
-//! Tensors are dense and row-major. Memory on a GPU is `kDLCUDA` and its pinned memory `kDLCUDAHost`.
-//! On the host platform both are `kDLCPU`. Tensors cross this module's boundary as the C structures, so
+//! Tensors are dense and row-major. Memory on a GPU is exported as `kDLCUDA`, and all other as `kDLCPU`:
+//! pinned memory too, since many consumers refuse `kDLCUDAHost`. Tensors cross this module's boundary as the C structures, so
 //! it works with any binding of DLPack.
 
 mod export;
@@ -180,8 +180,7 @@ fn data_type<T: Element>() -> DLDataType {
 /// What DLPack calls this memory of the device.
 fn place<S: Space>(device: &Device) -> DLDevice {
     match (device.executor().platform().kind(), S::PINNED) {
-        (PlatformKind::Host, _) => DLDevice::CPU,
-        (_, true) => DLDevice { device_type: DLDeviceType::CUDAHOST, device_id: 0 },
+        (PlatformKind::Host, _) | (_, true) => DLDevice::CPU,
         (_, false) => DLDevice::cuda(device.executor().ordinal() as i32),
     }
 }

@@ -275,9 +275,21 @@ on_cuda!(
 
     fn pageable_memory_is_copied_and_another_gpus_is_refused(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
-        let (raw, deletions) = foreign(&stream, true, |raw| raw.dl_tensor.device = DLDevice::CPU);
+        let mut pageable = counting(1, 6);
+        let (raw, deletions) =
+            foreign(&stream, true, |raw| raw.dl_tensor.data = pageable.as_mut_ptr().cast());
         let pinned = take(raw)?.into_pinned_buffer::<u32>(stream.device())?;
         assert_eq!((deletions.count(), pinned.as_slice()?), (1, &counting(1, 6)[..]));
+
+        // PyTorch, like us, exports pinned memory as the CPU's.
+        let address = pinned.address();
+        let raw = Tensor::from_pinned_buffer(pinned, &[6])?.into_raw();
+        // SAFETY: the tensor is ours until it is taken over.
+        assert_eq!(unsafe { (*raw.cast::<Raw>()).dl_tensor.device }, DLDevice::CPU);
+        assert_eq!(
+            take(raw.cast())?.into_pinned_buffer::<u32>(stream.device())?.address(),
+            address
+        );
 
         let (raw, _) = foreign(&stream, false, |raw| raw.dl_tensor.device.device_id += 1);
         // SAFETY: the upload is on this stream.

@@ -75,8 +75,10 @@ fn execute(rig: &Rig, program: &Program) -> Result<()> {
     }
 
     for Tracked { device, holder, model } in buffers {
-        let readable = holder.buffer().view(..model.readable.len())?;
-        downloads.push((streams[device][0].download_pinned(readable)?, model.readable));
+        for (start, values) in model.runs() {
+            let run = holder.buffer().view(start..start + values.len())?;
+            downloads.push((streams[device][0].download_pinned(run)?, values));
+        }
     }
     drop(streams);
     for (download, expected) in downloads {

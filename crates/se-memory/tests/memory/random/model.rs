@@ -39,28 +39,42 @@ pub struct Tracked {
 
 impl Tracked {
     pub fn new(device: usize, holder: Holder) -> Self {
-        Self { device, model: Model { len: holder.buffer().len(), readable: Vec::new() }, holder }
+        Self {
+            device,
+            model: Model {
+                len: holder.buffer().len(),
+                elements: vec![None; holder.buffer().len()],
+            },
+            holder,
+        }
     }
 }
 
 #[derive(Debug)]
 pub struct Model {
     pub len: usize,
-    /// The written elements at the front.
-    pub readable: Vec<u32>,
+    /// `None` where nothing has written.
+    elements: Vec<Option<u32>>,
 }
 
 impl Model {
     /// `None` if reading it must be refused.
     pub fn read(&self, range: Range<usize>) -> Option<Vec<u32>> {
-        if range.is_empty() { Some(Vec::new()) } else { self.readable.get(range).map(Vec::from) }
+        self.elements[range].iter().copied().collect()
+    }
+
+    /// Each run of written elements, with where it starts.
+    pub fn runs(&self) -> Vec<(usize, Vec<u32>)> {
+        let mut start = 0;
+        let runs = self.elements.split(Option::is_none).map(|run| {
+            start += run.len() + 1;
+            (start - run.len() - 1, Vec::from_iter(run.iter().flatten().copied()))
+        });
+        runs.filter(|(_, run)| !run.is_empty()).collect()
     }
 
     pub fn write(&mut self, start: usize, values: &[u32]) {
-        if start <= self.readable.len() {
-            let end = self.readable.len().min(start + values.len());
-            self.readable.splice(start..end, values.iter().copied());
-        }
+        self.elements.splice(start..start + values.len(), values.iter().copied().map(Some));
     }
 
     /// Checks that an operation was refused just if it had no `values` to write, and writes them.
@@ -72,12 +86,14 @@ impl Model {
     }
 
     pub fn split_off(&mut self, at: usize) -> Self {
-        let readable = self.readable.split_off(at.min(self.readable.len()));
-        Self { len: std::mem::replace(&mut self.len, at) - at, readable }
+        Self {
+            len: std::mem::replace(&mut self.len, at) - at,
+            elements: self.elements.split_off(at),
+        }
     }
 
     pub fn append(&mut self, next: Self) {
-        self.write(self.len, &next.readable);
+        self.elements.extend(next.elements);
         self.len += next.len;
     }
 }

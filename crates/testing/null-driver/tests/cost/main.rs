@@ -12,9 +12,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Driver calls and threads belong to the whole process, so the tests take turns.
 fn alone() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
+    static LOCK: Mutex<()> = Mutex::new(());
     null_driver::NullDriver::install();
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let guard = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     idle::outwait_runtime_threads();
-    turn
+    // A thread that gives memory back may be too new to have its name.
+    se_memory::Platform::cuda().and_then(|cuda| cuda.executor(0)?.synchronize()).unwrap();
+    guard
 }

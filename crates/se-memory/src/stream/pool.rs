@@ -45,7 +45,7 @@ impl StreamPool {
             Some(stream) => stream,
             None => self.device.create_stream()?,
         };
-        Ok(PooledStream { stream: Some(stream), home: Arc::downgrade(&self.spare) })
+        Ok(PooledStream { stream: Some(stream), pool: Arc::downgrade(&self.spare) })
     }
 
     fn take_idle(&self) -> Option<Stream> {
@@ -89,7 +89,7 @@ impl fmt::Debug for StreamPool {
 pub struct PooledStream {
     /// Taken only by `drop`.
     stream: Option<Stream>,
-    home: Weak<Mutex<Spare>>,
+    pool: Weak<Mutex<Spare>>,
 }
 
 impl Deref for PooledStream {
@@ -102,13 +102,13 @@ impl Deref for PooledStream {
 
 impl Drop for PooledStream {
     fn drop(&mut self) {
-        let (Some(stream), Some(home)) = (self.stream.take(), self.home.upgrade()) else { return };
+        let (Some(stream), Some(pool)) = (self.stream.take(), self.pool.upgrade()) else { return };
         if !stream.is_last_handle() || stream.health().is_err() {
             return;
         }
         let timeline = stream.timeline();
         let idle = timeline.settled() >= timeline.issued() && !timeline.has_callbacks();
-        let mut spare = home.lock();
+        let mut spare = pool.lock();
         if idle { spare.idle.push(stream) } else { spare.busy.push_back(stream) }
     }
 }

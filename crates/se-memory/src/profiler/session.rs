@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use se_base::sync::Mutex;
-use se_platform::{Code, Error, RawEvent, RawStream, Result};
+use se_platform::{Code, Error, RawEvent, RawStream, Result, StreamExecutor};
 
-use super::Track;
 use super::clock::Clock;
 use super::log::{Budget, Counter, Kind, Log};
-use crate::Device;
+use crate::order::StreamLabel;
 
 /// Events are the driver's memory, so this bounds them apart from the budget.
 const MOST_UNFINISHED: usize = 8192;
@@ -17,7 +16,7 @@ const MOST_UNFINISHED: usize = 8192;
 /// Finished spans are collected in batches of at least this many, to spare the driver queries.
 const BATCH: usize = 64;
 
-pub(super) struct Session {
+pub(crate) struct Session {
     began: Instant,
     /// A leaf lock, under which no call blocks. It is empty once the recording has finished.
     state: Mutex<Option<State>>,
@@ -39,24 +38,26 @@ struct Unfinished {
 }
 
 /// A span whose first event is in the stream.
-pub(crate) struct Opened {
+pub(crate) struct OpenSpan {
     session: Arc<Session>,
     span: Unfinished,
 }
 
 impl Session {
-    pub(super) fn start(device: &Device, began: Instant, budget: Arc<Budget>) -> Result<Arc<Self>> {
-        let title = format!("{device} ({})", device.executor().description().name);
+    pub(crate) fn start(
+        executor: &StreamExecutor,
+        began: Instant,
+        budget: Arc<Budget>,
+    ) -> Result<Arc<Self>> {
+        let title = format!("{executor} ({})", executor.description().name);
         let state = State {
             log: Log::new(title, budget),
-            clock: Clock::start(device.executor(), began)?,
+            clock: Clock::start(executor, began)?,
             unfinished: Vec::new(),
             until_collection: BATCH,
             spare: Vec::new(),
         };
-        let session = Arc::new(Self { began, state: Mutex::new(Some(state)) });
-        session.sample_memory(device);
-        Ok(session)
+        Ok(Arc::new(Self { began, state: Mutex::new(Some(state)) }))
     }
 
     fn with<R>(&self, change: impl FnOnce(&mut State) -> R) -> Option<R> {
@@ -67,12 +68,7 @@ impl Session {
         self.with(|state| state.log.lost += 1);
     }
 
-    pub(super) fn sample_memory(&self, device: &Device) {
-        let pools = [
-            ("device memory", device.allocator().usage()),
-            ("pinned memory", device.pinned_allocator().usage()),
-            ("download memory", device.download_allocator().usage()),
-        ];
+    pub(crate) fn sample_memory(&self, pools: [(&'static str, [u64; 2]); 3]) {
         self.with(|state| {
             for (name, values) in pools {
                 state.log.add_sample(Counter::Memory(name), self.began.elapsed(), values);
@@ -80,22 +76,22 @@ impl Session {
         });
     }
 
-    pub(super) fn sample_queue(&self, name: &str, values: [u64; 2]) {
+    pub(crate) fn sample_queue(&self, name: &str, values: [u64; 2]) {
         self.with(|State { log, .. }| match log.intern(name) {
             Some(name) => log.add_sample(Counter::Queue(name), self.began.elapsed(), values),
             None => log.lost += 1,
         });
     }
 
-    pub(super) fn open(
+    pub(crate) fn open(
         self: Arc<Self>,
         raw: &RawStream,
-        track: &Arc<Track>,
+        track: &Arc<StreamLabel>,
         describe: impl FnOnce(&mut Log) -> Option<Kind>,
-    ) -> Option<Box<Opened>> {
+    ) -> Option<Box<OpenSpan>> {
         let admitted = self.with(|state| {
             state.make_room()?;
-            let (track, kind) = (state.log.enrol(track)?, describe(&mut state.log)?);
+            let (track, kind) = (state.log.add_track(track)?, describe(&mut state.log)?);
             Some((track, kind, state.spare.pop(), state.spare.pop()))
         })?;
         let span = admitted.and_then(|(track, kind, start, end)| {
@@ -107,23 +103,22 @@ impl Session {
         if span.is_none() {
             self.lose_one();
         }
-        span.map(|span| Box::new(Opened { session: self, span }))
+        span.map(|span| Box::new(OpenSpan { session: self, span }))
     }
 
-    pub(super) fn finish(&self, device: &Device) -> Log {
-        self.sample_memory(device);
+    pub(crate) fn finish(&self) -> Log {
         let mut state = self.state.lock().take().expect("only its recording finishes a session");
         for mut span in std::mem::take(&mut state.unfinished) {
             // Work that failed may have its times all the same.
             let _ = span.end.synchronize();
             state.log.lost += u64::from(state.resolve(&mut span).is_err());
         }
-        state.log.untangle();
+        state.log.nest_spans();
         state.log
     }
 }
 
-impl Opened {
+impl OpenSpan {
     pub(crate) fn close(self, raw: &RawStream) {
         match raw.record(&self.span.end) {
             Ok(()) => _ = self.session.with(|state| state.unfinished.push(self.span)),

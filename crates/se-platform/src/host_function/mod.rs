@@ -1,69 +1,34 @@
 //! Rust functions as kernels.
 
-use std::ops::Deref;
+mod parameter;
 
 use se_base::unwind;
 
-use super::parameter::HostParameter;
-use super::parameter::sealed::Kind;
-use crate::arguments::Slot;
-use crate::kernel::Body;
-use crate::{Access, DeviceAddress, Error, Kernel, Result};
+pub use self::parameter::HostParameter;
+use self::parameter::sealed::Kind;
+use crate::arguments::Argument;
+use crate::{Access, DeviceAddress, Error, Result};
 
-/// A Rust function that host streams can launch. It dereferences to a [`Kernel`].
-///
-/// The function is called once for each launch, whatever the grid, with its memory as whole slices.
-/// Its parameter types are its signature. If it panics or returns an error, its stream fails.
-///
-/// ```
-/// let axpy = se_platform::HostKernel::new("axpy", |a: f32, x: &[f32], y: &mut [f32]| {
-///     y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x);
-/// });
-/// assert_eq!(axpy.name(), "axpy");
-/// ```
-#[derive(Clone, Debug)]
-pub struct HostKernel(Kernel);
-
-impl HostKernel {
-    /// Makes a kernel that runs on any host device.
-    pub fn new<Signature, F: HostFunction<Signature>>(
-        name: impl Into<String>,
-        function: F,
-    ) -> Self {
-        // SAFETY: only `HostBody::run` calls this, under the same contract as `call`.
-        let call = Box::new(move |slots: &[Slot], spilled: &[u64]| unsafe {
-            function.call(slots, spilled)
-        });
-        Self(Kernel::new(name.into(), Body::Host(HostBody { parameters: F::PARAMETERS, call })))
-    }
-}
-
-impl Deref for HostKernel {
-    type Target = Kernel;
-
-    fn deref(&self) -> &Kernel {
-        &self.0
-    }
-}
-
-impl From<HostKernel> for Kernel {
-    fn from(kernel: HostKernel) -> Self {
-        kernel.0
-    }
-}
-
-type Call = dyn Fn(&[Slot], &[u64]) -> Result<()> + Send + Sync;
+type Call = dyn Fn(&[Argument], &[u64]) -> Result<()> + Send + Sync;
 
 pub(crate) struct HostBody {
+    name: String,
     pub(crate) parameters: &'static [Kind],
     call: Box<Call>,
 }
 
 impl HostBody {
+    pub(crate) fn new<Signature, F: HostFunction<Signature>>(name: String, function: F) -> Self {
+        // SAFETY: only `run` calls this, under the same contract as `call`.
+        let call =
+            move |items: &[Argument], spilled: &[u64]| unsafe { function.call(items, spilled) };
+        Self { name, parameters: F::PARAMETERS, call: Box::new(call) }
+    }
+
     #[inline]
-    pub(crate) fn check(&self, slots: &[Slot]) -> Result<()> {
-        for (index, (parameter, slot)) in self.parameters.iter().zip(slots).enumerate() {
-            if let Some(mismatch) = parameter.mismatch(slot) {
+    pub(crate) fn check(&self, items: &[Argument]) -> Result<()> {
+        for (index, (parameter, argument)) in self.parameters.iter().zip(items).enumerate() {
+            if let Some(mismatch) = parameter.mismatch(argument) {
                 return Err(Error::invalid(format_args!("argument {index} {mismatch}")));
             }
         }
@@ -71,16 +36,17 @@ impl HostBody {
     }
 
     /// # Safety
-    /// The slots passed [`Self::check`], and their memory is lent as each one's access says.
-    pub(super) unsafe fn run(&self, name: &str, slots: &[Slot], spilled: &[u64]) -> Result<()> {
-        for output in
-            slots.iter().filter(|slot| slot.access == Some(Access::Overwrite) && slot.bytes > 0)
+    /// The items passed [`Self::check`], and their memory is lent as each one's access says.
+    pub(crate) unsafe fn run(&self, items: &[Argument], spilled: &[u64]) -> Result<()> {
+        for output in items
+            .iter()
+            .filter(|argument| argument.access == Some(Access::Overwrite) && argument.bytes > 0)
         {
             // SAFETY: the memory is lent for writing.
             unsafe { DeviceAddress::new(output.word).as_ptr().write_bytes(0, output.bytes) };
         }
-        let culprit = format_args!("kernel `{name}`");
-        unwind::catch(culprit, || (self.call)(slots, spilled))?
+        let culprit = format_args!("kernel `{}`", self.name);
+        unwind::catch(culprit, || (self.call)(items, spilled))?
             .map_err(|error| error.context(culprit))
     }
 }
@@ -99,7 +65,7 @@ pub trait HostFunction<Signature>: sealed::Function<Signature> {}
 impl<Signature, F: sealed::Function<Signature>> HostFunction<Signature> for F {}
 
 mod sealed {
-    use super::{Kind, Result, Slot};
+    use super::{Argument, Kind, Result};
 
     pub trait Return {
         fn into_result(self) -> Result<()>;
@@ -121,8 +87,8 @@ mod sealed {
         const PARAMETERS: &'static [Kind];
 
         /// # Safety
-        /// The slots match `PARAMETERS`, and their memory is lent for the call.
-        unsafe fn call(&self, slots: &[Slot], spilled: &[u64]) -> Result<()>;
+        /// The items match `PARAMETERS`, and their memory is lent for the call.
+        unsafe fn call(&self, items: &[Argument], spilled: &[u64]) -> Result<()>;
     }
 }
 
@@ -137,13 +103,13 @@ macro_rules! host_function {
             const PARAMETERS: &'static [Kind] = &[$($P::KIND),*];
 
             #[allow(non_snake_case, unused, clippy::too_many_arguments, clippy::unused_unit)]
-            unsafe fn call(&self, slots: &[Slot], spilled: &[u64]) -> Result<()> {
+            unsafe fn call(&self, items: &[Argument], spilled: &[u64]) -> Result<()> {
                 // Picks one of the two bounds, which the compiler cannot do by itself.
                 fn apply<R, $($P),*>(function: impl Fn($($P),*) -> R, $($P: $P),*) -> R {
                     function($($P),*)
                 }
                 // SAFETY: the caller's contract.
-                let ($($P,)*) = unsafe { ($($P::fetch(&slots[$index], spilled),)*) };
+                let ($($P,)*) = unsafe { ($($P::fetch(&items[$index], spilled),)*) };
                 apply(self, $($P),*).into_result()
             }
         }

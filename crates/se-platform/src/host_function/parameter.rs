@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use self::sealed::{Kind, Sealed};
-use crate::arguments::Slot;
+use crate::arguments::Argument;
 use crate::{Access, DeviceAddress, Value};
 
 /// A parameter of a host kernel: a number, a [`DeviceAddress`], a [`Value`], or a shared or mutable
@@ -13,7 +13,7 @@ pub trait HostParameter: Sealed {}
 impl<T: Sealed> HostParameter for T {}
 
 pub(super) mod sealed {
-    use super::Slot;
+    use super::Argument;
 
     #[derive(Clone, Copy, Debug)]
     pub enum Kind {
@@ -27,8 +27,8 @@ pub(super) mod sealed {
         const KIND: Kind;
 
         /// # Safety
-        /// The slot passed [`Kind::mismatch`], and its memory is lent for `'call`.
-        unsafe fn fetch<'call>(slot: &Slot, spilled: &[u64]) -> Self::Borrowed<'call>;
+        /// The argument passed [`Kind::mismatch`], and its memory is lent for `'call`.
+        unsafe fn fetch<'call>(argument: &Argument, spilled: &[u64]) -> Self::Borrowed<'call>;
     }
 }
 
@@ -39,9 +39,9 @@ impl Kind {
 
     /// Why the argument does not suit this parameter, if it does not.
     #[inline]
-    pub(super) fn mismatch(self, slot: &Slot) -> Option<String> {
-        let given = slot.bytes;
-        match (self, slot.access) {
+    pub(super) fn mismatch(self, argument: &Argument) -> Option<String> {
+        let given = argument.bytes;
+        match (self, argument.access) {
             (Self::Value { bytes }, None) => (given != bytes)
                 .then(|| format!("has {given} bytes, but the parameter has {bytes}")),
             (Self::Value { .. }, Some(_)) => Some("is memory, but the parameter is a value".into()),
@@ -51,12 +51,12 @@ impl Kind {
             }
             (Self::Slice { element_bytes, alignment, .. }, Some(_)) => {
                 let fits = given.is_multiple_of(element_bytes)
-                    && slot.word.is_multiple_of(alignment as u64);
+                    && argument.word.is_multiple_of(alignment as u64);
                 (given > 0 && !fits).then(|| {
                     format!(
                         "has {given} bytes at {:#x}, which is no run of {element_bytes}-byte \
                          elements aligned to {alignment}",
-                        slot.word
+                        argument.word
                     )
                 })
             }
@@ -64,11 +64,11 @@ impl Kind {
     }
 }
 
-fn elements<T>(slot: &Slot) -> *mut [T] {
-    match slot.bytes {
+fn elements<T>(argument: &Argument) -> *mut [T] {
+    match argument.bytes {
         0 => std::ptr::slice_from_raw_parts_mut(std::ptr::dangling_mut(), 0),
         bytes => std::ptr::slice_from_raw_parts_mut(
-            DeviceAddress::new(slot.word).as_ptr().cast(),
+            DeviceAddress::new(argument.word).as_ptr().cast(),
             bytes / size_of::<T>(),
         ),
     }
@@ -78,9 +78,9 @@ impl<T: Pod> Sealed for &[T] {
     type Borrowed<'call> = &'call [T];
     const KIND: Kind = Kind::slice_of::<T>(false);
 
-    unsafe fn fetch<'call>(slot: &Slot, _: &[u64]) -> &'call [T] {
+    unsafe fn fetch<'call>(argument: &Argument, _: &[u64]) -> &'call [T] {
         // SAFETY: size and alignment were checked, any bytes are a `T`, and nothing writes them.
-        unsafe { &*elements(slot) }
+        unsafe { &*elements(argument) }
     }
 }
 
@@ -88,9 +88,9 @@ impl<T: Pod> Sealed for &mut [T] {
     type Borrowed<'call> = &'call mut [T];
     const KIND: Kind = Kind::slice_of::<T>(true);
 
-    unsafe fn fetch<'call>(slot: &Slot, _: &[u64]) -> &'call mut [T] {
+    unsafe fn fetch<'call>(argument: &Argument, _: &[u64]) -> &'call mut [T] {
         // SAFETY: as for a shared slice, and written memory is lent to this argument alone.
-        unsafe { &mut *elements(slot) }
+        unsafe { &mut *elements(argument) }
     }
 }
 
@@ -98,8 +98,8 @@ impl<T: Pod> Sealed for Value<T> {
     type Borrowed<'call> = Self;
     const KIND: Kind = Kind::Value { bytes: size_of::<T>() };
 
-    unsafe fn fetch<'call>(slot: &Slot, spilled: &[u64]) -> Self::Borrowed<'call> {
-        Value(bytemuck::pod_read_unaligned(slot.parameter(spilled)))
+    unsafe fn fetch<'call>(argument: &Argument, spilled: &[u64]) -> Self::Borrowed<'call> {
+        Value(bytemuck::pod_read_unaligned(argument.parameter(spilled)))
     }
 }
 
@@ -109,8 +109,8 @@ macro_rules! numbers {
             type Borrowed<'call> = Self;
             const KIND: Kind = Value::<Self>::KIND;
 
-            unsafe fn fetch<'call>(slot: &Slot, spilled: &[u64]) -> Self::Borrowed<'call> {
-                bytemuck::pod_read_unaligned(slot.parameter(spilled))
+            unsafe fn fetch<'call>(argument: &Argument, spilled: &[u64]) -> Self::Borrowed<'call> {
+                bytemuck::pod_read_unaligned(argument.parameter(spilled))
             }
         }
     )*};

@@ -8,14 +8,14 @@ use se_platform::{Priority, RawEvent, Result, StreamExecutor};
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A completed event whose time is known.
-pub(super) struct Clock {
+pub(crate) struct Clock {
     anchor: RawEvent,
     anchor_time: Duration,
 }
 
 impl Clock {
     /// Times count from `began`.
-    pub(super) fn start(executor: &StreamExecutor, began: Instant) -> Result<Self> {
+    pub(crate) fn start(executor: &StreamExecutor, began: Instant) -> Result<Self> {
         let (stream, anchor) =
             (executor.create_stream(Priority::Normal)?, executor.create_timed_event()?);
         let mut anchor_time = Duration::ZERO;
@@ -30,7 +30,7 @@ impl Clock {
     }
 
     /// When a completed event happened. It may be exchanged for another event that is free for reuse.
-    pub(super) fn read(&mut self, event: &mut RawEvent) -> Result<Duration> {
+    pub(crate) fn read(&mut self, event: &mut RawEvent) -> Result<Duration> {
         let since = event.elapsed_since(&self.anchor)?;
         if since.is_zero() {
             return Ok(self.anchor_time.saturating_sub(self.anchor.elapsed_since(event)?));

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::Track;
+use crate::order::StreamLabel;
 
 /// A generous figure for a name's or a track's place in its table.
 const TABLE_ENTRY_BYTES: usize = 128;
 
 /// The bytes that a recording may still take.
-pub(super) struct Budget(AtomicUsize);
+pub(crate) struct Budget(AtomicUsize);
 
 impl Budget {
-    pub(super) fn new(bytes: usize) -> Self {
+    pub(crate) fn new(bytes: usize) -> Self {
         Self(AtomicUsize::new(bytes))
     }
 
@@ -23,7 +23,7 @@ impl Budget {
         self.0.try_update(Ordering::Relaxed, Ordering::Relaxed, spend).ok().map(drop)
     }
 
-    pub(super) fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.0.load(Ordering::Relaxed) < 2 * size_of::<Span>()
     }
 
@@ -42,10 +42,10 @@ impl Budget {
 
 /// A place in [`Log::names`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Name(usize);
+pub(crate) struct Name(usize);
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Upload {
         bytes: usize,
     },
@@ -68,36 +68,36 @@ pub(super) enum Kind {
     Execution(Name),
 }
 
-pub(super) struct Span {
-    pub(super) track: u64,
-    pub(super) kind: Kind,
+pub(crate) struct Span {
+    pub(crate) track: u64,
+    pub(crate) kind: Kind,
     /// In nanoseconds.
-    pub(super) start: u64,
-    pub(super) end: u64,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Counter {
+pub(crate) enum Counter {
     /// Bytes in use and bytes reserved.
     Memory(&'static str),
     /// Items and their bytes.
     Queue(Name),
 }
 
-pub(super) struct Sample {
-    pub(super) counter: Counter,
+pub(crate) struct Sample {
+    pub(crate) counter: Counter,
     /// In nanoseconds.
-    pub(super) time: u64,
-    pub(super) values: [u64; 2],
+    pub(crate) time: u64,
+    pub(crate) values: [u64; 2],
 }
 
-pub(super) struct Log {
-    pub(super) title: String,
-    pub(super) spans: Vec<Span>,
-    pub(super) samples: Vec<Sample>,
+pub(crate) struct Log {
+    pub(crate) title: String,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) samples: Vec<Sample>,
     /// Streams that ran something or were waited for, by number.
-    pub(super) tracks: BTreeMap<u64, Arc<Track>>,
-    pub(super) lost: u64,
+    pub(crate) tracks: BTreeMap<u64, Arc<StreamLabel>>,
+    pub(crate) lost: u64,
     names: Vec<Arc<str>>,
     places: HashMap<Arc<str>, Name>,
     latest: HashMap<Counter, [u64; 2]>,
@@ -105,7 +105,7 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn new(title: String, budget: Arc<Budget>) -> Self {
+    pub(crate) fn new(title: String, budget: Arc<Budget>) -> Self {
         Self {
             title,
             spans: Vec::new(),
@@ -119,15 +119,15 @@ impl Log {
         }
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.spans.len() == self.spans.capacity() && self.budget.is_spent()
     }
 
-    pub(super) fn text(&self, name: Name) -> &str {
+    pub(crate) fn text(&self, name: Name) -> &str {
         &self.names[name.0]
     }
 
-    pub(super) fn intern(&mut self, text: &str) -> Option<Name> {
+    pub(crate) fn intern(&mut self, text: &str) -> Option<Name> {
         if let Some(&name) = self.places.get(text) {
             return Some(name);
         }
@@ -138,22 +138,22 @@ impl Log {
         Some(name)
     }
 
-    pub(super) fn enrol(&mut self, track: &Arc<Track>) -> Option<u64> {
-        if !self.tracks.contains_key(&track.number) {
+    pub(crate) fn add_track(&mut self, track: &Arc<StreamLabel>) -> Option<u64> {
+        if !self.tracks.contains_key(&track.id) {
             self.budget.spend(TABLE_ENTRY_BYTES + track.title().len())?;
-            self.tracks.insert(track.number, track.clone());
+            self.tracks.insert(track.id, track.clone());
         }
-        Some(track.number)
+        Some(track.id)
     }
 
-    pub(super) fn add_span(&mut self, track: u64, kind: Kind, end: Duration, length: Duration) {
+    pub(crate) fn add_span(&mut self, track: u64, kind: Kind, end: Duration, length: Duration) {
         let (start, end) = (nanoseconds(end.saturating_sub(length)), nanoseconds(end));
         let added = self.budget.push(&mut self.spans, Span { track, kind, start, end });
         self.lost += u64::from(added.is_none());
     }
 
     /// A counter that has not changed needs no sample.
-    pub(super) fn add_sample(&mut self, counter: Counter, time: Duration, values: [u64; 2]) {
+    pub(crate) fn add_sample(&mut self, counter: Counter, time: Duration, values: [u64; 2]) {
         if self.latest.insert(counter, values) != Some(values) {
             let sample = Sample { counter, time: nanoseconds(time), values };
             self.lost += u64::from(self.budget.push(&mut self.samples, sample).is_none());
@@ -162,7 +162,7 @@ impl Log {
 
     /// Orders the spans and makes those of one stream nest, as viewers demand. Rounding leaves
     /// slight overlaps, and so do threads that share a stream.
-    pub(super) fn untangle(&mut self) {
+    pub(crate) fn nest_spans(&mut self) {
         self.spans.sort_by_key(|span| (span.track, span.end));
         for track in self.spans.chunk_by_mut(|a, b| a.track == b.track) {
             // The outermost spans so far, which do not overlap.

@@ -1,6 +1,6 @@
 //! Noting what captured work does with its buffers, so that a replay can be ordered as one operation.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,33 +8,39 @@ use bytemuck::Pod;
 use se_base::sync::Mutex;
 use se_platform::{Code, Error, Module, RawCapture, RawGraph, RawStream, Result};
 
-use super::effect::{Effect, Role};
+use super::{Activity, Effect};
 use crate::buffer::element_size;
-use crate::storage::{Pool, SharedMemory, Storage, Target, Use, byte_size};
-use crate::stream::Activity;
+use crate::device::Pool;
+use crate::storage::{SharedMemory, Storage, Target, Use, byte_size};
 use crate::{Buffer, Device, DeviceBuffer};
 
+/// How many of its kernels the description of a graph names.
+const KERNELS_NAMED: usize = 16;
+
 /// What a finished capture hands to its graph.
-pub(super) struct Captured {
-    pub(super) raw: RawGraph,
+pub(crate) struct Captured {
+    pub(crate) raw: RawGraph,
     /// One for each buffer of the set, in order.
-    pub(super) effects: Vec<Effect>,
-    pub(super) scratch: Vec<Arc<SharedMemory>>,
-    pub(super) modules: HashSet<Module>,
+    pub(crate) effects: Vec<Effect>,
+    pub(crate) scratch: Vec<Arc<SharedMemory>>,
+    pub(crate) modules: HashSet<Module>,
+    /// Names its GPU kernels, if it has any.
+    pub(crate) description: Option<String>,
 }
 
-struct Notes {
+struct Draft {
     raw: Arc<RawCapture>,
     effects: Vec<Effect>,
     by_identity: HashMap<u64, usize>,
     scratch: Vec<Arc<SharedMemory>>,
     modules: HashSet<Module>,
+    kernel_names: BTreeSet<String>,
 }
 
 pub(crate) struct Capture {
     id: u64,
     /// Gone once the capture has ended, which a clone of its stream may outlive.
-    notes: Mutex<Option<Notes>>,
+    draft: Mutex<Option<Draft>>,
 }
 
 fn refusal(message: &str) -> Error {
@@ -42,9 +48,9 @@ fn refusal(message: &str) -> Error {
 }
 
 impl Capture {
-    pub(super) fn begin(device: &Device, effects: Vec<Effect>) -> Result<Arc<Self>> {
+    pub(crate) fn begin(device: &Device, effects: Vec<Effect>) -> Result<Arc<Self>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let notes = Notes {
+        let draft = Draft {
             raw: Arc::new(device.executor().begin_capture()?),
             by_identity: effects
                 .iter()
@@ -54,15 +60,16 @@ impl Capture {
             effects,
             scratch: Vec::new(),
             modules: HashSet::new(),
+            kernel_names: BTreeSet::new(),
         };
         Ok(Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            notes: Mutex::new(Some(notes)),
+            draft: Mutex::new(Some(draft)),
         }))
     }
 
-    fn with_notes<R>(&self, read: impl FnOnce(&mut Notes) -> Result<R>) -> Result<R> {
-        read(self.notes.lock().as_mut().ok_or_else(|| refusal("the capture has ended"))?)
+    fn with_draft<R>(&self, read: impl FnOnce(&mut Draft) -> Result<R>) -> Result<R> {
+        read(self.draft.lock().as_mut().ok_or_else(|| refusal("the capture has ended"))?)
     }
 
     /// Memory that the graph keeps. Its work is one line, so what was dropped can be used again.
@@ -76,15 +83,15 @@ impl Capture {
                 && memory.bytes >= bytes
                 && memory.address.get().is_multiple_of(align_of::<T>() as u64)
         };
-        let spare = self.with_notes(|notes| {
-            Ok(notes.scratch.iter().filter(suits).min_by_key(|memory| memory.bytes).cloned())
+        let spare = self.with_draft(|draft| {
+            Ok(draft.scratch.iter().filter(suits).min_by_key(|memory| memory.bytes).cloned())
         })?;
         let memory = match spare {
             Some(memory) => memory,
             None => {
                 let memory = SharedMemory::scratch(device, bytes, align_of::<T>(), self.id)?;
-                self.with_notes(|notes| {
-                    notes.scratch.push(memory.clone());
+                self.with_draft(|draft| {
+                    draft.scratch.push(memory.clone());
                     Ok(memory)
                 })?
             }
@@ -102,12 +109,13 @@ impl Capture {
         // While we hold this, the capture cannot finish.
         let raw = self.admit(activity, uses)?;
         work(raw.stream())?;
-        self.with_notes(|notes| {
+        self.with_draft(|draft| {
             if let Activity::Launch(kernel) = activity {
-                notes.modules.extend(kernel.module().cloned());
+                draft.modules.extend(kernel.module().cloned());
             }
-            uses.iter().for_each(|usage| notes.note_role(usage));
-            uses.iter_mut().for_each(|usage| notes.note_contents(usage));
+            uses.iter().for_each(|usage| draft.note_access(usage));
+            draft.kernel_names.extend(activity.gpu_code().map(String::from));
+            uses.iter_mut().for_each(|usage| draft.note_contents(usage));
             Ok(())
         })
     }
@@ -121,38 +129,39 @@ impl Capture {
         work: impl FnOnce(&RawStream) -> Result<R>,
     ) -> Result<R> {
         let raw = self.admit(activity, uses)?;
-        self.with_notes(|notes| {
-            uses.iter().for_each(|usage| notes.note_role(usage));
+        self.with_draft(|draft| {
+            uses.iter().for_each(|usage| draft.note_access(usage));
+            draft.kernel_names.extend(activity.gpu_code().map(String::from));
             Ok(())
         })?;
         let output = work(raw.stream())?;
-        self.with_notes(|notes| {
-            uses.iter_mut().for_each(|usage| notes.note_contents(usage));
+        self.with_draft(|draft| {
+            uses.iter_mut().for_each(|usage| draft.note_contents(usage));
             Ok(())
         })?;
         Ok(output)
     }
 
     fn admit(&self, activity: Activity<'_>, uses: &[Use<'_>]) -> Result<Arc<RawCapture>> {
-        let admitted = self.with_notes(|notes| {
-            uses.iter().try_for_each(|usage| self.check(notes, usage))?;
-            Ok(notes.raw.clone())
+        let admitted = self.with_draft(|draft| {
+            uses.iter().try_for_each(|usage| self.check(draft, usage))?;
+            Ok(draft.raw.clone())
         });
         admitted.map_err(|error| error.context(activity))
     }
 
-    fn check(&self, notes: &mut Notes, usage: &Use<'_>) -> Result<()> {
-        usage.check_reach(notes.raw.stream().executor())?;
+    fn check(&self, draft: &mut Draft, usage: &Use<'_>) -> Result<()> {
+        usage.check_reach(draft.raw.stream().executor())?;
         let storage = usage.storage();
-        match (storage.capture(), notes.effect_of(storage)) {
-            (Some(capture), _) if capture == self.id => usage.storage().check_written(usage.needs),
+        match (storage.capture(), draft.effect_of(storage)) {
+            (Some(capture), _) if capture == self.id => usage.check_written(),
             (Some(_), _) => Err(refusal("the buffer was allocated during another capture")),
             (None, None) if storage.bytes == 0 => Ok(()),
             (None, None) => Err(refusal(
                 "the buffer is not among those given to the capture, so the graph could not keep it alive",
             )),
             (None, Some(effect))
-                if !effect.writable && matches!(usage.target, Target::Write(_)) =>
+                if !effect.is_writable && matches!(usage.target, Target::Write(_)) =>
             {
                 Err(refusal("the buffer was given to the capture as read-only"))
             }
@@ -160,51 +169,45 @@ impl Capture {
         }
     }
 
-    pub(super) fn finish(&self) -> Result<Captured> {
-        let notes = self.notes.lock().take().ok_or_else(|| refusal("the capture has ended"))?;
-        let raw = Arc::into_inner(notes.raw)
+    pub(crate) fn finish(&self) -> Result<Captured> {
+        let draft = self.draft.lock().take().ok_or_else(|| refusal("the capture has ended"))?;
+        let raw = Arc::into_inner(draft.raw)
             .ok_or_else(|| refusal("another thread is still adding to the capture"))?;
+        let count = draft.kernel_names.len();
+        let names = Vec::from_iter(draft.kernel_names.into_iter().take(KERNELS_NAMED)).join(", ");
+        let more = if count > KERNELS_NAMED { ", ..." } else { "" };
         Ok(Captured {
+            description: (count > 0).then(|| format!("a graph of {names}{more}")),
             raw: raw.finish()?,
-            effects: notes.effects,
-            scratch: notes.scratch,
-            modules: notes.modules,
+            effects: draft.effects,
+            scratch: draft.scratch,
+            modules: draft.modules,
         })
     }
 
-    pub(super) fn abandon(&self) {
-        let notes = self.notes.lock().take();
-        drop(notes);
+    pub(crate) fn abandon(&self) {
+        let draft = self.draft.lock().take();
+        drop(draft);
     }
 }
 
-impl Notes {
+impl Draft {
     fn effect_of(&mut self, storage: &Storage) -> Option<&mut Effect> {
         self.by_identity.get(&storage.identity()).map(|&index| &mut self.effects[index])
     }
 
-    fn note_role(&mut self, usage: &Use<'_>) {
+    fn note_access(&mut self, usage: &Use<'_>) {
         if let Some(effect) = self.effect_of(usage.storage()) {
-            effect.role = effect.role.max(match usage.target {
-                Target::Unordered(_) => Role::Unordered,
-                Target::Read(_) | Target::ReadAnywhere(_) => Role::Read,
-                Target::Write(_) => Role::Write,
-            });
-            if usage.needs > effect.leaves {
-                (effect.needs, effect.leaves) = (usage.needs, usage.needs);
-            }
+            effect.add_access(usage);
         }
     }
 
     /// Nothing has run, so only scratch, which exists nowhere but here, is marked as written itself.
     fn note_contents(&mut self, usage: &mut Use<'_>) {
         if usage.storage().capture().is_some() {
-            let written = usage.written_after(usage.storage().history.written);
-            if let Target::Write(storage) = &mut usage.target {
-                storage.history.written = written;
-            }
+            usage.note_contents();
         } else if let Some(effect) = self.effect_of(usage.storage()) {
-            effect.leaves = usage.written_after(effect.leaves);
+            effect.add_contents(usage);
         }
     }
 }

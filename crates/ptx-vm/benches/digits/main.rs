@@ -1,5 +1,6 @@
 //! Classifies 1797 digits with two naive dense layers, and times decoding by itself.
 
+use std::fs;
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput};
@@ -9,9 +10,15 @@ use safetensors::SafeTensors;
 const ROWS: u32 = 1797;
 const BLOCK: u32 = 256;
 
+fn read(name: &str) -> Vec<u8> {
+    let path = format!("{}/../xla-gpu/examples/data/digits/{name}", env!("CARGO_MANIFEST_DIR"));
+    fs::read(&path).unwrap_or_else(|error| panic!("this needs the repository's {path}: {error}"))
+}
+
 /// The last `len` bytes of an array file, which are its elements.
-fn elements(npy: &[u8], len: u32) -> &[u8] {
-    &npy[npy.len() - len as usize..]
+fn elements(name: &str, len: u32) -> Vec<u8> {
+    let mut npy = read(name);
+    npy.split_off(npy.len() - len as usize)
 }
 
 fn floats(bytes: &[u8]) -> Vec<f32> {
@@ -36,11 +43,12 @@ fn classify(pixels: &[u8], model: &SafeTensors<'_>) -> Vec<f32> {
 }
 
 fn main() {
-    let images = elements(include_bytes!("images.npy"), ROWS * 64);
+    let images = elements("images.npy", ROWS * 64);
     let pixels: Vec<u8> =
         images.iter().flat_map(|&pixel| (f32::from(pixel) / 16.0).to_le_bytes()).collect();
-    let model = SafeTensors::deserialize(include_bytes!("model.safetensors")).unwrap();
-    let expected = floats(elements(include_bytes!("logits.npy"), ROWS * 10 * 4));
+    let model = read("model.safetensors");
+    let model = SafeTensors::deserialize(&model).unwrap();
+    let expected = floats(&elements("logits.npy", ROWS * 10 * 4));
     let logits = classify(&pixels, &model);
     assert_eq!(logits.len(), expected.len());
     assert!(logits.iter().zip(&expected).all(|(ours, reference)| (ours - reference).abs() < 1e-4));

@@ -3,7 +3,7 @@
 //! Operands are `f64`s, which hold every format exactly. Each operation works out the exact result
 //! in integers and rounds it once.
 
-use crate::types::ones;
+use crate::bits::ones;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

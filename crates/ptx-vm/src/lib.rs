@@ -85,9 +85,11 @@
 
 #![forbid(unsafe_code)]
 
-mod decode;
+mod bits;
+mod declared;
 mod error;
 mod exec;
+mod flat_memory;
 mod float;
 mod ir;
 mod launch;
@@ -97,7 +99,9 @@ mod module;
 mod parse;
 mod types;
 
+pub use declared::{Param, Variable};
 pub use error::{Fault, FaultKind, ParseError, ParseErrorKind};
+pub use flat_memory::FlatMemory;
 pub use launch::{Launch, Stats};
-pub use memory::{Access, FlatMemory, GlobalMemory, IllegalAddress};
-pub use module::{Kernel, Module, Param, Variable};
+pub use memory::{Access, GlobalMemory, IllegalAddress};
+pub use module::{Kernel, Module};

@@ -1,5 +1,7 @@
 //! The limits that the crate page states. They bound the time and memory that any text can cost.
 
+/// The newest PTX ISA version that is accepted, as (major, minor).
+pub const VERSION: (u32, u32) = (9, 0);
 pub const TEXT_BYTES: usize = 64 << 20;
 pub const FUNCTIONS: usize = 1 << 14;
 pub const INSTRUCTIONS: usize = 1 << 21;
@@ -19,6 +21,8 @@ pub const PARAM_BYTES: usize = 32764;
 pub const STATIC_SHARED_BYTES: usize = 48 << 10;
 pub const SHARED_BYTES: usize = 256 << 10;
 pub const LOCAL_BYTES: usize = 512 << 10;
+/// What one thread moves with one instruction.
+pub const ACCESS_BYTES: usize = 32;
 pub const CALL_DEPTH: usize = 1024;
 /// Of all the functions on a thread's call stack.
 pub const STACK_REGISTERS: usize = 2 * REGISTERS as usize;

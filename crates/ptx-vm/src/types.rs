@@ -1,5 +1,6 @@
 //! PTX's scalar types.
 
+use crate::bits::{ones, sign_extend};
 use crate::float::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,16 +96,4 @@ impl Type {
         let max = i128::from(ones(self.bits - u32::from(self.is_signed())));
         value.clamp(if self.is_signed() { -max - 1 } else { 0 }, max) as u64
     }
-}
-
-/// A mask of the low `bits` bits, up to 64.
-#[inline]
-pub fn ones(bits: u32) -> u64 {
-    !u64::MAX.unbounded_shl(bits)
-}
-
-/// The low `bits` bits of `value`, from 1 to 64, as a signed number.
-#[inline]
-pub fn sign_extend(value: u64, bits: u32) -> i64 {
-    (value << (64 - bits)) as i64 >> (64 - bits)
 }

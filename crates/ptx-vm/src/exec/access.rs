@@ -8,10 +8,10 @@ use std::array;
 use super::step::Runner;
 use super::warp::Frame;
 use super::{Outcome, Stop, stop};
+use crate::bits::sign_extend;
 use crate::ir::{
     AtomicFn, Mask, Place, Reg, Row, Space, Src, WARP_SIZE, lanes, lanes_where, window,
 };
-use crate::types::sign_extend;
 use crate::{Access, FaultKind, IllegalAddress};
 
 /// The little-endian number in 1, 2, 4 or 8 bytes.

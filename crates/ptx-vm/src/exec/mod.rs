@@ -14,14 +14,13 @@ mod warp;
 
 use std::collections::VecDeque;
 
-use crate::error::{Culprit, FaultDetails};
-use crate::ir::Program;
-use crate::module::Entry;
-use crate::{Fault, FaultKind, GlobalMemory, Kernel, Launch, Stats, limits};
 use block::{Block, Progress};
 
-/// The most bytes that one thread moves with one instruction.
-pub const WIDEST_ACCESS: usize = 32;
+use crate::declared::Entry;
+use crate::error::{Culprit, FaultDetails};
+use crate::ir::Program;
+use crate::{Fault, FaultKind, GlobalMemory, Launch, Stats, limits};
+
 /// Fills what PTX leaves undefined. It is a NaN in every float format.
 const POISON: u8 = 0xff;
 /// No further block starts while those that have started hold this many bytes.
@@ -60,7 +59,7 @@ struct Machine<'a> {
     shared_addresses: Vec<u64>,
     executed: u64,
     /// Holds a warp's bytes on their way to or from memory.
-    staging: [u8; WIDEST_ACCESS * crate::ir::WARP_SIZE],
+    staging: [u8; limits::ACCESS_BYTES * crate::ir::WARP_SIZE],
 }
 
 impl Machine<'_> {
@@ -91,11 +90,11 @@ fn volume(shape: [u32; 3]) -> u64 {
 }
 
 pub fn run(
-    kernel: &Kernel,
+    program: &Program,
+    entry: &Entry,
     launch: &Launch<'_>,
     memory: &mut dyn GlobalMemory,
 ) -> Result<Stats, Fault> {
-    let (program, entry) = (&*kernel.program, &*kernel.entry);
     let refusal = |kind, line, message| {
         let kernel = entry.name.clone();
         Fault(Box::new(FaultDetails { kind, kernel, line, culprit: None, address: None, message }))
@@ -104,13 +103,14 @@ pub fn run(
         return Err(refusal(FaultKind::Unsupported, error.line(), error.message().to_owned()));
     }
     let line = program.functions[entry.function].line;
-    check(kernel, launch).map_err(|message| refusal(FaultKind::InvalidLaunch, line, message))?;
+    check(program, entry, launch)
+        .map_err(|message| refusal(FaultKind::InvalidLaunch, line, message))?;
 
     let mut shared_addresses = vec![0; program.shared_count];
     for &(variable, offset) in &entry.shared_offsets {
         shared_addresses[variable] = offset as u64;
     }
-    let launch = launch.params(&launch.params[..kernel.param_bytes()]);
+    let launch = launch.params(&launch.params[..entry.param_bytes()]);
     let staging = [0; _];
     let mut machine =
         Machine { program, entry, launch, memory, shared_addresses, executed: 0, staging };
@@ -118,33 +118,33 @@ pub fn run(
     Ok(Stats { instructions: machine.executed })
 }
 
-fn check(kernel: &Kernel, launch: &Launch<'_>) -> Result<(), String> {
+fn check(program: &Program, entry: &Entry, launch: &Launch<'_>) -> Result<(), String> {
     let Launch { grid, block, .. } = *launch;
     for (what, shape, most) in [("grid", grid, limits::GRID), ("block", block, limits::BLOCK)] {
         if shape.iter().zip(most).any(|(&size, most)| size == 0 || size > most) {
             return Err(format!("the {what} is {shape:?}, but must be from [1, 1, 1] to {most:?}"));
         }
     }
-    let bound = kernel.max_threads_per_block().map_or(u64::MAX, u64::from);
+    let bound = entry.max_threads.map_or(u64::MAX, u64::from);
     let most = bound.min(limits::THREADS_PER_BLOCK);
     if volume(block) > most {
         return Err(format!("the block has {} threads, but may have {most}", volume(block)));
     }
-    if let Some(required) = kernel.required_block().filter(|&required| required != block) {
+    if let Some(required) = entry.required_block.filter(|&required| required != block) {
         return Err(format!("the block is {block:?}, but must be {required:?}"));
     }
-    let shared = kernel.entry.dynamic_shared_start.saturating_add(launch.dynamic_shared_bytes);
+    let shared = entry.dynamic_shared_start.saturating_add(launch.dynamic_shared_bytes);
     if shared > limits::SHARED_BYTES {
         return Err(format!(
             "{shared} bytes of shared memory exceed the limit of {}",
             limits::SHARED_BYTES
         ));
     }
-    let (given, needed) = (launch.params.len(), kernel.param_bytes());
+    let (given, needed) = (launch.params.len(), entry.param_bytes());
     if given < needed {
         return Err(format!("the arguments have {given} bytes, but the kernel takes {needed}"));
     }
-    let (given, needed) = (launch.variable_addresses.len(), kernel.program.variable_count);
+    let (given, needed) = (launch.variable_addresses.len(), program.variable_count);
     if given != needed {
         return Err(format!(
             "{given} variable addresses were given, but the module has {needed} variables"

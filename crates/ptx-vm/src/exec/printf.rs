@@ -2,7 +2,7 @@
 
 use super::{Outcome, stop};
 use crate::FaultKind;
-use crate::types::{ones, sign_extend};
+use crate::bits::{ones, sign_extend};
 
 /// Strings are cut off here, and so are widths and precisions.
 const LONGEST_TEXT: usize = 1 << 14;

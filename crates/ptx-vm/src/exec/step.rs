@@ -2,8 +2,8 @@
 
 use super::warp::{Frame, POLL_COST, State, Strand, Warp};
 use super::{Machine, Outcome, stop};
+use crate::bits::ones;
 use crate::ir::{Control, Late, Mask, Op, Reg, Row, RowFn, Src, WARP_SIZE, lanes_where};
-use crate::types::ones;
 use crate::{Access, Fault, FaultKind};
 
 /// How far the clock registers advance with each instruction.

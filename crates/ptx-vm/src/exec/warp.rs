@@ -4,8 +4,8 @@ use std::array;
 
 use super::collective::Meeting;
 use super::{Machine, POISON};
+use crate::bits::ones;
 use crate::ir::{Body, Function, Mask, Program, Reg, Row, Src, WARP_SIZE, lanes};
-use crate::types::ones;
 
 /// How many times a strand may go round loops before it gives way.
 const PATIENCE: u32 = 1 << 16;

@@ -3,10 +3,10 @@
 use super::declaration::{Declared, Element};
 use super::lexer::{Lexer, Token};
 use super::scope::declared_twice;
-use super::{Parser, Symbol, order};
+use super::{Parser, Symbol, decode, order};
 use crate::error::Parsed;
 use crate::ir::{Control, Guard, Instruction, Op};
-use crate::{ParseError, ParseErrorKind, decode, limits};
+use crate::{ParseError, ParseErrorKind, limits};
 
 impl<'a> Parser<'a> {
     /// Reads a body with its braces. The scope of the parameters is open.

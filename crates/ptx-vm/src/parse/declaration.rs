@@ -2,9 +2,9 @@
 
 use super::lexer::{Lexer, Literal, Token};
 use super::{Parser, Symbol};
+use crate::declared::{Relocation, Variable};
 use crate::error::Parsed;
 use crate::limits;
-use crate::module::{Relocation, Variable};
 use crate::types::Type;
 
 /// What a declaration says before its names, as in `.align 8 .b8`.

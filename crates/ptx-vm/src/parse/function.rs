@@ -4,9 +4,9 @@ use super::declaration::{Declared, Element};
 use super::lexer::{Lexer, Token};
 use super::scope::{Locals, declared_twice};
 use super::{Parser, Symbol};
+use crate::declared::Entry;
 use crate::error::Parsed;
 use crate::ir::{Body, Function, Slot, Uses};
-use crate::module::Entry;
 use crate::{Param, ParseError, limits};
 
 impl<'a> Parser<'a> {

@@ -1,16 +1,15 @@
 //! Works out what each kernel can reach: its shared memory, and anything that keeps it from running.
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
 
-use super::Parser;
+use super::{Linked, Parser};
+use crate::declared::Entry;
 use crate::error::Parsed;
 use crate::ir::Body;
-use crate::module::Entry;
-use crate::{Kernel, Module, ParseError, limits};
+use crate::{ParseError, limits};
 
 impl Parser<'_> {
-    pub(super) fn link(mut self, version: (u32, u32), target: u32) -> Parsed<Module> {
+    pub(super) fn link(mut self, version: (u32, u32), target: u32) -> Parsed<Linked> {
         let mut entries = std::mem::take(&mut self.entries);
         let mut steps = 0;
         for entry in &mut entries {
@@ -20,10 +19,7 @@ impl Parser<'_> {
         }
         self.program.variable_count = self.variables.len();
         self.program.shared_count = self.shared.len();
-        let program = Arc::new(self.program);
-        let kernel = |entry| Kernel { entry: Arc::new(entry), program: Arc::clone(&program) };
-        let kernels = entries.into_iter().map(kernel).collect();
-        Ok(Module { version, target, kernels, variables: self.variables.into() })
+        Ok(Linked { version, target, program: self.program, entries, variables: self.variables })
     }
 
     /// Notes why `entry` cannot run, if so, and returns the shared variables that it can reach.

@@ -2,21 +2,23 @@
 
 mod body;
 mod declaration;
+mod decode;
 mod function;
-pub mod lexer;
+mod lexer;
 mod link;
-pub mod operand;
+mod operand;
 mod order;
-pub mod scope;
+mod scope;
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::error::Parsed;
-use crate::ir::{Program, Reg, Slot, Src, Uses, WARP_SIZE, window};
-use crate::module::Entry;
-use crate::{Module, ParseError, ParseErrorKind, Variable, limits};
 use lexer::{Lexer, Token};
 use scope::Locals;
+
+use crate::declared::Entry;
+use crate::error::Parsed;
+use crate::ir::{Program, Reg, Slot, Src, Uses, WARP_SIZE, window};
+use crate::{ParseError, ParseErrorKind, Variable, limits};
 
 /// What a name stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +59,16 @@ pub struct Parser<'a> {
     initializer_bytes: usize,
 }
 
-pub fn module(text: &str) -> Parsed<Module> {
+/// A whole module, decoded and checked.
+pub struct Linked {
+    pub version: (u32, u32),
+    pub target: u32,
+    pub program: Program,
+    pub entries: Vec<Entry>,
+    pub variables: Vec<Variable>,
+}
+
+pub fn module(text: &str) -> Parsed<Linked> {
     if text.len() > limits::TEXT_BYTES {
         return Err(ParseError::over_limit(1, "bytes of text", text.len(), limits::TEXT_BYTES));
     }
@@ -98,8 +109,8 @@ impl<'a> Parser<'a> {
         };
         let version = if let Token::Number(text) = self.lexer.peek() { parse(text) } else { None };
         let version @ (major, minor) = version.ok_or_else(|| self.lexer.expected("a version"))?;
-        if version > Module::NEWEST_VERSION {
-            let (newest_major, newest_minor) = Module::NEWEST_VERSION;
+        if version > limits::VERSION {
+            let (newest_major, newest_minor) = limits::VERSION;
             let message =
                 format!("version {major}.{minor} is newer than {newest_major}.{newest_minor}");
             return Err(ParseError::new(ParseErrorKind::VersionTooNew, self.lexer.line(), message));

@@ -1,9 +1,10 @@
 //! The syntax of operands.
 
 use super::lexer::{Lexer, Literal, Token};
+use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::{Format, Rounder};
-use crate::types::{Class, Type, ones};
+use crate::types::{Class, Type};
 
 #[derive(Debug)]
 pub enum Operand<'a> {

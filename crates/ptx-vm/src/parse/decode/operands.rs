@@ -2,11 +2,12 @@
 
 use super::Decoder;
 use crate::ParseError;
+use crate::bits::ones;
 use crate::error::Parsed;
 use crate::ir::{Late, Op, Reg, Space, Src, WARP_SIZE, window};
 use crate::parse::Symbol;
 use crate::parse::operand::Operand;
-use crate::types::{Type, ones};
+use crate::types::Type;
 
 /// The beginnings of the special registers that the interpreter lacks.
 const LACKING_SPECIALS: &str = "%aggr_smem_size %cluster %clock_hi %current_graph_exec %envreg \

@@ -4,12 +4,13 @@ use super::Decoder;
 use super::float::Floats;
 use super::operands::Fit;
 use crate::Access;
+use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::{Format, Rounder};
 use crate::ir::{AtomicFn, Op, Place, Space, Src, window};
 use crate::parse::lexer::Literal;
 use crate::parse::operand::Operand;
-use crate::types::{Class, Type, ones};
+use crate::types::{Class, Type};
 
 const MOVABLE: &str = "pred b16 b32 b64 u16 u32 u64 s16 s32 s64 f32 f64";
 const STORABLE: &str = "b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64";
@@ -116,7 +117,7 @@ impl<'a> Decoder<'_, 'a> {
             Some(_) => 8,
         };
         let ty = self.ty(STORABLE)?;
-        self.require(count * ty.bytes() <= crate::exec::WIDEST_ACCESS)?;
+        self.require(count * ty.bytes() <= crate::limits::ACCESS_BYTES)?;
 
         let [first, second] = self.operands()?;
         let (address, data) = if stores { (first, second) } else { (second, first) };

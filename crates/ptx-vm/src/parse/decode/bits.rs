@@ -1,8 +1,9 @@
 //! Logic, shifts and bit fields.
 
 use super::{Decoder, WORDS};
+use crate::bits::{ones, sign_extend};
 use crate::error::Parsed;
-use crate::types::{Type, ones, sign_extend};
+use crate::types::Type;
 
 const B32: Type = Type::B32;
 const NOT_FOUND: u64 = u32::MAX as u64;

@@ -1,9 +1,10 @@
 //! Floating-point arithmetic.
 
 use super::{Decoder, FLOATS};
+use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::{Format, Rounder, Rounding, f32_bits};
-use crate::types::{Type, ones};
+use crate::types::Type;
 
 /// A float type, with the modifiers that adjust its inputs and results.
 #[derive(Clone, Copy)]

@@ -4,10 +4,11 @@ use std::cmp::Ordering;
 
 use super::float::Floats;
 use super::{Decoder, VALUES};
+use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::Rounder;
 use crate::ir::{Reg, Src};
-use crate::types::{Class, Type, ones};
+use crate::types::{Class, Type};
 
 const COMPARABLE: &str = "b16 b32 b64 u16 u32 u64 s16 s32 s64 f16 f16x2 bf16 bf16x2 f32 f64";
 

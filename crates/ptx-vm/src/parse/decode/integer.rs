@@ -1,10 +1,11 @@
 //! Integer arithmetic.
 
 use super::{Decoder, INTEGERS, WORDS};
+use crate::bits::{ones, sign_extend};
 use crate::error::Parsed;
 use crate::ir::Src;
 use crate::parse::operand::Operand;
-use crate::types::{Class, Type, ones, sign_extend};
+use crate::types::{Class, Type};
 
 /// The upper half of the product.
 fn high_product(ty: Type, a: u64, b: u64) -> u64 {

@@ -78,7 +78,7 @@
 //! | A module | PTX 9.0 with 64-bit addresses; 64 MiB of text; 16,384 functions; 2²¹ decoded operations; 2¹⁷ distinct constants; 2²⁴ steps to follow all of its kernels' calls |
 //! | Its variables | 1 GiB, of which 64 MiB initialized; 64 array dimensions; 4096 bytes of alignment |
 //! | A function | 65,536 registers in use; 64 nested blocks; 4096 parameters, or items in any other list |
-//! | A kernel | 32,764 bytes of parameters; 48 KiB of static shared memory, and 256 KiB with dynamic |
+//! | A kernel | 32,764 bytes of parameters, or 4352 before PTX 8.1; 48 KiB of static shared memory, and 256 KiB with dynamic |
 //! | A thread | 512 KiB of local memory; 1024 nested calls, with 2¹⁷ registers among them |
 //! | A launch | 1024 threads in a block of up to 1024 × 1024 × 64; a grid of (2³¹ − 1) × 65,535 × 65,535; its [instruction budget](Launch::instruction_budget) |
 //! | A `printf` | 32 arguments; strings are cut at 16 KiB |

@@ -17,7 +17,11 @@ pub const INITIALIZER_BYTES: usize = 64 << 20;
 /// Calls and shared variables visited while working out what each kernel can reach.
 pub const LINK_STEPS: usize = 1 << 24;
 
-pub const PARAM_BYTES: usize = 32764;
+/// Of a kernel in a module of this PTX ISA version.
+pub fn param_bytes(version: (u32, u32)) -> usize {
+    if version >= (8, 1) { 32764 } else { 4352 }
+}
+
 pub const STATIC_SHARED_BYTES: usize = 48 << 10;
 pub const SHARED_BYTES: usize = 256 << 10;
 pub const LOCAL_BYTES: usize = 512 << 10;

@@ -120,7 +120,11 @@ impl<'a> Parser<'a> {
         let mut end = 0;
         let place = |param: &Declared<'a>| {
             let offset = param.place(&mut end);
-            self.lexer.limit("bytes of kernel parameters", end, limits::PARAM_BYTES)?;
+            self.lexer.limit(
+                "bytes of kernel parameters",
+                end,
+                limits::param_bytes(self.version),
+            )?;
             self.locals.declare(param.name, Symbol::KernelParam(offset), self.lexer.line())?;
             Ok(Param { name: param.name.to_owned(), offset, size: param.size, align: param.align })
         };

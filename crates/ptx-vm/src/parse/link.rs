@@ -9,7 +9,7 @@ use crate::ir::Body;
 use crate::{ParseError, limits};
 
 impl Parser<'_> {
-    pub(super) fn link(mut self, version: (u32, u32), target: u32) -> Parsed<Linked> {
+    pub(super) fn link(mut self, target: u32) -> Parsed<Linked> {
         let mut entries = std::mem::take(&mut self.entries);
         let mut steps = 0;
         for entry in &mut entries {
@@ -19,7 +19,8 @@ impl Parser<'_> {
         }
         self.program.variable_count = self.variables.len();
         self.program.shared_count = self.shared.len();
-        Ok(Linked { version, target, program: self.program, entries, variables: self.variables })
+        let Self { version, program, variables, .. } = self;
+        Ok(Linked { version, target, program, entries, variables })
     }
 
     /// Notes why `entry` cannot run, if so, and returns the shared variables that it can reach.

@@ -47,6 +47,7 @@ pub struct Parser<'a> {
     pub program: Program,
     /// The state of the function being read.
     pub locals: Locals<'a>,
+    version: (u32, u32),
     symbols: HashMap<&'a str, Symbol>,
     constants: HashMap<u64, u32>,
     entries: Vec<Entry>,
@@ -82,6 +83,7 @@ pub fn module(text: &str) -> Parsed<Linked> {
             shared_count: 0,
         },
         locals: Locals::default(),
+        version: limits::VERSION,
         symbols: HashMap::new(),
         constants: HashMap::from([(0, 0)]),
         entries: Vec::new(),
@@ -92,12 +94,12 @@ pub fn module(text: &str) -> Parsed<Linked> {
         variable_bytes: 0,
         initializer_bytes: 0,
     };
-    let version = parser.version()?;
+    parser.version = parser.version()?;
     let target = parser.target()?;
     while parser.lexer.peek() != Token::End {
         parser.item()?;
     }
-    parser.link(version, target)
+    parser.link(target)
 }
 
 impl<'a> Parser<'a> {

@@ -154,3 +154,14 @@ fn a_failed_assert_names_its_condition_and_thread() {
         assert!(fault.message().contains(">= 0` failed at language.cu:"), "{fault}");
     }
 }
+
+#[test]
+fn large_parameters_need_the_version_that_ptxas_asks_for() {
+    let accepts = |version: &str, bytes: u32| {
+        let kernel = format!(".entry k(.param .b8 p[{bytes}]) {{}}");
+        let header = format!(".version {version}\n.target sm_75\n.address_size 64\n");
+        ptx_vm::Module::parse(&(header + &kernel)).is_ok()
+    };
+    assert!(accepts("8.0", 4352) && !accepts("8.0", 4353));
+    assert!(accepts("8.1", 32_764) && !accepts("8.1", 32_765));
+}

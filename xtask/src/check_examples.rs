@@ -1,13 +1,14 @@
-//! Runs the release build of `classify` in the ways that are too slow or too large for a test.
+//! Runs the release builds of the examples in the ways that are too slow or too large for a test.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{shell, sim_driver};
+use crate::shell;
+use crate::test_gpu::{self, digits};
 
 const DIGITS: usize = 1797;
 const LONG_RUN_ROWS: usize = 2_000_000;
@@ -18,28 +19,28 @@ const TOLERANCE: f32 = 1e-4;
 pub struct Options {}
 
 pub fn run(_: Options) -> Result<()> {
-    let build = ["build", "--release", "--features", "cuda", "--example", "classify"];
-    shell::run(shell::cargo().args(build))?;
-    let classify = shell::target_dir().join("release/examples/classify");
-    let scratch = tempfile::tempdir()?;
-    let output = scratch.path().join("logits.npy");
+    let bundle = test_gpu::link(&test_gpu::build_examples()?)?;
+    let [classify, library, output] =
+        ["bin/classify", "sim", "logits.npy"].map(|name| bundle.path().join(name));
 
-    on_the_simulated_driver(&classify, &output)?;
-    under_open_mpi(&classify, &output)?;
+    on_the_simulated_driver(&classify, &library, &output)?;
+    every_example(bundle.path())?;
+    under_open_mpi(&classify, &library, &output)?;
     on_a_long_input(&classify, &output)
 }
 
-fn on_the_simulated_driver(classify: &Path, output: &Path) -> Result<()> {
-    let library = sim_driver::build()?;
-    for (seed, devices, batch) in
-        [("0", "1", "4096"), ("1", "1", "100"), ("2", "2", "64"), ("3", "3", "257")]
+fn on_the_simulated_driver(classify: &Path, library: &Path, output: &Path) -> Result<()> {
+    let jobs = [("0", "1", "4096"), ("1", "1", "100"), ("2", "2", "64"), ("3", "3", "257")];
+    for (modes, (seed, devices, batch)) in
+        jobs.into_iter().flat_map(|job| [("", job), ("all", job)])
     {
         let mut command = Command::new(classify);
         command
             .args(["--platform", "cuda", "--devices", devices, "--batch", batch, "--output"])
             .arg(output);
-        command.env("LD_LIBRARY_PATH", &library);
+        command.env("LD_LIBRARY_PATH", library);
         command.envs([
+            ("CUDA_SIM_MODES", modes),
             ("CUDA_SIM_STRICT", "1"),
             ("CUDA_SIM_SEED", seed),
             ("CUDA_SIM_DEVICES", devices),
@@ -48,18 +49,29 @@ fn on_the_simulated_driver(classify: &Path, output: &Path) -> Result<()> {
         ensure!(report.contains("accuracy: 1763 of 1797"), "under seed {seed}:\n{report}");
         check_logits(&array_bytes(output)?, DIGITS)?;
     }
-    println!("on the simulated driver: the reference logits and no finding, under 4 seeds");
+    println!(
+        "simulated: the reference logits and no finding, under 4 seeds, with no mode and with all"
+    );
     Ok(())
 }
 
-fn under_open_mpi(classify: &Path, output: &Path) -> Result<()> {
+/// The bundle's runner knows how to run each, and makes any finding a failure.
+fn every_example(bundle: &Path) -> Result<()> {
+    let mut runner = test_gpu::runner(bundle);
+    runner
+        .args(["--simulate", "--only=examples,benchmarks", "--report"])
+        .arg(bundle.join("report"));
+    shell::run(runner.env("CUDA_SIM_MODES", "all"))
+}
+
+fn under_open_mpi(classify: &Path, library: &Path, output: &Path) -> Result<()> {
     let mut command = Command::new("mpirun");
     command.args(["--oversubscribe", "--host", "localhost:3", "-n", "3"]).arg(classify);
     command.args(["--platform", "cuda", "--output"]).arg(output);
     command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
     // Every process is local, so Open MPI need not look for ssh.
     command.env("OMPI_MCA_plm_rsh_agent", "");
-    command.env("LD_LIBRARY_PATH", shell::target_dir().join("sim"));
+    command.env("LD_LIBRARY_PATH", library);
     let report =
         shell::output(command.envs([("CUDA_SIM_STRICT", "1"), ("CUDA_SIM_DEVICES", "3")]))?;
 
@@ -99,10 +111,6 @@ fn on_a_long_input(classify: &Path, output: &Path) -> Result<()> {
     ensure!(peak < MEMORY_LIMIT_BYTES, "{LONG_RUN_ROWS} rows took {peak} bytes of memory");
     println!("on the host: {LONG_RUN_ROWS} rows in {:.1} MB of memory", peak as f64 / 1e6);
     Ok(())
-}
-
-fn digits(name: &str) -> PathBuf {
-    shell::workspace_root().join("crates/xla-gpu/examples/data/digits").join(name)
 }
 
 /// What follows the header of a version 1 .npy file, read without the code under test.

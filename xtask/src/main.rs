@@ -7,6 +7,7 @@ mod check_examples;
 mod check_fallback;
 mod check_nvidia;
 mod check_python;
+mod compare_gpu;
 mod fuzz;
 #[cfg(test)]
 mod imports;
@@ -28,12 +29,14 @@ use clap::Parser;
 enum Task {
     /// Run the benchmarks, and compare each figure with its baseline and target.
     Bench(bench::Options),
-    /// Run classify on the simulated driver, under mpirun, and on 2,000,000 rows.
+    /// Run the examples on the simulated driver, and classify under mpirun and on 2,000,000 rows.
     CheckExamples(check_examples::Options),
     /// Run a program built with panic = "abort" against drivers that do not start.
     CheckFallback,
     /// Hold the backend, the simulator and our PTX to NVIDIA's driver, header and assembler.
     CheckNvidia(check_nvidia::Options),
+    /// List where a GPU's report and the simulator differ.
+    CompareGpu(compare_gpu::Options),
     /// Fuzz the parsers, guided by coverage.
     Fuzz(fuzz::Options),
     /// Type-check the scripts, and check files and tensors against NumPy and safetensors.
@@ -50,7 +53,7 @@ enum Task {
     SimDriver(sim_driver::Options),
     /// Push 1,000,000 executions and 10,000,000 infeed items through, with cancellations.
     Soak(soak::Options),
-    /// Run the CUDA tests of every layer on a GPU, or simulated where there is none.
+    /// Run the tests, examples, benchmarks and probes on a GPU, or simulated where there is none.
     TestGpu(test_gpu::Options),
     /// Build and run new projects outside the checkout, from the packages and from git.
     TestInstall(test_install::Options),
@@ -62,6 +65,7 @@ fn main() -> anyhow::Result<()> {
         Task::CheckExamples(options) => check_examples::run(options),
         Task::CheckFallback => check_fallback::run(),
         Task::CheckNvidia(options) => check_nvidia::run(options),
+        Task::CompareGpu(options) => compare_gpu::run(options),
         Task::Fuzz(options) => fuzz::run(options),
         Task::CheckPython => check_python::run(),
         Task::ModelCheck(options) => model_check::run(options),

@@ -1,10 +1,8 @@
-//! Runs the `*::cuda` integration tests of every crate, here or on another machine.
-//!
-//! Both ways lay the binaries out in a folder with the same script, which picks the driver and
-//! counts the outcomes.
+//! Builds everything that runs on a GPU, and lays it out as a bundle for `gpu-probe` to run, here or
+//! on another machine.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,77 +12,96 @@ use serde::de::IgnoredAny;
 
 use crate::{shell, workspace};
 
-const SCRIPT: &str = include_str!("test_gpu/run.sh");
-const BUNDLED_EXAMPLES: [&str; 2] = ["classify", "gpu_bench"];
-const BUNDLE_LIMIT: u64 = 50_000_000;
+const BUNDLE_LIMIT: u64 = 60 << 20;
+pub const RUNNER: &str = "run";
+const SIMULATOR: &str = "sim/libcuda.so.1";
+const DIGITS: [&str; 3] = ["images.npy", "logits.npy", "model.safetensors"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Fail where there is no GPU, instead of running the tests simulated.
+    /// Fail where there is no GPU, instead of running on the simulator.
     #[arg(long, conflicts_with = "bundle")]
     require_gpu: bool,
-    /// Run nothing, and write stripped binaries and a `run` script for a machine with no Rust.
+    /// Run nothing, and write stripped programs and their `run` for a machine with no Rust.
     #[arg(long, value_name = "DIR")]
     bundle: Option<PathBuf>,
-    /// Only these crates. The default is every crate with a `cuda` feature.
+    /// The tests of only these crates. The default is every crate with a `cuda` feature.
     #[arg(short, long)]
     package: Vec<String>,
-    /// Only tests whose name contains this.
+    /// Only jobs whose part and name contain this.
     #[arg(conflicts_with = "bundle")]
     filter: Option<String>,
 }
 
 pub fn run(options: Options) -> Result<()> {
     if let Some(folder) = &options.bundle {
-        let is_bundle = |script: String| script.contains("SE_TEST_DRIVER");
-        let reusable = fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none())
-            || fs::read_to_string(folder.join("run")).is_ok_and(is_bundle);
-        ensure!(reusable, "{} is neither empty nor an earlier bundle", folder.display());
+        let is_empty = fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none());
+        let is_bundle = [RUNNER, "bin", "tests"].iter().all(|name| folder.join(name).exists());
+        ensure!(
+            is_empty || is_bundle,
+            "{} is neither empty nor an earlier bundle",
+            folder.display()
+        );
     }
-    let packages = cuda_packages(&options.package)?;
-    let mut programs = build_tests(&packages)?;
-    programs.push(Program { built: build_probe()?, place: "bin/devices".into() });
+    let mut programs = build_tests(&options.package)?;
+    programs.extend(build_examples()?);
     if let Some(folder) = &options.bundle {
-        // The rig is no layer of the runtime, and its own tests would take the bundle past its limit.
-        programs.retain(|program| !program.place.starts_with("tests/test-support-"));
-        programs.extend(build_examples(&packages)?);
         return bundle(folder, &programs);
     }
-    let folder = tempfile::tempdir()?;
-    lay_out(folder.path(), &programs, |built, place| Ok(symlink(built, place)?))?;
-    let mut script = Command::new("bash");
-    script.arg(folder.path().join("run")).args(options.require_gpu.then_some("--require-gpu"));
-    let status = script.args(options.filter).status().context("cannot start bash")?;
-    ensure!(status.success(), "the CUDA tests did not pass");
-    Ok(())
+    let folder = link(&programs)?;
+    let mut runner = runner(folder.path());
+    runner.arg("--report").arg(shell::target_dir().join("gpu-report.json"));
+    runner.args(options.require_gpu.then_some("--require-gpu"));
+    runner.args((!options.package.is_empty()).then_some("--only=tests"));
+    shell::run(runner.args(options.filter))
 }
 
-#[derive(Deserialize)]
-struct Package {
-    name: String,
-    features: std::collections::HashMap<String, IgnoredAny>,
-    targets: Vec<Target>,
-}
-
-#[derive(Deserialize)]
-struct Target {
-    name: String,
-    kind: Vec<String>,
-}
-
-impl Target {
-    fn is(&self, kind: &str) -> bool {
-        self.kind == [kind]
-    }
-}
-
-/// A binary, and its place in the folder.
-struct Program {
+/// A built file, and its place in a bundle.
+pub struct Program {
     built: PathBuf,
     place: String,
 }
 
-fn cuda_packages(chosen: &[String]) -> Result<Vec<Package>> {
+/// Runs cargo, and returns those of its products that belong in a bundle.
+fn build(arguments: &[&str]) -> Result<Vec<Program>> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        manifest_path: PathBuf,
+        target: Target,
+        filenames: Vec<PathBuf>,
+    }
+    #[derive(Deserialize)]
+    struct Target {
+        name: String,
+        kind: Vec<String>,
+    }
+    let mut cargo = shell::cargo();
+    cargo.args(arguments).args(["--all-features", "--message-format=json-render-diagnostics"]);
+    let messages = shell::output(&mut cargo)?;
+    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let program = |Artifact { manifest_path, target, filenames }| {
+        let package = manifest_path.parent()?.file_name()?.to_str()?;
+        let place = match (package, target.kind.first()?.as_str()) {
+            (_, "test") => format!("tests/{package}-{}", target.name),
+            (_, "example") => format!("bin/{}", target.name),
+            ("gpu-probe", "bin") => RUNNER.to_owned(),
+            ("cuda-sim-driver", "cdylib") => SIMULATOR.to_owned(),
+            _ => return None,
+        };
+        let is_program =
+            |file: &PathBuf| file.extension().is_none_or(|extension| extension == "so");
+        Some(Program { built: filenames.into_iter().find(is_program)?, place })
+    };
+    Ok(artifacts.filter_map(program).collect())
+}
+
+/// The whole workspace is built, so that what `cargo test` has built already is used.
+fn build_tests(chosen: &[String]) -> Result<Vec<Program>> {
+    #[derive(Deserialize)]
+    struct Package {
+        name: String,
+        features: std::collections::HashMap<String, IgnoredAny>,
+    }
     let mut packages = workspace::packages::<Package>()?;
     packages.retain(|package| package.features.contains_key("cuda"));
     for name in chosen {
@@ -92,58 +109,34 @@ fn cuda_packages(chosen: &[String]) -> Result<Vec<Package>> {
         ensure!(known, "the workspace has no crate {name} with a `cuda` feature");
     }
     packages.retain(|package| chosen.is_empty() || chosen.contains(&package.name));
-    Ok(packages)
+    let mut programs = build(&["test", "--no-run", "--workspace", "--test", "*"])?;
+    programs.retain(|Program { place, .. }| {
+        packages.iter().any(|package| place.starts_with(&format!("tests/{}-", package.name)))
+    });
+    Ok(programs)
 }
 
-/// Runs cargo, and returns the executables of one kind that it built.
-fn build(arguments: &[&str], rustc_flags: &[&str], kind: &str) -> Result<Vec<Program>> {
-    #[derive(Deserialize)]
-    struct Artifact {
-        manifest_path: PathBuf,
-        target: Target,
-        executable: PathBuf,
-    }
-    let mut cargo = shell::cargo();
-    cargo.args(arguments).args(["--all-features", "--message-format=json-render-diagnostics"]);
-    let messages = shell::output(cargo.arg("--").args(rustc_flags))?;
-    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
-    let program = |Artifact { manifest_path, target, executable }| {
-        let package = manifest_path.parent().and_then(Path::file_name).unwrap_or_default();
-        let place = match kind {
-            "test" => format!("tests/{}-{}", package.display(), target.name),
-            _ => format!("bin/{}", target.name),
-        };
-        Program { built: executable, place }
-    };
-    Ok(artifacts.filter(|artifact| artifact.target.is(kind)).map(program).collect())
+const PROBE: [&str; 5] = ["build", "-p=gpu-probe", "-p=cuda-sim-driver", "--bins", "--lib"];
+
+/// The runner and the simulator, unoptimised.
+pub fn build_runner() -> Result<Vec<Program>> {
+    build(&PROBE)
 }
 
-fn build_tests(packages: &[Package]) -> Result<Vec<Program>> {
-    let mut arguments = vec!["test", "--no-run", "--test", "*"];
-    arguments.extend(packages.iter().flat_map(|package| ["--package", &package.name]));
-    build(&arguments, &[], "test")
+/// The examples that use a device, the runner and the simulator, optimised.
+pub fn build_examples() -> Result<Vec<Program>> {
+    build(&[&PROBE[..], &["--release", "-p=se-platform", "-p=xla-gpu", "--examples"]].concat())
 }
 
 /// Built to abort on a panic, so that each run shows that discovery needs no unwinding.
 pub fn build_probe() -> Result<PathBuf> {
-    let arguments = ["rustc", "--package", "se-platform", "--example", "devices"];
-    let mut built = build(&arguments, &["-C", "panic=abort"], "example")?;
-    Ok(built.pop().context("cargo built no example")?.built)
+    let build = ["rustc", "--package=se-platform", "--all-features", "--example=devices"];
+    shell::run(shell::cargo().args(build).args(["--", "-C", "panic=abort"]))?;
+    Ok(shell::target_dir().join("debug/examples/devices"))
 }
 
-fn build_examples(packages: &[Package]) -> Result<Vec<Program>> {
-    let mut arguments = Vec::new();
-    for package in packages {
-        for target in &package.targets {
-            if target.is("example") && BUNDLED_EXAMPLES.contains(&target.name.as_str()) {
-                arguments.extend(["--package", &package.name, "--example", &target.name]);
-            }
-        }
-    }
-    if arguments.is_empty() {
-        return Ok(Vec::new());
-    }
-    build(&[&["build", "--release"], &arguments[..]].concat(), &[], "example")
+pub fn digits(name: &str) -> PathBuf {
+    shell::workspace_root().join("crates/xla-gpu/examples/data/digits").join(name)
 }
 
 fn lay_out(
@@ -151,74 +144,64 @@ fn lay_out(
     programs: &[Program],
     put: impl Fn(&Path, &Path) -> Result<()>,
 ) -> Result<()> {
-    for part in ["tests", "bin"].map(|part| folder.join(part)) {
+    for part in ["tests", "bin", "sim", "data"].map(|part| folder.join(part)) {
         if part.exists() {
             fs::remove_dir_all(&part)?;
         }
         fs::create_dir_all(&part).with_context(|| format!("cannot make {}", part.display()))?;
     }
-    fs::write(folder.join("run"), SCRIPT)?;
-    fs::set_permissions(folder.join("run"), fs::Permissions::from_mode(0o755))?;
+    for name in DIGITS {
+        fs::copy(digits(name), folder.join("data").join(name))?;
+    }
+    // Some bindings look for this name first.
+    symlink("libcuda.so.1", folder.join("sim/libcuda.so"))?;
+    let mut git = Command::new("git");
+    git.args(["describe", "--always", "--dirty"]).current_dir(shell::workspace_root());
+    fs::write(folder.join("commit"), shell::output(&mut git).unwrap_or_default())?;
     programs.iter().try_for_each(|program| put(&program.built, &folder.join(&program.place)))
+}
+
+/// A bundle of links to the programs, for use on this machine.
+pub fn link(programs: &[Program]) -> Result<tempfile::TempDir> {
+    let folder = tempfile::tempdir()?;
+    lay_out(folder.path(), programs, |built, place| Ok(symlink(built, place)?))?;
+    Ok(folder)
+}
+
+/// Runs a bundle of links.
+pub fn runner(folder: &Path) -> Command {
+    let mut command = Command::new(folder.join(RUNNER));
+    command.arg("--folder").arg(folder);
+    command
 }
 
 fn bundle(folder: &Path, programs: &[Program]) -> Result<()> {
     lay_out(folder, programs, |built, place| {
         shell::run(Command::new("strip").arg(built).arg("-o").arg(place))
     })?;
-    let mut total = SCRIPT.len() as u64;
-    for Program { place, .. } in programs {
-        let bytes = fs::metadata(folder.join(place))?.len();
-        println!("{:6.1} MB  {place}", bytes as f64 / 1e6);
+    // The tests are unoptimised, and would take most of the limit.
+    shell::run(Command::new("gzip").args(["--recursive", "--no-name"]).arg(folder.join("tests")))?;
+    let mut total = 0;
+    for name in [RUNNER, "bin", "tests", "sim", "data"] {
+        let bytes = size(&folder.join(name))?;
+        println!("{:6.1} MiB  {name}", mebibytes(bytes));
         total += bytes;
     }
     ensure!(total < BUNDLE_LIMIT, "the bundle has {total} bytes, and the limit is {BUNDLE_LIMIT}");
-    let (size, folder) = (total as f64 / 1e6, folder.display());
+    let (size, folder) = (mebibytes(total), folder.display());
     println!(
-        "{size:6.1} MB  in all: copy {folder} to the GPU machine and start `run --require-gpu`"
+        "{size:6.1} MiB  in all: copy {folder} to the GPU machine and start `run --require-gpu`"
     );
     Ok(())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const HARNESS: &str = r#"case "$1 $2" in
-        --list*) printf '%s: test\n' good::cuda good::host bad::cuda absent::cuda idle::cuda ;;
-        *good::cuda) echo "test result: ok. 1 passed"; [ "${SE_TEST_DRIVER-}" = "$EXPECTED" ] ;;
-        *absent::cuda) echo "not run: it needs 2 GPUs"; exit 77 ;;
-        *idle::cuda) echo "test result: ok. 0 passed" ;;
-        *) echo "the sums differ"; exit 101 ;;
-    esac"#;
-
-    /// Runs the script over a make-believe device list and test binary.
-    fn script(devices: &str, driver: &str, arguments: &[&str]) -> (bool, String) {
-        let folder = tempfile::tempdir().unwrap();
-        lay_out(folder.path(), &[], |_, _| Ok(())).unwrap();
-        // The shell writes them: a file that this process has open for writing cannot be started.
-        let setup = r#"echo "$1" > bin/devices; echo "$2" > tests/fake; chmod +x bin/* tests/*
-            shift 2; exec bash run "$@" 2>&1"#;
-        let mut bash = Command::new("bash");
-        bash.args(["-c", setup, "setup", &format!("echo '{devices}'"), HARNESS]).args(arguments);
-        let output = bash.current_dir(folder.path()).env("EXPECTED", driver).output().unwrap();
-        (output.status.success(), String::from_utf8(output.stdout).unwrap())
+fn size(path: &Path) -> Result<u64> {
+    match path.read_dir() {
+        Ok(entries) => entries.map(|entry| size(&entry?.path())).sum(),
+        Err(_) => Ok(path.symlink_metadata()?.len()),
     }
+}
 
-    #[test]
-    fn a_test_that_did_not_run_is_never_counted_as_passed() {
-        let (passed, text) = script("cuda:0 Some GPU", "system", &["--require-gpu"]);
-        assert!(!passed && text.ends_with("on a GPU: 1 passed, 2 failed, 1 not run\n"), "{text}");
-        assert!(text.contains("it needs 2 GPUs") && text.contains("the sums differ"), "{text}");
-        assert!(!script("cuda:0 Some GPU", "system", &["absent"]).0);
-    }
-
-    #[test]
-    fn a_simulated_run_is_labelled_and_is_no_gpu() {
-        for (devices, driver) in [("no GPU: why", ""), ("cuda:0 Simulated (cuda-sim)", "system")] {
-            let (passed, text) = script(devices, driver, &["good"]);
-            assert!(passed && text.lines().last().unwrap().starts_with("SIMULATED"), "{text}");
-            assert!(!script(devices, driver, &["--require-gpu", "good"]).0);
-        }
-    }
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{shell, test_gpu};
+use crate::shell;
 
 const STUB: &str = "crates/se-platform/tests/conformance/data/stub_driver.rs";
 
@@ -13,7 +13,10 @@ const CASES: [(&str, &str); 3] =
     [("34", "link-time stub"), ("100", "sees no GPU"), ("4321", "CUDA error 4321")];
 
 pub fn run() -> Result<()> {
-    let (program, folder) = (test_gpu::build_probe()?, tempfile::tempdir()?);
+    let build = ["rustc", "--package", "se-platform", "--all-features", "--example", "devices"];
+    shell::run(shell::cargo().args(build).args(["--", "-C", "panic=abort"]))?;
+    let (program, folder) =
+        (shell::target_dir().join("debug/examples/devices"), tempfile::tempdir()?);
     let mut rustc = Command::new("rustc");
     rustc.current_dir(shell::workspace_root()).args(["--edition=2024", "--crate-type=cdylib"]);
     shell::run(rustc.args([STUB, "-o"]).arg(folder.path().join("libcuda.so.1")))?;

@@ -1,8 +1,8 @@
 //! What the program that supplies the memory sees.
 
-use ptx_vm::{Access, GlobalMemory, IllegalAddress, Kernel, Module};
+use ptx_vm::{Access, GlobalMemory, IllegalAddress, Kernel};
 
-use crate::harness::{Device, kernel_with, line, ptx};
+use crate::harness::{Device, kernel_with, line, parse, ptx};
 
 /// Accepts every access and notes it.
 #[derive(Default)]
@@ -41,7 +41,7 @@ fn calls(threads: u32, stride: u32, access: &str) -> Vec<String> {
         ".reg .b64 a; .reg .b32 r, s; .reg .pred gap; mov.u32 r, %tid.x;
          setp.eq.u32 gap, r, 3; mul.wide.u32 a, r, {stride}; {access};"
     );
-    let (module, mut recorder) = (Module::parse(&kernel_with(&body)).unwrap(), Recorder::default());
+    let (module, mut recorder) = (parse(&kernel_with(&body)).unwrap(), Recorder::default());
     module.kernels()[0].run(&line(1, threads).params(&[0; 8]), &mut recorder).unwrap();
     recorder.0
 }
@@ -68,7 +68,7 @@ fn volatile_and_ordered_accesses_count_as_atomic() {
 
 #[test]
 fn a_module_describes_its_kernels() {
-    let module = Module::parse(ptx!("parallel_nvrtc")).unwrap();
+    let module = parse(ptx!("parallel_nvrtc")).unwrap();
     assert_eq!((module.version(), module.target()), ((9, 0), 80));
     let matmul = module.kernel("matmul").unwrap();
     assert_eq!(matmul.static_shared_bytes(), 4 * (16 * 16 + 16 * 17));

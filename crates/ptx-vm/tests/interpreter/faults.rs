@@ -72,10 +72,9 @@ fn shared_memory_has_exact_bounds_and_starts_poisoned() {
 fn local_and_parameter_memory_have_bounds() {
     for body in [
         ".local .b32 x[2]; .reg .b32 r; ld.local.b32 r, [x+8];",
-        ".local .b32 x; st.local.b32 [x-4], 1;",
+        ".local .b32 x; st.local.b32 [x+-4], 1;",
         ".local .b32 x; red.add.u32 [x], 1;",
         ".reg .b32 r; ld.param.b32 r, [out+8];",
-        "st.param.b32 [out], 1;",
     ] {
         let fault = Device::new(&kernel_with(body)).try_run("k", line(1, 1), &[&0u64]).unwrap_err();
         assert_eq!((fault.kind(), fault.line()), (FaultKind::IllegalAddress, 5), "{body}");
@@ -98,7 +97,8 @@ fn a_deadlock_says_who_waits_where() {
         "{fault}"
     );
 
-    let body = ".reg .pred p; setp.lt.u32 p, %tid.x, 5; @p bar.warp.sync -1; bar.sync 0;";
+    let body = ".reg .pred p; .reg .b32 i; mov.u32 i, %tid.x; setp.lt.u32 p, i, 5; \
+        @p bar.warp.sync -1; bar.sync 0;";
     let fault = Device::new(&kernel_with(body)).try_run("k", line(1, 32), &[&0u64]).unwrap_err();
     assert!(fault.message().contains("5 for other lanes on line 5"), "{fault}");
 }

@@ -1,9 +1,12 @@
 //! A small typed device over [`FlatMemory`].
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::marker::PhantomData;
+use std::path::Path;
+use std::{env, fs, thread};
 
 use bytemuck::Pod;
-use ptx_vm::{Fault, FlatMemory, Launch, Module, Stats};
+use ptx_vm::{Fault, FlatMemory, Launch, Module, ParseError, ParseErrorKind, Stats};
 
 /// The text of a file in tests/kernels.
 macro_rules! ptx {
@@ -13,11 +16,28 @@ macro_rules! ptx {
 }
 pub(crate) use ptx;
 
-pub const HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n";
+pub const HEADER: &str = ".version 8.8\n.target sm_90\n.address_size 64\n";
 
 /// A module whose one kernel, `k`, takes a pointer and has `body` on line 5.
 pub fn kernel_with(body: &str) -> String {
     format!("{HEADER}.entry k(.param .u64 out) {{\n{body}\n}}")
+}
+
+/// [`Module::parse`]. If `PTX_VM_DUMP` names a folder, the text is also left there under a name that
+/// gives our verdict, for `cargo xtask check-nvidia` to compare with that of `ptxas`.
+pub fn parse(text: &str) -> Result<Module, ParseError> {
+    let parsed = Module::parse(text);
+    // Of a text that the interpreter does not support, it says neither.
+    let extension = match &parsed {
+        Ok(module) => module.kernels().iter().all(|it| it.unsupported().is_none()).then_some("ptx"),
+        Err(error) => (error.kind() != ParseErrorKind::Unsupported).then_some("invalid.ptx"),
+    };
+    if let (Some(folder), Some(extension)) = (env::var_os("PTX_VM_DUMP"), extension) {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(text);
+        let name = format!("{}-{hash:x}.{extension}", thread::current().name().unwrap_or("test"));
+        fs::write(Path::new(&folder).join(name), text.trim_end_matches('\0')).unwrap();
+    }
+    parsed
 }
 
 #[derive(Clone, Copy)]
@@ -51,7 +71,7 @@ pub struct Device {
 
 impl Device {
     pub fn new(ptx: &str) -> Self {
-        let module = Module::parse(ptx).unwrap_or_else(|error| panic!("{error}"));
+        let module = parse(ptx).unwrap_or_else(|error| panic!("{error}"));
         let mut memory = FlatMemory::new();
         let variables = memory.load(&module);
         Self { module, memory, variables }

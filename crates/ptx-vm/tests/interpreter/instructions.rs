@@ -84,7 +84,6 @@ fn float_edges() {
         ("min.f32 d, a, b", WORDS, [NAN, ONE, 0], ONE),
         ("min.NaN.f32 d, a, b", WORDS, [ONE, 0x7fc0_0000, 0], NAN),
         ("min.f32 d, a, b", WORDS, [0, INT_MIN, 0], INT_MIN),
-        ("max.f32 d, a, b, c", WORDS, [0, 1, ONE], ONE),
         ("add.f32 d, a, b", WORDS, [1, 1, 0], 2),
         ("add.ftz.f32 d, a, b", WORDS, [0x007f_ffff, 1, 0], 0),
         ("mul.ftz.f32 d, a, 0.5", WORDS, [0x8080_0000, 0, 0], INT_MIN),
@@ -164,4 +163,12 @@ fn a_label_belongs_to_its_braces() {
     let count_to =
         |n: u32| format!("{{ LOOP: add.u32 r, r, 1; setp.lt.u32 p, r, {n}; @p bra LOOP; }}");
     assert_eq!(per_thread(1, &format!("mov.u32 r, 0; {} {}", count_to(3), count_to(8))), [8]);
+}
+
+#[test]
+fn the_newest_cards_take_the_maximum_of_three() {
+    let body = ".reg .b64 to; .reg .f32 d; ld.param.u64 to, [out];
+        max.f32 d, 0.0, 0.5, 1.0; st.f32 [to], d;";
+    let mut device = Device::new(&kernel_with(body).replace("sm_90", "sm_100"));
+    assert_eq!(device.generate::<f32>("k", 1), [1.0]);
 }

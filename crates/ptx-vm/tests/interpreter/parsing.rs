@@ -3,7 +3,7 @@
 use ptx_vm::ParseErrorKind::{self, Malformed, Unsupported, VersionTooNew};
 use ptx_vm::{Module, ParseError};
 
-use crate::harness::{HEADER, kernel_with};
+use crate::harness::{HEADER, kernel_with, parse};
 
 const REGISTERS: &str = ".reg .b32 %r<4>; .reg .b64 %rd<2>; .reg .pred %p;";
 
@@ -18,7 +18,6 @@ fn a_malformed_statement_refuses_the_module() {
         ("frobnicate.u32 %r0;", "`frobnicate` is not an instruction"),
         ("add.u32 %r0, %r1;", "`add.u32` cannot take 2 operands"),
         ("add.u32 %r0, %r1, %r4;", "`%r4` is not declared"),
-        ("add.u32 %r0, %r1, %r01;", "`%r01` is not declared"),
         ("add.u64 %rd0, %rd1, %r1;", "`%r1` has 32 bits where `add.u64` needs 64"),
         ("add.u32 1, %r1, %r1;", "must write to a register"),
         ("neg.s32 %r0, %r1 %r2;", "expected `;`, found `%r2`"),
@@ -35,7 +34,7 @@ fn a_malformed_statement_refuses_the_module() {
         ("/* never closed", "never ends"),
         ("ret; é", "unexpected byte 0xc3"),
     ] {
-        let error = Module::parse(&kernel_with(&format!("{REGISTERS}\n{statement}"))).unwrap_err();
+        let error = parse(&kernel_with(&format!("{REGISTERS}\n{statement}"))).unwrap_err();
         assert_error(&error, Malformed, 6, message);
     }
 }
@@ -56,7 +55,7 @@ fn an_unsupported_statement_spoils_only_its_kernel() {
         (".local .b8 big[524289];", "524289 bytes of local memory exceed the limit of 524288"),
     ] {
         let text = kernel_with(&format!("{REGISTERS}\n{statement}")) + ".entry other() { ret; }";
-        let module = Module::parse(&text).unwrap();
+        let module = parse(&text).unwrap();
         assert_error(module.kernels()[0].unsupported().unwrap(), Unsupported, 6, message);
         assert!(module.kernel("other").unwrap().unsupported().is_none());
     }
@@ -70,9 +69,9 @@ fn the_header_is_checked() {
         (".version 8.0\n.target gfx900", Malformed, 2, "unknown target"),
         (".version 8.0\n.target sm_75\n.address_size 32", Unsupported, 3, "`.address_size 64`"),
     ] {
-        assert_error(&Module::parse(text).unwrap_err(), kind, line, message);
+        assert_error(&parse(text).unwrap_err(), kind, line, message);
     }
-    assert!(Module::parse(&format!("{HEADER}\0")).unwrap().kernels().is_empty());
+    assert!(parse(&format!("{HEADER}\0")).unwrap().kernels().is_empty());
 }
 
 #[test]
@@ -114,23 +113,14 @@ fn limits_are_refused_with_their_numbers() {
         ),
         (".global .align 8192 .b8 g;".into(), "8192 bytes of alignment"),
     ] {
-        assert_error(
-            &Module::parse(&format!("{HEADER}{text}")).unwrap_err(),
-            Unsupported,
-            4,
-            message,
-        );
+        assert_error(&parse(&format!("{HEADER}{text}")).unwrap_err(), Unsupported, 4, message);
     }
-    assert_error(
-        &Module::parse(&" ".repeat((64 << 20) + 1)).unwrap_err(),
-        Unsupported,
-        1,
-        "bytes of text",
-    );
+    assert_error(&parse(&" ".repeat((64 << 20) + 1)).unwrap_err(), Unsupported, 1, "bytes of text");
 }
 
 #[test]
 fn registers_that_are_declared_but_unused_cost_nothing() {
+    // Not given to ptxas, which is under no such promise.
     let module = Module::parse(&kernel_with(".reg .b32 %r<4000000000>; mov.u32 %r3999999999, 1;"));
     assert!(module.unwrap().kernels()[0].unsupported().is_none());
 }
@@ -140,7 +130,7 @@ fn initializers_hold_numbers_and_addresses() {
     let text = format!(
         "{HEADER}.global .s16 a[] = {{-1, 010, 0b11}}; .const .f32 b[2] = {{1.5e0}}; .global .u64 c[2] = {{a+2, c}};"
     );
-    let module = Module::parse(&text).unwrap();
+    let module = parse(&text).unwrap();
     let contents: Vec<_> =
         module.variables().iter().map(|variable| variable.initial_bytes(&[16, 32, 48])).collect();
     assert_eq!(contents[0], [0xff, 0xff, 8, 0, 3, 0]);

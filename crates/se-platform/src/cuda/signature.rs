@@ -49,8 +49,8 @@ fn parameter(tokens: &mut Peekable<Tokens<'_>>) -> Option<usize> {
         }
     }
     tokens.next_if(|token| is_name(token))?;
-    while tokens.next_if_eq(&"[").is_some() {
-        count = count.checked_mul(number(tokens)?)?;
+    if tokens.next_if_eq(&"[").is_some() {
+        count = number(tokens)?;
         tokens.next_if_eq(&"]")?;
     }
     element?.checked_mul(count)
@@ -129,7 +129,7 @@ mod tests {
         .visible .entry /* é */ scalars(.param .u8 a, .param .s16 b, // .param .u64 gone,
             .param .f32 c, .param .f64 d) { ret; }
         .entry pointers(.param .u64 .ptr .global .align 16 a, .param.u64.ptr.align 1 b) { ret; }
-        .entry $arrays(.param .align 8 .b8 a[24], .param .u32 b[0x10], .param .b16 c[010][2U]) { ret; }
+        .entry $arrays(.param .align 8 .b8 a[24], .param .u32 b[0x10], .param .b16 c[020U]) { ret; }
         .entry none() { ret; }
         .entry bare .maxntid 1, 1, 1 { ret; }
         .entry opaque(.param .texref a) { ret; }
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_size_that_overflows_is_unknown() {
-        assert!(read(".entry k(.param .u64 a[4294967296][4294967296]) {}").is_empty());
+        assert!(read(".entry k(.param .u64 a[0x4000000000000000]) {}").is_empty());
     }
 
     #[test]

@@ -93,6 +93,15 @@ pub const CU_LIMIT_STACK_SIZE: u32 = 0;
 pub const CU_LIMIT_PRINTF_FIFO_SIZE: u32 = 1;
 pub const CU_LIMIT_MALLOC_HEAP_SIZE: u32 = 2;
 
+pub const CU_MEM_ACCESS_FLAGS_PROT_NONE: u32 = 0;
+pub const CU_MEM_ACCESS_FLAGS_PROT_READ: u32 = 1;
+pub const CU_MEM_ACCESS_FLAGS_PROT_READWRITE: u32 = 3;
+pub const CU_MEM_ALLOC_GRANULARITY_RECOMMENDED: u32 = 1;
+pub const CU_MEM_ALLOCATION_TYPE_PINNED: u32 = 1;
+pub const CU_MEM_HANDLE_TYPE_NONE: u32 = 0;
+pub const CU_MEM_LOCATION_TYPE_INVALID: u32 = 0;
+pub const CU_MEM_LOCATION_TYPE_DEVICE: u32 = 1;
+
 pub const CU_MEMHOSTALLOC_PORTABLE: u32 = 1;
 pub const CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2;
 pub const CU_MEMHOSTALLOC_WRITECOMBINED: u32 = 4;
@@ -163,6 +172,51 @@ pub struct CUlaunchConfig {
     pub hStream: Handle,
     pub attrs: In<c_void>,
     pub numAttrs: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CUmemAccessDesc {
+    pub location: CUmemLocation,
+    pub flags: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CUmemAllocationProp {
+    pub type_: u32,
+    pub requestedHandleTypes: u32,
+    pub location: CUmemLocation,
+    pub win32HandleMetaData: In<c_void>,
+    pub allocFlags: AllocationFlags,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct AllocationFlags {
+    pub compressionType: u8,
+    pub gpuDirectRDMACapable: u8,
+    pub usage: u16,
+    pub reserved: [u8; 4],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CUmemLocation {
+    pub type_: u32,
+    pub id: i32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CUmemPoolProps {
+    pub allocType: u32,
+    pub handleTypes: u32,
+    pub location: CUmemLocation,
+    pub win32SecurityAttributes: In<c_void>,
+    pub maxSize: usize,
+    pub usage: u16,
+    pub reserved: [u8; 54],
 }
 
 #[derive(Clone, Copy)]

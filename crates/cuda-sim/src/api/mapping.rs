@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::call::{Call, Via, enter};
+use super::header::*;
 use super::pointer::{In, Out};
 use crate::Mode;
 use crate::code::{Code, Result, valid};
@@ -14,55 +15,28 @@ use crate::world::Handle;
 
 const GRANULARITY: u64 = 2 << 20;
 
-/// A `CUmemLocation`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Location {
-    sort: u32,
-    id: i32,
-}
+impl CUmemLocation {
+    pub(super) fn via(self) -> Via {
+        if self.type_ == CU_MEM_LOCATION_TYPE_DEVICE { Via::Device(self.id) } else { Via::Anything }
+    }
 
-/// The fields that `CUmemAllocationProp` and `CUmemPoolProps` both start with.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct AllocationProperties {
-    sort: u32,
-    handle_types: u32,
-    location: Location,
-}
-
-/// A `CUmemAccessDesc`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct AccessDescription {
-    location: Location,
-    flags: u32,
-}
-
-impl Location {
-    const DEVICE: u32 = 1;
-
-    fn device(self, call: &mut Call<'_>) -> Result<usize> {
-        match self.sort {
-            0 => Err(Code::INVALID_VALUE),
-            Self::DEVICE => call.device(self.id),
+    pub(super) fn device(self, call: &mut Call<'_>) -> Result<usize> {
+        match self.type_ {
+            CU_MEM_LOCATION_TYPE_INVALID => Err(Code::INVALID_VALUE),
+            CU_MEM_LOCATION_TYPE_DEVICE => call.device(self.id),
             _ => Err(call.lacks("locations other than a device")),
         }
     }
 }
 
-impl AllocationProperties {
-    pub(super) fn via(properties: In<Self>) -> Via {
-        match properties.get() {
-            Ok(Self { location: Location { sort: Location::DEVICE, id }, .. }) => Via::Device(id),
-            _ => Via::Anything,
-        }
+impl CUmemAllocationProp {
+    fn via(properties: In<Self>) -> Via {
+        properties.get().map_or(Via::Anything, |properties| properties.location.via())
     }
 
-    pub(super) fn device(self, call: &mut Call<'_>) -> Result<usize> {
-        const PINNED: u32 = 1;
-        valid(self.sort == PINNED)?;
-        if self.handle_types != 0 {
+    fn device(self, call: &mut Call<'_>) -> Result<usize> {
+        valid(self.type_ == CU_MEM_ALLOCATION_TYPE_PINNED)?;
+        if self.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE {
             return Err(call.lacks("memory that is shared with other processes"));
         }
         self.location.device(call)
@@ -120,12 +94,12 @@ impl Call<'_> {
 
 pub extern "C" fn cuMemGetAllocationGranularity(
     granularity: Out<u64>,
-    properties: In<AllocationProperties>,
+    properties: In<CUmemAllocationProp>,
     option: u32,
 ) -> Code {
-    enter_mapping("cuMemGetAllocationGranularity", AllocationProperties::via(properties), |call| {
+    enter_mapping("cuMemGetAllocationGranularity", CUmemAllocationProp::via(properties), |call| {
         properties.get()?.device(call)?;
-        valid(option <= 1)?;
+        valid(option <= CU_MEM_ALLOC_GRANULARITY_RECOMMENDED)?;
         granularity.put(GRANULARITY)
     })
 }
@@ -165,10 +139,10 @@ pub extern "C" fn cuMemAddressFree(address: u64, bytes: u64) -> Code {
 pub extern "C" fn cuMemCreate(
     handle: Out<Handle>,
     bytes: u64,
-    properties: In<AllocationProperties>,
+    properties: In<CUmemAllocationProp>,
     flags: u64,
 ) -> Code {
-    enter_mapping("cuMemCreate", AllocationProperties::via(properties), |call| {
+    enter_mapping("cuMemCreate", CUmemAllocationProp::via(properties), |call| {
         let device = properties.get()?.device(call)?;
         call.health(device)?;
         handle.check()?;
@@ -233,28 +207,29 @@ pub extern "C" fn cuMemUnmap(address: u64, bytes: u64) -> Code {
 pub extern "C" fn cuMemSetAccess(
     address: u64,
     bytes: u64,
-    descriptions: In<AccessDescription>,
+    descriptions: In<CUmemAccessDesc>,
     count: usize,
 ) -> Code {
-    const READ: u32 = 1;
-    const READ_WRITE: u32 = 3;
     enter_mapping("cuMemSetAccess", Via::Address(address), |call| {
         let mappings = call.whole_mappings(address, bytes)?;
         call.health(mappings[0].device)?;
         valid(count > 0)?;
         for index in 0..count {
-            let AccessDescription { location, flags } = descriptions.at(index)?;
+            let CUmemAccessDesc { location, flags } = descriptions.at(index)?;
             let device = location.device(call)?;
-            valid([0, READ, READ_WRITE].contains(&flags))?;
+            let (reads, writes) = match flags {
+                CU_MEM_ACCESS_FLAGS_PROT_NONE => (false, false),
+                CU_MEM_ACCESS_FLAGS_PROT_READ => (true, false),
+                CU_MEM_ACCESS_FLAGS_PROT_READWRITE => (true, true),
+                _ => return Err(Code::INVALID_VALUE),
+            };
             if !call.world.options.peer_access
                 && mappings.iter().any(|region| region.device != device)
             {
                 return Err(Code::INVALID_DEVICE);
             }
             for region in &mappings {
-                for (devices, allowed) in
-                    [(&region.readers, flags >= READ), (&region.writers, flags == READ_WRITE)]
-                {
+                for (devices, allowed) in [(&region.readers, reads), (&region.writers, writes)] {
                     let others = devices.load(Ordering::Relaxed) & !(1 << device);
                     devices.store(others | u64::from(allowed) << device, Ordering::Relaxed);
                 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::call::{Call, Via, enter};
 use super::header::*;
-use super::mapping::AllocationProperties;
 use super::memory::ALIGNMENT;
 use super::pointer::{In, Out};
 use crate::code::{Code, Result, valid};
@@ -114,9 +113,15 @@ pub extern "C" fn cuDeviceSetMemPool(device: i32, pool: Handle) -> Code {
     })
 }
 
-pub extern "C" fn cuMemPoolCreate(pool: Out<Handle>, properties: In<AllocationProperties>) -> Code {
-    enter("cuMemPoolCreate", AllocationProperties::via(properties), |call| {
-        let (device, handle) = (properties.get()?.device(call)?, call.new_handle());
+pub extern "C" fn cuMemPoolCreate(pool: Out<Handle>, properties: In<CUmemPoolProps>) -> Code {
+    let via = properties.get().map_or(Via::Anything, |properties| properties.location.via());
+    enter("cuMemPoolCreate", via, |call| {
+        let properties = properties.get()?;
+        valid(properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED)?;
+        if properties.handleTypes != CU_MEM_HANDLE_TYPE_NONE {
+            return Err(call.lacks("pools that are shared with other processes"));
+        }
+        let (device, handle) = (properties.location.device(call)?, call.new_handle());
         pool.put(handle)?;
         call.pools.insert(handle, Pool { device, ..Pool::default() });
         Ok(())

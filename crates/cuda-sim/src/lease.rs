@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::calls::Injection;
 use crate::code::Code;
-use crate::engine::{StandIn, Work};
-use crate::world::{Handle, World};
+use crate::engine::{StandIn, Work, World};
+use crate::handle::Handle;
 use crate::{Builder, Call, Calls, Error, Finding, Kernel, Leak, Trigger, registry, shim};
 
 /// Simulated devices that belong to one test.
@@ -18,6 +18,19 @@ use crate::{Builder, Call, Calls, Error, Finding, Kernel, Leak, Trigger, registr
 /// end a test with [`assert_clean`](Self::assert_clean).
 pub struct Lease {
     world: Arc<World>,
+}
+
+impl Builder {
+    /// Leases the devices, as [`Lease::new`] does.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Lease::new`], and [`Error::InvalidSetting`] for an option out of range.
+    pub fn build(self) -> Result<Lease, Error> {
+        let options = self.with_modes_from_environment()?;
+        shim::install()?;
+        Ok(Lease { world: registry::open(options)? })
+    }
 }
 
 impl Lease {
@@ -39,11 +52,6 @@ impl Lease {
     /// Options for a lease.
     pub fn builder() -> Builder {
         Builder::default()
-    }
-
-    pub(crate) fn start(options: Builder) -> Result<Self, Error> {
-        shim::install()?;
-        Ok(Self { world: registry::open(options)? })
     }
 
     /// The first device's ordinal, for `cuDeviceGet`.

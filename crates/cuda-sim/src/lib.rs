@@ -61,23 +61,24 @@ mod code;
 mod engine;
 mod error;
 mod finding;
+mod handle;
 mod image;
-mod kernel;
 mod lease;
 mod log;
 mod memory;
+mod memory_file;
 mod options;
 mod process;
 mod registry;
-mod resources;
 mod shim;
-mod world;
+#[cfg(test)]
+mod tests;
 
 pub use bytemuck::Pod;
 pub use calls::{Call, Calls, Trigger};
+pub use engine::Kernel;
 pub use error::Error;
 pub use finding::{Finding, Kind, Leak, Operation};
-pub use kernel::Kernel;
 pub use lease::{Gate, Lease};
 pub use options::{Builder, Mode};
 

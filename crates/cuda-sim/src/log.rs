@@ -5,11 +5,18 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::{Finding, Kind, Operation, process};
+use crate::{Finding, Kind, Operation};
 
 /// How many findings, and how many warnings, a lease remembers.
 const KEPT: usize = 1000;
+
+/// Whether a finding ends the process.
+pub static STRICT: AtomicBool = AtomicBool::new(false);
+
+/// The exit status of a process that `CUDA_SIM_STRICT` ends.
+const STRICT_STATUS: i32 = 70;
 
 pub struct Log {
     pub findings: Vec<Finding>,
@@ -39,7 +46,7 @@ impl Log {
         if self.findings.len() < KEPT {
             self.findings.push(finding);
         }
-        process::fail_if_strict();
+        fail_if_strict();
     }
 
     /// Reports a rule that a call from the host broke.
@@ -52,6 +59,14 @@ impl Log {
             print(format_args!("warning: {message}"));
             self.warnings.push(message);
         }
+    }
+}
+
+fn fail_if_strict() {
+    if STRICT.load(Ordering::Relaxed) {
+        print(format_args!("CUDA_SIM_STRICT is set: exiting with status {STRICT_STATUS}"));
+        // SAFETY: `_exit` has no preconditions. `exit` would run handlers that call the driver.
+        unsafe { libc::_exit(STRICT_STATUS) }
     }
 }
 

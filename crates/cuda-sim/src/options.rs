@@ -2,7 +2,7 @@ use std::env::{self, VarError};
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Error, Lease};
+use crate::Error;
 
 /// Something a real driver is allowed to do, and that the simulator does only on request.
 ///
@@ -48,7 +48,7 @@ impl Mode {
 /// The queue depth under `CUDA_SIM_MODES=all`, unless another is set.
 const USUAL_QUEUE_DEPTH: usize = 1024;
 
-/// How to set up a [`Lease`]. Made by [`Lease::builder`].
+/// How to set up a [`Lease`](crate::Lease). Made by [`Lease::builder`](crate::Lease::builder).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -158,15 +158,6 @@ impl Builder {
     pub fn download_delay(mut self, delay: Duration) -> Self {
         self.download_delay = delay;
         self
-    }
-
-    /// Leases the devices, as [`Lease::new`] does.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`Lease::new`], and [`Error::InvalidSetting`] for an option out of range.
-    pub fn build(self) -> Result<Lease, Error> {
-        Lease::start(self.with_modes_from_environment()?)
     }
 
     pub(crate) fn with_modes_from_environment(mut self) -> Result<Self, Error> {

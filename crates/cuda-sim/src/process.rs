@@ -5,17 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::code::{Code, Result};
-use crate::log::print;
+use crate::engine::World;
+use crate::log::{STRICT, print};
 use crate::options::setting;
-use crate::world::World;
-use crate::{Builder, Error, registry, shim};
-
-/// The exit status of a process that `CUDA_SIM_STRICT` ends.
-const STRICT_STATUS: i32 = 70;
+use crate::{Builder, Error, registry};
 
 /// What every call answers before it looks at its arguments.
 static STATUS: AtomicU32 = AtomicU32::new(Code::NOT_INITIALIZED.0);
-static STRICT: AtomicBool = AtomicBool::new(false);
+static USES_LEASES: AtomicBool = AtomicBool::new(false);
 static LIBRARY: OnceLock<Library> = OnceLock::new();
 
 struct Library {
@@ -30,10 +27,15 @@ pub fn status() -> Result {
     }
 }
 
+/// As opposed to the environment.
+pub fn take_devices_from_leases() {
+    USES_LEASES.store(true, Ordering::Release);
+}
+
 pub fn initialize() -> Result {
     static OUTCOME: OnceLock<Result> = OnceLock::new();
     (*OUTCOME.get_or_init(|| {
-        if !shim::is_in_use() {
+        if !USES_LEASES.load(Ordering::Acquire) {
             let library = library_from_environment().map_err(|error| {
                 print(format_args!("{error}"));
                 Code::INVALID_VALUE
@@ -54,15 +56,6 @@ pub fn initialize() -> Result {
 
 pub fn device_count() -> usize {
     LIBRARY.get().map_or(registry::DEVICES, |library| library.world.ordinals.len())
-}
-
-/// Ends the process if the environment says that a finding must.
-pub fn fail_if_strict() {
-    if STRICT.load(Ordering::Relaxed) {
-        print(format_args!("CUDA_SIM_STRICT is set: exiting with status {STRICT_STATUS}"));
-        // SAFETY: `_exit` has no preconditions. `exit` would run handlers that call the driver.
-        unsafe { libc::_exit(STRICT_STATUS) }
-    }
 }
 
 fn library_from_environment() -> std::result::Result<Option<Library>, Error> {

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::code::{Code, Result};
+use crate::engine::World;
 use crate::options::setting;
-use crate::world::World;
 use crate::{Builder, Error, engine};
 
 pub const DEVICES: usize = 64;

@@ -5,13 +5,13 @@
 //! their exports jump into this crate, which defines no `cu*` symbol of its own.
 
 use std::ffi::{CStr, CString};
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::io;
+use std::os::fd::IntoRawFd;
 use std::sync::OnceLock;
 
-use crate::Error;
 use crate::api::{ENTRIES, Entry, SYMBOLS};
+use crate::memory_file::memory_file;
+use crate::{Error, process};
 
 const SHIMS: [(&CStr, &[u8]); 2] = [
     (c"libcuda.so.1", include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1.shim"))),
@@ -25,40 +25,20 @@ pub fn install() -> Result<(), Error> {
         if let Some((name, _)) = SHIMS.iter().find(|(name, _)| is_loaded(name)) {
             return Err(Error::DriverAlreadyLoaded { name: name.to_str().unwrap_or_default() });
         }
+        // Before a shim becomes visible to other threads.
+        process::take_devices_from_leases();
         let loaded = SHIMS.iter().try_for_each(|(name, image)| load(name, image));
         loaded.map_err(|error| Error::Start { message: error.to_string() })
     };
     INSTALLED.get_or_init(install).clone()
 }
 
-/// Whether devices come from leases, as opposed to the environment.
-pub fn is_in_use() -> bool {
-    STARTED.get().is_some()
-}
-
-/// Set before a shim becomes visible to other threads, unlike `INSTALLED`.
-static STARTED: OnceLock<()> = OnceLock::new();
-
 fn is_loaded(name: &CStr) -> bool {
     // SAFETY: with RTLD_NOLOAD nothing is loaded, so no foreign code runs.
     !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
 }
 
-/// An anonymous file that holds `contents`.
-pub fn memory_file(name: &CStr, contents: &[u8]) -> io::Result<File> {
-    // SAFETY: `name` is a C string.
-    let descriptor = unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new and has no other owner.
-    let mut file = unsafe { File::from_raw_fd(descriptor) };
-    file.write_all(contents)?;
-    Ok(file)
-}
-
 fn load(name: &CStr, image: &[u8]) -> io::Result<()> {
-    STARTED.get_or_init(|| ());
     // The file stays open: the loader knows a library by its path, which must not be used again.
     let path = CString::new(format!("/proc/self/fd/{}", memory_file(name, image)?.into_raw_fd()))?;
     // SAFETY: the library is the one our build script made. It has no initializers, and its

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::thread;
 
 use crate::code::{Code, Result};
-use crate::engine::{CaptureMode, Role, Work, refuse_inside_callback};
-use crate::world::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, Handle, Locked, World};
+use crate::engine::{CaptureMode, Locked, Role, Work, World, refuse_inside_callback};
+use crate::handle::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, Handle};
 use crate::{memory, process, registry};
 
 thread_local! {

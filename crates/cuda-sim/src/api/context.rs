@@ -10,8 +10,8 @@ use super::pointer::{In, Out};
 use super::stream::PRIORITIES;
 use crate::checker::Mark;
 use crate::code::{Code, Result, valid};
+use crate::handle::Handle;
 use crate::registry;
-use crate::world::Handle;
 
 thread_local! {
     /// The contexts under the current one. Exit handlers may still pop, so it is never dropped,

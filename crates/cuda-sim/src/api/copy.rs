@@ -6,9 +6,9 @@ use super::call::{Call, Via, enter};
 use crate::checker::Access;
 use crate::code::{Code, Result, valid};
 use crate::engine::Work;
+use crate::handle::Handle;
 use crate::log::describe;
 use crate::memory::{Class, Refusal, Region, Span, window_of};
-use crate::world::Handle;
 use crate::{Mode, Operation};
 
 /// One end of a copy, by the type that the function gives it.

@@ -8,9 +8,8 @@ use super::header::*;
 use super::pointer::Out;
 use crate::checker::Mark;
 use crate::code::{Code, Result, valid};
-use crate::engine::Work;
-use crate::resources::{Event, Record};
-use crate::world::Handle;
+use crate::engine::{Event, Record, Work};
+use crate::handle::Handle;
 
 const RESOLUTION: Duration = Duration::from_nanos(500);
 

@@ -8,8 +8,8 @@ use super::device::{
 use super::header::*;
 use super::pointer::Out;
 use crate::code::{Code, Result, valid};
-use crate::resources::Function;
-use crate::world::Handle;
+use crate::engine::Function;
+use crate::handle::Handle;
 
 impl Call<'_> {
     pub(super) fn function(&mut self, handle: Handle) -> Result<Function> {

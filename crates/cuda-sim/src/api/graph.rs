@@ -7,7 +7,7 @@ use super::header::*;
 use super::pointer::Out;
 use crate::code::{Code, Result};
 use crate::engine::{CaptureMode, Executable, Role};
-use crate::world::Handle;
+use crate::handle::Handle;
 
 fn capture_mode(mode: u32) -> Result<CaptureMode> {
     match mode {

@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 
 use super::pointer::In;
-use crate::world::Handle;
+use crate::handle::Handle;
 
 pub const CU_CTX_FLAGS_MASK: u32 = 0xff;
 

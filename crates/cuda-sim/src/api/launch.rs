@@ -7,10 +7,9 @@ use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::header::*;
 use super::pointer::In;
 use crate::code::{Code, Result, valid};
-use crate::engine::{Body, Launch, Work};
+use crate::engine::{Body, Function, Launch, Work};
+use crate::handle::Handle;
 use crate::image::Signature;
-use crate::resources::Function;
-use crate::world::Handle;
 
 struct Config {
     grid: [u32; 3],

@@ -9,9 +9,9 @@ use super::header::*;
 use super::pointer::{In, Out};
 use crate::Mode;
 use crate::code::{Code, Result, valid};
+use crate::handle::Handle;
 use crate::log::describe;
 use crate::memory::{Class, Physical, Region, Storage};
-use crate::world::Handle;
 
 const GRANULARITY: u64 = 2 << 20;
 

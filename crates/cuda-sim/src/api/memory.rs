@@ -7,8 +7,8 @@ use super::header::*;
 use super::pointer::Out;
 use crate::Mode;
 use crate::code::{Code, Result, valid};
+use crate::handle::Handle;
 use crate::memory::{Class, Region, Storage, window_of};
-use crate::world::Handle;
 
 pub(super) const ALIGNMENT: u64 = 256;
 

@@ -14,10 +14,10 @@ use super::memory::ALIGNMENT;
 use super::pointer::{In, Out};
 use crate::Mode;
 use crate::code::{Code, Result, valid};
+use crate::engine::{Function, Module};
+use crate::handle::Handle;
 use crate::image::{self, Image, Rejection};
 use crate::memory::{Class, Region, Span};
-use crate::resources::{Function, Module};
-use crate::world::Handle;
 
 /// The bytes of an image that is given by its address alone.
 fn extent(image: In<u8>) -> Result<Vec<u8>> {

@@ -7,10 +7,9 @@ use super::header::*;
 use super::memory::ALIGNMENT;
 use super::pointer::{In, Out};
 use crate::code::{Code, Result, valid};
-use crate::engine::Work;
+use crate::engine::{Pool, Work};
+use crate::handle::Handle;
 use crate::memory::{Class, Region, Storage};
-use crate::resources::Pool;
-use crate::world::Handle;
 
 impl Call<'_> {
     fn pool(&mut self, handle: Handle) -> Result<&mut Pool> {

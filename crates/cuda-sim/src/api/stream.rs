@@ -8,8 +8,8 @@ use super::header::*;
 use super::pointer::Out;
 use crate::checker::{Access, Mark};
 use crate::code::{Code, Result, valid};
-use crate::engine::{Condition, Flag, HostCall, Role, Stream, Work};
-use crate::world::{Handle, World};
+use crate::engine::{Condition, Flag, HostCall, Role, Stream, Work, World};
+use crate::handle::Handle;
 
 /// From the most urgent to the least. They are hints, which the simulator ignores.
 pub(super) const PRIORITIES: RangeInclusive<i32> = -5..=0;

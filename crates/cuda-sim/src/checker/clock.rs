@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::world::Handle;
+use crate::handle::Handle;
 
 /// An operation: its stream and its number there, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

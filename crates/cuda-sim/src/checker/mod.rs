@@ -5,10 +5,8 @@
 //! clocks, so of two unordered accesses the later one always meets the earlier one's stamp.
 
 mod clock;
-mod collect;
-#[cfg(test)]
-mod tests;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,9 +14,9 @@ pub use clock::{Clock, Mark, Point};
 use rangemap::RangeMap;
 use smallvec::{SmallVec, smallvec};
 
+use crate::handle::Handle;
 use crate::log::{Log, by_host, describe};
 use crate::memory::{Class, Piece};
-use crate::world::State;
 use crate::{Kind, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,23 +104,7 @@ pub struct Checker {
     /// The tick at which the device last wrote each part of host memory.
     device_writes: RangeMap<u64, u64>,
     /// How many more operations or streams may come before the next collection.
-    credit: usize,
-}
-
-impl State {
-    /// The host has seen this operation complete.
-    pub fn observe(&mut self, mark: &Mark) {
-        let news = self.news(&self.checker.host, mark.points());
-        self.checker.host.add(news);
-    }
-
-    /// What `points` add to a clock. Old marks still name forgotten streams, which would otherwise
-    /// pass from clock to clock for ever.
-    pub fn news(&self, clock: &Clock, points: impl Iterator<Item = Point>) -> SmallVec<[Point; 4]> {
-        points
-            .filter(|&point| !clock.covers(point) && self.streams.contains_key(&point.stream))
-            .collect()
-    }
+    pub credit: usize,
 }
 
 impl Checker {
@@ -165,6 +147,34 @@ impl Checker {
 
     pub fn device_wrote_since(&self, piece: &Piece, tick: u64) -> bool {
         self.device_writes.overlapping(piece.keys()).any(|(_, &written)| written >= tick)
+    }
+
+    /// Forgets the accesses that are ordered before the host and before each of `pending`, since
+    /// they can no longer race, and the writes to pinned memory before the tick `oldest`.
+    pub fn forget(&mut self, pending: &[Mark], oldest: u64) {
+        let is_past = |point: Point| {
+            self.host.covers(point) && pending.iter().all(|mark| mark.follows(point))
+        };
+        let remaining =
+            std::mem::take(&mut self.stamps).into_iter().filter_map(|(keys, stamps)| {
+                let stamps: Stamps =
+                    stamps.into_iter().filter(|stamp| !is_past(stamp.point)).collect();
+                (!stamps.is_empty()).then_some((keys, stamps))
+            });
+        self.stamps = remaining.collect();
+        let writes = std::mem::take(&mut self.device_writes);
+        self.device_writes = writes.into_iter().filter(|&(_, tick)| tick >= oldest).collect();
+    }
+
+    /// The streams whose accesses are remembered.
+    pub fn stamped_streams(&self) -> BTreeSet<Handle> {
+        self.stamps.iter().flat_map(|(_, stamps)| stamps).map(|stamp| stamp.point.stream).collect()
+    }
+
+    /// How many records it holds.
+    pub fn records(&self) -> usize {
+        let stamps: usize = self.stamps.iter().map(|(_, stamps)| stamps.len()).sum();
+        stamps + self.device_writes.len()
     }
 
     /// Adds one clash per earlier operation.

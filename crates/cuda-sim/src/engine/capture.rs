@@ -7,10 +7,11 @@
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
+use super::world::{Locked, State};
 use super::{HostCall, Role, Work};
 use crate::checker::Mark;
 use crate::code::{Code, Result};
-use crate::world::{Handle, Locked, State};
+use crate::handle::Handle;
 
 /// A `CUstreamCaptureMode`.
 #[derive(Clone, Copy, PartialEq, Eq)]

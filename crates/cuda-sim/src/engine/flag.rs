@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use super::world::State;
 use super::{Stream, Work};
 use crate::memory::Piece;
-use crate::world::State;
 
 /// A driver is not told of the host's writes, so it looks this often.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_micros(200);

@@ -1,8 +1,13 @@
-//! Queues work on streams and runs it later, on a device thread and a callback thread per lease.
+//! A lease's state, and running the work queued on its streams, on a device thread and a callback
+//! thread per lease.
 
 mod capture;
+mod collect;
 mod flag;
+mod kernel;
 mod pages;
+mod release;
+mod resources;
 mod schedule;
 mod stream;
 mod view;
@@ -10,11 +15,14 @@ mod wait;
 mod watch;
 mod work;
 mod worker;
+mod world;
 
-pub use capture::{Capture, CaptureMode, Executable, Graph};
+pub use capture::{CaptureMode, Executable};
 pub use flag::{Condition, Flag};
-pub use schedule::Scheduler;
+pub use kernel::Kernel;
+pub use resources::{Event, Function, Module, Pool, Record};
 pub use stream::{Role, Stream};
-pub use view::View;
+use view::View;
 pub use work::{Body, HostCall, Launch, StandIn, Work};
 pub use worker::{refuse_inside_callback, start};
+pub use world::{Locked, World};

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use super::Work;
 use super::flag::POLL_INTERVAL;
 use super::stream::{Op, Stream};
+use super::world::{Locked, State};
 use crate::Builder;
 use crate::checker::Point;
 use crate::code::Code;
-use crate::world::{Handle, Locked, State};
+use crate::handle::Handle;
 
 const LONG_LAG: Duration = Duration::from_millis(50);
 const SHORT_LAG: Duration = Duration::from_millis(1);

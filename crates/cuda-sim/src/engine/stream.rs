@@ -8,10 +8,11 @@ use smallvec::SmallVec;
 
 use super::Work;
 use super::watch::Watch;
+use super::world::{Locked, State};
 use crate::Mode;
 use crate::checker::{Actor, Clock, Mark, Point};
 use crate::code::{Code, Result};
-use crate::world::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, Handle, Locked, State};
+use crate::handle::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, Handle};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::stream::Op;
+use super::world::{State, World};
 use crate::checker::Access;
 use crate::code::Code;
+use crate::handle::Handle;
 use crate::log::{by_host, describe};
 use crate::memory::{Class, Piece, Refusal, Region, Span};
-use crate::world::{Handle, State, World};
 use crate::{Error, Kind};
 
 pub struct View {

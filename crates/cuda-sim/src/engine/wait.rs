@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
+use super::world::{Locked, State};
 use super::{Stream, Work};
 use crate::Mode;
-use crate::checker::{Mark, Point};
+use crate::checker::{Clock, Mark, Point};
 use crate::code::Result;
-use crate::world::{Handle, Locked, State};
+use crate::handle::Handle;
 
 /// How long the program's own code may block before settling gives up on it.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -128,5 +131,21 @@ impl Locked<'_> {
                 }
             }
         }
+    }
+}
+
+impl State {
+    /// The host has seen this operation complete.
+    pub fn observe(&mut self, mark: &Mark) {
+        let news = self.news(&self.checker.host, mark.points());
+        self.checker.host.add(news);
+    }
+
+    /// What `points` add to a clock. Old marks still name forgotten streams, which would otherwise
+    /// pass from clock to clock for ever.
+    pub fn news(&self, clock: &Clock, points: impl Iterator<Item = Point>) -> SmallVec<[Point; 4]> {
+        points
+            .filter(|&point| !clock.covers(point) && self.streams.contains_key(&point.stream))
+            .collect()
     }
 }

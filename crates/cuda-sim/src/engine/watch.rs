@@ -5,10 +5,10 @@
 
 use super::Work;
 use super::stream::Op;
+use super::world::State;
 use crate::Kind;
 use crate::log::{by_host, describe};
 use crate::memory::{Class, Piece};
-use crate::world::State;
 
 const SAMPLES: usize = 64;
 const SAMPLE_BYTES: usize = 1024;

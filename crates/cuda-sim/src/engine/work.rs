@@ -11,8 +11,8 @@ use super::pages::Pages;
 use super::{Flag, View};
 use crate::checker::Access;
 use crate::code::Code;
+use crate::handle::Handle;
 use crate::memory::{Class, Piece, Region, Span};
-use crate::world::Handle;
 use crate::{Builder, Error, Kernel, Kind};
 
 pub type StandIn = Arc<dyn Fn(&mut Kernel<'_>) -> Result<(), Error> + Send + Sync>;

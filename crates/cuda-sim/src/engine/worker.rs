@@ -11,11 +11,12 @@ use parking_lot::MutexGuard;
 
 use super::schedule::Next;
 use super::stream::Op;
+use super::world::{Locked, World};
 use super::{HostCall, View, Work};
 use crate::Kind;
 use crate::code::{Code, Result};
+use crate::handle::Handle;
 use crate::log::by_host;
-use crate::world::{Handle, Locked, World};
 
 thread_local! {
     static IS_DRIVER_THREAD: Cell<bool> = const { Cell::new(false) };

@@ -9,7 +9,7 @@ use super::{Image, Initializer, Rejection, Signature, Variable, invalid, number}
 
 pub const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 pub const ELF_HEADER: usize = 64;
-const CUDA_MACHINE: usize = 190;
+const EM_CUDA: usize = 190;
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -24,7 +24,7 @@ pub fn cubin_len(header: &[u8]) -> Option<usize> {
 }
 
 fn is_for_gpu(header: &[u8]) -> bool {
-    number(header, 18, 2) == Some(CUDA_MACHINE)
+    number(header, 18, 2) == Some(EM_CUDA)
 }
 
 pub fn read(bytes: &[u8]) -> Result<Image, Rejection> {

@@ -11,8 +11,8 @@ pub use region::{Class, Freed, Piece, Region, Span};
 pub use storage::Storage;
 
 use crate::code::{Code, Result};
+use crate::handle::Handle;
 use crate::log::describe;
-use crate::world::{Handle, State};
 use crate::{Kind, Leak};
 
 /// Device addresses start above those of the host, which therefore cannot dereference one. Each
@@ -196,50 +196,20 @@ impl AddressSpace {
     pub fn len(&self) -> usize {
         self.regions.len() + self.graves.len()
     }
-}
 
-impl State {
-    /// Notes that the program gave a region up, and returns its bytes to the device or pool.
-    pub fn refund(&mut self, region: &Region) {
-        region.given_up.get_or_init(|| ());
-        match region.class {
-            Class::Device | Class::Variable => self.devices[region.device].free_bytes += region.len,
-            Class::Pooled(pool) => {
-                self.pools.entry(pool).and_modify(|pool| pool.used -= region.len);
-                self.trim_pools(|_, _| None);
-            }
-            Class::Mapped(handle) => {
-                self.memory.physical.entry(handle).and_modify(|physical| physical.mappings -= 1);
-                self.drop_physical_if_unused(handle);
-            }
-            Class::Pinned | Class::Registered | Class::Staging => {}
-        }
-    }
-
-    pub fn drop_physical_if_unused(&mut self, handle: Handle) {
-        let is_unused =
-            |_: &Handle, physical: &mut Physical| physical.released && physical.mappings == 0;
-        for (_, physical) in self.memory.physical.extract_if(handle..=handle, is_unused) {
-            self.devices[physical.device].free_bytes += physical.storage.len;
-            physical.storage.discard();
-        }
-    }
-
-    /// Makes every use of a region from now on a use after free. With `needed_wait`, so are the
-    /// uses that are already queued.
-    pub fn bury(&mut self, region: &Arc<Region>, by: &'static str, needed_wait: bool) {
-        region.freed.get_or_init(|| Freed { by, tick: self.scheduler.tick, needed_wait });
+    /// Keeps a freed region for as long as work from the tick `oldest_pending` on may name it.
+    pub fn bury(&mut self, region: &Arc<Region>, freed: Freed, oldest_pending: u64) {
+        region.freed.get_or_init(|| freed);
         if region.class == Class::Registered {
             // It is ordinary pageable memory again.
-            self.memory.regions.remove(&region.start);
+            self.regions.remove(&region.start);
             return;
         }
         // Queued work may go on using a module's variables, and other mappings share the storage.
         if !matches!(region.class, Class::Variable | Class::Mapped(_)) {
             region.storage.discard();
         }
-        self.memory.graves.push_back(Arc::clone(region));
-        let oldest = self.oldest_pending_tick();
-        self.memory.clear_graves(oldest);
+        self.graves.push_back(Arc::clone(region));
+        self.clear_graves(oldest_pending);
     }
 }

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Storage;
 use crate::Leak;
 use crate::code::Result;
-use crate::world::Handle;
+use crate::handle::Handle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rangemap::RangeSet;
 
 use crate::code::{Code, Result};
+use crate::memory_file::memory_file;
 
 /// What fresh memory holds: a NaN in every float format, and no valid pointer.
 const POISON: u8 = 0xff;
@@ -20,9 +21,8 @@ const PAGE: usize = 4096;
 const LARGEST_ON_HEAP: usize = 256 << 10;
 const POISON_FILE_BYTES: usize = 16 << 20;
 
-static POISON_FILE: LazyLock<Option<File>> = LazyLock::new(|| {
-    crate::shim::memory_file(c"cuda-sim poison", &vec![POISON; POISON_FILE_BYTES]).ok()
-});
+static POISON_FILE: LazyLock<Option<File>> =
+    LazyLock::new(|| memory_file(c"cuda-sim poison", &vec![POISON; POISON_FILE_BYTES]).ok());
 
 pub struct Storage {
     base: *mut u8,

@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
 use std::time::Instant;
 
+use super::stream::{Role, Stream};
+use super::world::{Locked, State};
 use crate::Leak;
 use crate::checker::{Clock, Mark, Point};
 use crate::code::{Code, Result};
-use crate::engine::{Role, Stream};
+use crate::handle::Handle;
 use crate::image::Signature;
 use crate::memory::{Class, Region};
-use crate::world::{Handle, Locked, State};
 
 pub struct Device {
     /// The same handle for every life of the primary context.

@@ -1,42 +1,22 @@
 //! Everything that one lease simulates, behind one lock.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::capture::{Capture, Executable, Graph};
+use super::resources::{Context, Device, Event, Function, Module, Pool};
+use super::schedule::Scheduler;
+use super::stream::Stream;
+use super::work::StandIn;
 use crate::calls::Injection;
 use crate::checker::Checker;
-use crate::engine::{Capture, Executable, Graph, Scheduler, StandIn, Stream};
+use crate::handle::Handle;
 use crate::log::Log;
 use crate::memory::AddressSpace;
-use crate::resources::{Context, Device, Event, Function, Module, Pool};
 use crate::{Builder, Calls, Leak};
-
-/// An opaque handle of the C API. The upper bits name its lease, and none is ever used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(transparent)]
-pub struct Handle(pub u64);
-
-impl Handle {
-    pub const NULL: Self = Self(0);
-    const LEASE_SHIFT: u32 = 36;
-
-    pub fn lease(self) -> u64 {
-        self.0 >> Self::LEASE_SHIFT
-    }
-}
-
-pub const CU_STREAM_LEGACY: Handle = Handle(1);
-pub const CU_STREAM_PER_THREAD: Handle = Handle(2);
-
-impl fmt::Display for Handle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
-    }
-}
 
 pub struct World {
     pub id: u64,

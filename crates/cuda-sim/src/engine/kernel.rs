@@ -3,9 +3,10 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::view::View;
+use super::work::Launch;
 use crate::Error;
 use crate::checker::Access;
-use crate::engine::{Launch, View};
 
 /// One launch, as a [stand-in](crate::Lease::stand_in) sees it.
 ///

@@ -4,8 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Point, Stamps};
-use crate::world::State;
+use super::world::State;
 
 const LEAST_CREDIT: usize = 32;
 
@@ -16,34 +15,17 @@ impl State {
             self.checker.credit -= 1;
             return;
         }
-        self.forget_ordered_accesses();
-        self.forget_destroyed_streams();
+        let pending: Vec<_> = self.heads().map(|op| op.mark.clone()).collect();
         let oldest = self.oldest_pending_tick();
+        self.checker.forget(&pending, oldest);
+        self.forget_destroyed_streams();
         self.memory.clear_graves(oldest);
-        let writes = std::mem::take(&mut self.checker.device_writes);
-        self.checker.device_writes =
-            writes.into_iter().filter(|&(_, tick)| tick >= oldest).collect();
-        self.checker.credit = LEAST_CREDIT + self.checker.stamps.len() + self.streams.len();
-    }
-
-    /// An access cannot race once it is ordered before the host and before all queued work.
-    fn forget_ordered_accesses(&mut self) {
-        let stamps = std::mem::take(&mut self.checker.stamps);
-        let heads: Vec<_> = self.heads().map(|op| &op.mark).collect();
-        let is_past = |point: Point| {
-            self.checker.host.covers(point) && heads.iter().all(|head| head.follows(point))
-        };
-        let remaining = stamps.into_iter().filter_map(|(keys, stamps)| {
-            let stamps: Stamps = stamps.into_iter().filter(|stamp| !is_past(stamp.point)).collect();
-            (!stamps.is_empty()).then_some((keys, stamps))
-        });
-        self.checker.stamps = remaining.collect();
+        self.checker.credit = LEAST_CREDIT + self.checker.records() + self.streams.len();
     }
 
     /// Clocks are only ever asked about stamps, so a finished stream without any can leave them.
     fn forget_destroyed_streams(&mut self) {
-        let stamps = self.checker.stamps.iter().flat_map(|(_, stamps)| stamps);
-        let stamped: BTreeSet<_> = stamps.map(|stamp| stamp.point.stream).collect();
+        let stamped = self.checker.stamped_streams();
         let gone = self.streams.extract_if(.., |handle, stream| {
             stream.destroyed && stream.queue.is_empty() && !stamped.contains(handle)
         });
@@ -71,11 +53,9 @@ impl State {
     /// How many records the checker and the scheduler hold.
     #[cfg(test)]
     pub fn bookkeeping(&self) -> usize {
-        let checker = &self.checker;
-        let stamps: usize = checker.stamps.iter().map(|(_, stamps)| stamps.len()).sum();
         let streams: usize = self.streams.values().map(|s| 1 + s.known.len() + s.queue.len()).sum();
         let contexts: usize = self.contexts.values().map(|context| context.departed.len()).sum();
         let others = self.events.len() + self.memory.len();
-        stamps + checker.host.len() + checker.device_writes.len() + streams + contexts + others
+        self.checker.records() + self.checker.host.len() + streams + contexts + others
     }
 }

@@ -15,11 +15,19 @@ const REFUSALS: [u32; 5] = [200, 209, 218, 222, 2];
 
 thread_local!(static LEASE: RefCell<Option<Lease>> = const { RefCell::new(None) });
 
-pub fn load(input: &[u8]) {
+/// A simulated device, whose context is current.
+pub fn leased_ordinal() -> usize {
     LEASE.with_borrow_mut(|lease| {
-        lease.take_if(|lease| lease.calls().count("cuModuleLoad") >= LOADS_PER_LEASE);
-        lease.get_or_insert_with(bound_lease);
-    });
+        lease.take_if(|lease| {
+            let calls = lease.calls();
+            calls.count("cuModuleLoad") + calls.count("cuModuleLoadDataEx") >= LOADS_PER_LEASE
+        });
+        lease.get_or_insert_with(bound_lease).ordinal()
+    })
+}
+
+pub fn load(input: &[u8]) {
+    leased_ordinal();
     // Of the loading calls, only this one knows how long the image is.
     let (path, mut module) = (CString::new(scratch::holding(input)).unwrap(), 0);
     // SAFETY: the driver reads the path, and writes a handle that it then takes back.

@@ -1,24 +1,27 @@
 //! PTX text: both of its readers, and running whatever parses.
 
-#[path = "../../../crates/se-platform/src/cuda/signature.rs"]
-mod signature;
-
 use ptx_vm::{FlatMemory, Kernel, Launch, Module};
+use se_memory::Platform;
+
+use crate::image;
 
 /// Larger variables are legal, but filling them would be all that the fuzzer does.
 const VARIABLE_BYTES: usize = 1 << 20;
 
 pub fn run(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    signature::read(&text);
     let lines = 1..=text.lines().count() as u32 + 1;
     let module = match Module::parse(&text) {
         Ok(module) => module,
-        Err(error) => return assert!(lines.contains(&error.line()), "{error}"),
+        Err(error) => {
+            load_in_the_backend(&text, &[]);
+            return assert!(lines.contains(&error.line()), "{error}");
+        }
     };
     if module.variables().iter().map(|variable| variable.size()).sum::<usize>() > VARIABLE_BYTES {
         return;
     }
+    load_in_the_backend(&text, module.kernels());
     let mut memory = FlatMemory::new();
     let variables = memory.load(&module);
     let buffer = memory.allocate([3, 1, 0, 0x80, 0xff, 0x7f, 0, 0].repeat(1024));
@@ -32,6 +35,16 @@ pub fn run(input: &[u8]) {
         if let Err(fault) = kernel.run(&launch, &mut memory) {
             assert!(lines.contains(&fault.line()), "{fault}");
         }
+    }
+}
+
+/// The backend reads signatures from the text itself, and must find those of `kernels`.
+fn load_in_the_backend(text: &str, kernels: &[Kernel]) {
+    let executor = Platform::cuda().unwrap().executor(image::leased_ordinal()).unwrap();
+    let Ok(module) = executor.load_ptx(text) else { return };
+    for kernel in kernels {
+        let sizes: Vec<_> = kernel.params().iter().map(|param| param.size()).collect();
+        module.kernel_with_signature(kernel.name(), &sizes).unwrap();
     }
 }
 

@@ -1,15 +1,32 @@
 //! The library in a process of its own, found through `LD_LIBRARY_PATH` and set up by the environment.
 
-#[macro_use]
-#[allow(dead_code, reason = "it is shared with the simulator's own tests")]
-#[path = "../../../../cuda-sim/tests/sim/driver.rs"]
-mod driver;
-
+use std::ffi::{CStr, c_void};
 use std::process::Command;
 use std::{env, fs, thread};
 
 use cuda_sim::{Error, Finding, Kind, Lease};
-use driver::*;
+
+/// Calls a driver function whose arguments are all integers and pointers, and gives its `CUresult`.
+fn call(name: &CStr, arguments: &[u64]) -> u32 {
+    type Function = extern "C" fn(u64, u64, u64, u64) -> u32;
+    let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    // SAFETY: the tests pass what the C API asks for, and further arguments are ignored.
+    unsafe {
+        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
+        let symbol = libc::dlsym(driver, name.as_ptr());
+        assert!(!driver.is_null() && !symbol.is_null(), "no {name:?}");
+        std::mem::transmute::<*mut c_void, Function>(symbol)(at(0), at(1), at(2), at(3))
+    }
+}
+
+/// What a driver function writes through its first argument, or its error.
+fn get(name: &CStr, argument: u64) -> Result<u64, u32> {
+    let mut written = 0_u64;
+    match call(name, &[(&raw mut written).expose_provenance() as u64, argument]) {
+        0 => Ok(written),
+        error => Err(error),
+    }
+}
 
 struct Outcome {
     status: Option<i32>,
@@ -51,8 +68,8 @@ fn assert_status(outcome: &Outcome, status: i32) {
 }
 
 fn start() {
-    ok!(cuInit(0));
-    ok!(cuCtxSetCurrent(get!(cuDevicePrimaryCtxRetain(0))));
+    assert_eq!(call(c"cuInit", &[0]), 0);
+    assert_eq!(call(c"cuCtxSetCurrent", &[get(c"cuDevicePrimaryCtxRetain", 0).unwrap()]), 0);
 }
 
 #[test]
@@ -63,11 +80,13 @@ fn the_environment_sets_up_the_devices() {
         ("CUDA_SIM_MODES", "blocking-free,shared-queue"),
     ];
     let outcome = run(&settings, || {
-        let mut device = 0_i32;
-        assert_eq!(cu!(cuDeviceGet(&raw mut device, 0)), 3);
+        assert_eq!(get(c"cuDeviceGet", 0), Err(3));
         start();
-        assert_eq!((get!(cuDeviceGetCount()), get!(cuDeviceTotalMem_v2(2))), (3, 4096));
-        assert_eq!(cu!(cuDeviceGet(&raw mut device, 3)), 101);
+        assert_eq!(
+            (get(c"cuDeviceGetCount", 0), get(c"cuDeviceTotalMem_v2", 2)),
+            (Ok(3), Ok(4096))
+        );
+        assert_eq!(get(c"cuDeviceGet", 3), Err(101));
     });
     assert_status(&outcome, 0);
 }
@@ -77,7 +96,7 @@ fn a_bad_setting_fails_initialization_by_name() {
     for (name, value) in
         [("CUDA_SIM_MEMORY", "4G"), ("CUDA_SIM_MODES", "slow"), ("CUDA_SIM_SEED", "-1")]
     {
-        let outcome = run(&[(name, value)], || assert_eq!(cu!(cuInit(0)), 1));
+        let outcome = run(&[(name, value)], || assert_eq!(call(c"cuInit", &[0]), 1));
         assert_status(&outcome, 0);
         assert!(outcome.stderr.contains(name), "{}", outcome.stderr);
     }
@@ -85,7 +104,7 @@ fn a_bad_setting_fails_initialization_by_name() {
 
 #[test]
 fn no_devices_means_no_gpu() {
-    assert_status(&run(&[("CUDA_SIM_DEVICES", "0")], || assert_eq!(cu!(cuInit(0)), 100)), 0);
+    assert_status(&run(&[("CUDA_SIM_DEVICES", "0")], || assert_eq!(call(c"cuInit", &[0]), 100)), 0);
 }
 
 #[test]
@@ -93,8 +112,11 @@ fn a_race_still_queued_at_exit_is_reported_and_fails_a_strict_process() {
     for (strict, status) in [("0", 0), ("1", 70)] {
         let outcome = run(&[("CUDA_SIM_STRICT", strict), ("CUDA_SIM_SEED", "4")], || {
             start();
-            let buffer = fresh(1);
-            (0..2).for_each(|value| fill(buffer, value, 1, stream()));
+            let buffer = get(c"cuMemAlloc_v2", 4).unwrap();
+            for value in 0..2 {
+                let non_blocking = get(c"cuStreamCreate", 1).unwrap();
+                assert_eq!(call(c"cuMemsetD32Async", &[buffer, value, 1, non_blocking]), 0);
+            }
         });
         assert_status(&outcome, status);
         let [finding] = &outcome.findings[..] else { panic!("{:?}", outcome.findings) };
@@ -108,7 +130,7 @@ fn leaks_are_reported_on_request() {
     for (leaks, expected) in [("", &[][..]), ("1", &["cuDevicePrimaryCtxRetain", "cuMemAlloc"])] {
         let outcome = run(&[("CUDA_SIM_LEAKS", leaks)], || {
             start();
-            fresh(1);
+            get(c"cuMemAlloc_v2", 4).unwrap();
         });
         let makers: Vec<_> = outcome.findings.iter().map(|leak| &leak.operations[0].name).collect();
         assert_eq!(makers, expected);
@@ -119,7 +141,7 @@ fn leaks_are_reported_on_request() {
 fn an_exit_handler_that_runs_after_the_driver_ended_is_told_so() {
     extern "C" fn late() {
         // SAFETY: `_exit` has no preconditions.
-        unsafe { libc::_exit(cu!(cuCtxSynchronize()) as i32) }
+        unsafe { libc::_exit(call(c"cuCtxSynchronize", &[]) as i32) }
     }
     let outcome = run(&[], || {
         // SAFETY: the handler is a plain function.
@@ -132,7 +154,7 @@ fn an_exit_handler_that_runs_after_the_driver_ended_is_told_so() {
 #[test]
 fn a_lease_refuses_to_displace_a_loaded_driver() {
     let outcome = run(&[], || {
-        ok!(cuInit(0));
+        assert_eq!(call(c"cuInit", &[0]), 0);
         assert!(matches!(
             Lease::new(),
             Err(Error::DriverAlreadyLoaded { name: "libcuda.so.1", .. })
@@ -146,9 +168,11 @@ fn a_lease_wins_over_a_driver_that_is_only_installed() {
     let outcome = run(&[("CUDA_SIM_DEVICES", "1")], || {
         let lease = Lease::new().unwrap();
         start();
-        assert_eq!((get!(cuDeviceGetCount()), lease.calls().count("cuCtxSetCurrent")), (64, 1));
-        let mut context = 0_u64;
-        assert_eq!(cu!(cuDevicePrimaryCtxRetain(&raw mut context, 1)), 46);
+        assert_eq!(
+            (get(c"cuDeviceGetCount", 0), lease.calls().count("cuCtxSetCurrent")),
+            (Ok(64), 1)
+        );
+        assert_eq!(get(c"cuDevicePrimaryCtxRetain", 1), Err(46));
     });
     assert_status(&outcome, 0);
 }

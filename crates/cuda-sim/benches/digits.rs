@@ -7,10 +7,16 @@ use cuda_sim::Lease;
 use cudarc::driver::{CudaContext, CudaSlice, LaunchConfig, PushKernelArg};
 use safetensors::SafeTensors;
 
-const PTX: &str = include_str!("../../tests/kernels/kernels.ptx");
+const PTX: &str = include_str!("../tests/kernels/kernels.ptx");
+const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../xla-gpu/examples/data/digits");
 const ROWS: u32 = 1797;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn read(name: &str) -> Vec<u8> {
+    let path = format!("{DIGITS}/{name}");
+    std::fs::read(&path).unwrap_or_else(|error| panic!("cannot read {path}: {error}"))
+}
 
 /// The elements of a `.npy` file, which end it.
 fn elements<T: bytemuck::Pod>(file: &[u8], columns: u32) -> Vec<T> {
@@ -18,18 +24,18 @@ fn elements<T: bytemuck::Pod>(file: &[u8], columns: u32) -> Vec<T> {
 }
 
 /// The whole job: a lease, the module, the uploads, three kernels and the download.
-fn classify() -> Result<Vec<f32>> {
+fn classify(model: &[u8], images: &[u8]) -> Result<Vec<f32>> {
     let lease = Lease::new()?;
     let context = CudaContext::new(lease.ordinal())?;
     let (module, upload, compute) =
         (context.load_module(PTX.into())?, context.new_stream()?, context.new_stream()?);
     let (normalize, dense) = (module.load_function("normalize")?, module.load_function("dense")?);
-    let model = SafeTensors::deserialize(include_bytes!("model.safetensors"))?;
+    let model = SafeTensors::deserialize(model)?;
     let parameter = |name| -> Result<CudaSlice<f32>> {
         Ok(upload.clone_htod(&bytemuck::pod_collect_to_vec(model.tensor(name)?.data()))?)
     };
 
-    let images = upload.clone_htod(&elements::<u8>(include_bytes!("images.npy"), 64))?;
+    let images = upload.clone_htod(&elements::<u8>(images, 64))?;
     let (mut values, pixels) = (compute.alloc_zeros::<f32>(images.len())?, ROWS * 64);
     let mut launch = compute.launch_builder(&normalize);
     // SAFETY: the arguments are the kernel's.
@@ -59,13 +65,16 @@ fn classify() -> Result<Vec<f32>> {
 }
 
 fn digits(criterion: &mut Criterion) {
-    let expected = elements::<f32>(include_bytes!("logits.npy"), 10);
-    let logits = classify().unwrap();
+    let expected = elements::<f32>(&read("logits.npy"), 10);
+    let (model, images) = (read("model.safetensors"), read("images.npy"));
+    let logits = classify(&model, &images).unwrap();
     assert_eq!(logits.len(), expected.len());
     assert!(logits.iter().zip(expected).all(|(ours, reference)| (ours - reference).abs() < 1e-4));
 
     let mut group = criterion.benchmark_group("sim_digits");
-    group.sample_size(10).bench_function("ours", |bencher| bencher.iter(|| classify().unwrap()));
+    group
+        .sample_size(10)
+        .bench_function("ours", |bencher| bencher.iter(|| classify(&model, &images).unwrap()));
     group.finish();
 }
 

@@ -4,21 +4,19 @@
 //! cargo run --release --example replay -- crates/se-memory/data/traces/gpt2_train.trace.gz
 //! ```
 
-mod backing;
 mod picture;
-mod script;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
+use allocator_support::script::{Script, play};
 use anyhow::{Context, Result};
 use clap::Parser;
 use se_memory::allocator::{AllocatorOptions, Growth};
 
 use crate::picture::{COLUMNS, Picture};
-use crate::script::{Script, play};
 
 const ALIGNMENT: usize = 256;
 
@@ -64,14 +62,14 @@ struct Report {
 }
 
 fn measure(script: &Script, options: AllocatorOptions) -> Report {
-    let allocator = backing::allocator(options);
+    let allocator = allocator_support::allocator(options);
     let mut table = script.table();
     let start = Instant::now();
     let outcome = play(
         &script.steps,
         &mut table,
         |bytes| allocator.allocate(bytes, ALIGNMENT),
-        |slot| *slot = None,
+        |entry| *entry = None,
     );
     let elapsed = start.elapsed();
     let operations = outcome.as_ref().map_or_else(|(index, _)| *index, |()| script.steps.len());
@@ -92,14 +90,14 @@ fn measure(script: &Script, options: AllocatorOptions) -> Report {
 
 /// A second, equal run, so that the snapshots are not timed.
 fn draw(script: &Script, steps: usize, options: AllocatorOptions, path: &Path) -> Result<()> {
-    let allocator = backing::allocator(options);
+    let allocator = allocator_support::allocator(options);
     let (mut table, mut picture) = (script.table(), Picture::default());
     for stretch in script.steps[..steps].chunks(steps.div_ceil(COLUMNS).max(1)) {
         play(
             stretch,
             &mut table,
             |bytes| allocator.allocate(bytes, ALIGNMENT),
-            |slot| *slot = None,
+            |entry| *entry = None,
         )
         .map_err(|(_, error)| error)?;
         picture.add(&allocator.snapshot());

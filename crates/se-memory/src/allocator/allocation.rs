@@ -47,7 +47,6 @@ impl AllocationInfo {
 }
 
 impl<'a> Allocation<'a> {
-    #[inline]
     pub(super) fn borrowing(allocator: &'a BfcAllocator, block: Option<Block>) -> Self {
         Self { owner: Owner::Borrowed(allocator), block }
     }
@@ -56,7 +55,6 @@ impl<'a> Allocation<'a> {
         Self { owner: Owner::Shared(allocator), block }
     }
 
-    #[inline]
     fn allocator(&self) -> &BfcAllocator {
         match &self.owner {
             Owner::Borrowed(allocator) => allocator,
@@ -65,7 +63,6 @@ impl<'a> Allocation<'a> {
     }
 
     /// Where it starts, or null if it is empty.
-    #[inline]
     pub fn address(&self) -> DeviceAddress {
         self.block.map_or(DeviceAddress::NULL, |block| block.address())
     }
@@ -86,7 +83,6 @@ impl<'a> Allocation<'a> {
 }
 
 impl Drop for Allocation<'_> {
-    #[inline]
     fn drop(&mut self) {
         if let Some(block) = self.block {
             self.allocator().free_block(block, Fences::new());

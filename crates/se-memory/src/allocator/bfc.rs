@@ -7,7 +7,7 @@ use se_base::sync::{MutexGuard, OnceLock};
 use se_base::{Watched, block_on};
 use se_platform::{DeviceAddress, Result};
 
-use super::heap::{Block, GRAIN, Heap, Request};
+use super::heap::{Block, Heap, MIN_BLOCK, Request};
 use super::miss::{Caller, Miss};
 use super::shared::Shared;
 use super::{
@@ -32,7 +32,7 @@ pub struct BfcAllocator {
 
 struct Bounds {
     limit: usize,
-    /// The limit or the source's capacity, whichever is less, in whole grains.
+    /// The limit or the source's capacity, whichever is less, rounded down to whole blocks.
     ceiling: u64,
 }
 
@@ -51,7 +51,6 @@ impl BfcAllocator {
     /// `InvalidArgument` if `alignment` is not a power of two. `ResourceExhausted`, with an
     /// [`Exhaustion`](super::Exhaustion) as its detail, if neither waiting nor releasing the cache
     /// makes room. The source's error, or a failed wait's. The allocator stays usable after each.
-    #[inline]
     pub fn allocate(&self, bytes: usize, alignment: usize) -> Result<Allocation<'_>> {
         Ok(Allocation::borrowing(self, self.allocate_idle(bytes, alignment)?))
     }
@@ -68,12 +67,11 @@ impl BfcAllocator {
         Ok(Allocation::sharing(self.clone(), self.allocate_idle(bytes, alignment)?))
     }
 
-    #[inline]
     fn allocate_idle(&self, bytes: usize, alignment: usize) -> Result<Option<Block>> {
         if bytes == 0 {
             return check_alignment(alignment).map(|()| None);
         }
-        self.allocate_block_for(bytes, alignment, None, |block, _| Some(block))
+        Ok(Some(self.allocate_block(bytes, alignment, None)?.0))
     }
 
     /// Grows now, if need be, until one idle block has `bytes`, so that later requests need not.
@@ -84,7 +82,7 @@ impl BfcAllocator {
     /// As [`Self::allocate`].
     pub fn warm_up(&self, bytes: usize) -> Result<()> {
         if bytes > 0 {
-            block_on(Miss::new(self, bytes, 1, None, Caller::WarmUp).resolve())?;
+            block_on(Miss::new(self, Request::new(bytes, 1, None), Caller::WarmUp).resolve())?;
         }
         Ok(())
     }
@@ -94,13 +92,13 @@ impl BfcAllocator {
     /// It asks streams how far they are, and leaves alone what they still use. It does not wait for
     /// them, though a driver may when it is given memory back.
     pub fn trim(&self) -> usize {
-        let backlogs = self.books().backlogs();
+        let backlogs = self.shared.heap.lock().backlogs();
         for mut backlog in backlogs {
             while backlog.advance() {}
         }
-        let supply = block_on(self.shared.lock_supply());
-        let surplus = self.shared.heap.lock().take_surplus(0, u64::MAX, &(0..0));
-        let (bytes, outcome) = supply.release(surplus);
+        let backing = block_on(self.shared.lock_backing());
+        let idle = self.shared.heap.lock().take_idle(0, u64::MAX, &(0..0));
+        let (bytes, outcome) = backing.release(idle);
         tracing::debug!(bytes, "allocator trimmed");
         if let Err(error) = outcome {
             tracing::warn!(%error, "could not release idle pages; they stay cached");
@@ -126,18 +124,18 @@ impl BfcAllocator {
     /// Its figures now. This visits every free block, and asks no driver.
     pub fn stats(&self) -> AllocatorStats {
         let limit = self.limit();
-        self.books().stats(limit)
+        self.shared.heap.lock().stats(limit)
     }
 
     /// The live allocation that contains an address, a buffer's included. This visits every block.
     pub fn allocation_at(&self, address: DeviceAddress) -> Option<AllocationInfo> {
-        self.books().allocation_at(address.get())
+        self.shared.heap.lock().allocation_at(address.get())
     }
 
     /// Every block, live or not, and the figures of the same moment.
     pub fn snapshot(&self) -> Snapshot {
         let limit = self.limit();
-        let heap = self.books();
+        let heap = self.shared.heap.lock();
         Snapshot::new(heap.stats(limit), heap.segments())
     }
 
@@ -145,26 +143,19 @@ impl BfcAllocator {
     ///
     /// A recording already under way is discarded.
     pub fn start_recording(&self) {
-        self.books().start_recording();
+        self.shared.heap.lock().start_recording();
     }
 
     /// Ends the recording, and gives it if there was one.
     pub fn stop_recording(&self) -> Option<Trace> {
-        self.shared.heap.lock().stop_recording().map(Trace::recorded)
-    }
-
-    /// The heap, with no free left unfinished.
-    pub(super) fn books(&self) -> MutexGuard<'_, Heap> {
-        let mut heap = self.shared.heap.lock();
-        heap.catch_up();
-        heap
+        self.shared.heap.lock().recording.take().map(Trace::recorded)
     }
 
     fn bounds(&self) -> &Bounds {
         self.bounds.get_or_init(|| {
             let limit = self.options.limit.unwrap_or_else(|| self.source.default_limit());
             let most = limit.min(self.source.capacity()).min(isize::MAX as usize);
-            Bounds { limit, ceiling: most as u64 / GRAIN * GRAIN }
+            Bounds { limit, ceiling: most as u64 / MIN_BLOCK * MIN_BLOCK }
         })
     }
 
@@ -175,43 +166,19 @@ impl BfcAllocator {
     /// Allocates a block, and gives the fences that its first use must follow.
     ///
     /// Without a stream there are none. With one they are that stream's, or under pressure anyone's.
-    #[inline]
     pub(crate) fn allocate_block(
         &self,
         bytes: usize,
         alignment: usize,
         stream: Option<&Arc<Timeline>>,
     ) -> Result<(Block, Fences)> {
-        self.allocate_block_for(bytes, alignment, stream, |block, fences| (block, fences))
-    }
-
-    /// [`Self::allocate_block`], with the block's owner built where it is returned and never moved.
-    #[inline(always)]
-    pub(crate) fn allocate_block_for<Owner>(
-        &self,
-        bytes: usize,
-        alignment: usize,
-        stream: Option<&Arc<Timeline>>,
-        own: impl FnOnce(Block, Fences) -> Owner,
-    ) -> Result<Owner> {
         check_alignment(alignment)?;
-        let mut heap = self.shared.heap.lock();
-        let Some(claim) = heap.claim_quickly(Request::new(bytes, alignment), stream) else {
-            drop(heap);
-            let (block, fences) = self.allocate_after_miss(bytes, alignment, stream)?;
-            return Ok(own(block, fences));
-        };
-        let (block, fence) = heap.grant(claim, bytes);
-        drop(heap);
-        // Two calls, so that neither list is built elsewhere and then copied.
-        Ok(match fence {
-            Some(fence) => own(block, Fences::from_buf([fence])),
-            None => own(block, Fences::new()),
-        })
+        let request = Request::new(bytes, alignment, stream);
+        let cached = self.shared.heap.lock().allocate(request);
+        cached.map_or_else(|| block_on(self.allocate_after_miss(request, Caller::Blocking)), Ok)
     }
 
     /// As [`Self::allocate_block`], but pending where that would wait. A poll may grow the heap.
-    #[allow(dead_code, reason = "the asynchronous buffer constructors are its callers")]
     pub(crate) async fn allocate_block_async(
         &self,
         bytes: usize,
@@ -219,49 +186,30 @@ impl BfcAllocator {
         stream: Option<&Arc<Timeline>>,
     ) -> Result<(Block, Fences)> {
         check_alignment(alignment)?;
-        {
-            let mut heap = self.shared.heap.lock();
-            if let Some(claim) = heap.claim_quickly(Request::new(bytes, alignment), stream) {
-                return Ok(heap.grant(claim.into(), bytes));
-            }
+        let request = Request::new(bytes, alignment, stream);
+        let cached = self.shared.heap.lock().allocate(request);
+        match cached {
+            Some(found) => Ok(found),
+            None => self.allocate_after_miss(request, Caller::Async).await,
         }
-        Miss::new(self, bytes, alignment, stream, Caller::Async).resolve().await
     }
 
-    #[cold]
-    fn allocate_after_miss(
+    async fn allocate_after_miss(
         &self,
-        bytes: usize,
-        alignment: usize,
-        stream: Option<&Arc<Timeline>>,
+        request: Request<'_>,
+        caller: Caller,
     ) -> Result<(Block, Fences)> {
-        let before = tracing::enabled!(tracing::Level::DEBUG).then(|| self.usage()[1]);
-        let granted =
-            block_on(Miss::new(self, bytes, alignment, stream, Caller::Blocking).resolve())?;
-        let reserved = self.usage()[1];
-        if let Some(before) = before.filter(|&before| reserved > before) {
-            tracing::debug!(
-                requested = bytes,
-                bytes = reserved - before,
-                reserved,
-                "allocator grew"
-            );
-        }
-        Ok(granted)
+        Ok(Miss::new(self, request, caller)
+            .resolve()
+            .await?
+            .expect("only a warm-up takes no block"))
     }
 
     /// Frees a block that the work behind `fences` may still touch. It neither waits nor polls.
-    #[inline]
     pub(crate) fn free_block(&self, block: Block, mut fences: Fences) {
         fences.retain(|fence| !fence.is_settled());
         let mut heap = self.shared.heap.lock();
-        if fences.len() > 1 {
-            heap.park(block, fences);
-        } else if let Some(fence) = fences.pop() {
-            heap.free_after(block, fence);
-        } else {
-            heap.free(block, 0);
-        }
+        heap.free(block, fences);
         announce_free(heap);
     }
 
@@ -283,14 +231,14 @@ fn announce_free(mut heap: MutexGuard<'_, Heap>) {
 
 impl Drop for BfcAllocator {
     fn drop(&mut self) {
-        let backlogs = self.books().backlogs();
+        let backlogs = self.shared.heap.lock().backlogs();
         let waited =
             backlogs.iter().try_for_each(|backlog| backlog.first.timeline.wait(backlog.last));
         announce_free(self.shared.heap.lock());
-        let supply = std::mem::take(&mut *block_on(self.shared.lock_supply()));
+        let backing = std::mem::take(&mut *block_on(self.shared.lock_backing()));
         if let Err(error) = waited {
             tracing::warn!(%error, "leaking an allocator's memory, which work may still touch");
-            std::mem::forget((supply, self.source.clone()));
+            std::mem::forget((backing, self.source.clone()));
         }
     }
 }

@@ -1,16 +1,19 @@
 //! What a request does when no free block is at hand, from the cheapest remedy to the dearest.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use se_base::sync::MutexGuard;
 use se_platform::{Code, Error, Result};
 
-use super::heap::{Block, Heap, Reach, Request, Surplus, Window};
-use super::supply::Supply;
+use super::backing::Backing;
+use super::heap::{Block, Heap, Request, Window};
 use super::{BfcAllocator, Exhaustion};
-use crate::order::{Fences, Timeline};
+use crate::order::Fences;
 
 type Locked<'a> = MutexGuard<'a, Heap>;
+
+/// A block and the work that may still touch it, or nothing for [`Caller::WarmUp`].
+type Found = Option<(Block, Fences)>;
 
 /// What the request is for, and what its thread may do.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,87 +26,73 @@ pub(super) enum Caller {
 }
 
 enum Step {
-    Found((Block, Fences)),
+    Done(Found),
     Retry,
     Wait(Fences),
-    Release(Vec<Surplus>),
+    Release(Vec<Range<u64>>),
 }
 
 pub(super) struct Miss<'a> {
     allocator: &'a BfcAllocator,
-    stream: Option<&'a Arc<Timeline>>,
+    request: Request<'a>,
     caller: Caller,
-    bytes: usize,
-    request: Request,
     /// The most that may be held. Each refusal by the source lowers it, so retries end.
     ceiling: u64,
     refusal: Option<Error>,
 }
 
 impl<'a> Miss<'a> {
-    pub(super) fn new(
-        allocator: &'a BfcAllocator,
-        bytes: usize,
-        alignment: usize,
-        stream: Option<&'a Arc<Timeline>>,
-        caller: Caller,
-    ) -> Self {
-        let request = Request::new(bytes, alignment);
-        Self {
-            allocator,
-            stream,
-            caller,
-            bytes,
-            request,
-            ceiling: allocator.ceiling(),
-            refusal: None,
-        }
+    pub(super) fn new(allocator: &'a BfcAllocator, request: Request<'a>, caller: Caller) -> Self {
+        Self { allocator, request, caller, ceiling: allocator.ceiling(), refusal: None }
     }
 
-    pub(super) async fn resolve(mut self) -> Result<(Block, Fences)> {
-        let allocator = self.allocator;
+    pub(super) async fn resolve(mut self) -> Result<Found> {
+        let BfcAllocator { shared, source, options, .. } = self.allocator;
         if self.request.size > self.ceiling {
-            return Err(self.exhaustion(&allocator.books()));
+            return Err(self.exhaustion(&shared.heap.lock()));
         }
         loop {
-            if let Some(found) = self.poll() {
+            if let Some(found) = self.poll_streams() {
                 return Ok(found);
             }
-            let mut supply = allocator.shared.lock_supply().await;
-            let growth = allocator.options.growth;
-            supply.prepare(&*allocator.source, growth, allocator.ceiling(), &allocator.shared.heap);
-            match self.step(&mut supply)? {
-                Step::Found(found) => return Ok(found),
+            let mut backing = shared.lock_backing().await;
+            backing.prepare(&**source, options.growth, self.allocator.ceiling(), &shared.heap);
+            let before = self.allocator.usage()[1];
+            let step = self.step(&mut backing)?;
+            let reserved = self.allocator.usage()[1];
+            if reserved > before {
+                let (requested, bytes) = (self.request.bytes, reserved - before);
+                tracing::debug!(requested, bytes, reserved, "allocator grew");
+            }
+            match step {
+                Step::Done(found) => return Ok(found),
                 Step::Retry => {}
                 Step::Wait(fences) => {
-                    drop(supply);
+                    drop(backing);
                     self.wait(&fences).await?;
                 }
-                Step::Release(surplus) if self.caller == Caller::Async => {
-                    supply.release_in_background(surplus).await?;
+                Step::Release(extents) if self.caller == Caller::Async => {
+                    backing.release_in_background(extents).await?;
                 }
-                Step::Release(surplus) => supply.release(surplus).1?,
+                Step::Release(extents) => backing.release(extents).1?,
             }
         }
     }
 
-    fn search(&self, heap: &mut Heap) -> Option<(Block, Fences)> {
-        let claim = heap.claim_thoroughly(self.request, self.stream)?;
-        Some(match self.caller {
-            Caller::WarmUp => (heap.abandon(claim), Fences::new()),
-            _ => heap.grant(claim, self.bytes),
-        })
+    fn search(&self, heap: &mut Heap) -> Option<Found> {
+        let fit = heap.search(self.request)?;
+        Some((self.caller != Caller::WarmUp).then(|| heap.allocate_at(fit, self.request)))
     }
 
     /// Asks other streams how far they are, for as long as that frees something and nothing fits.
-    fn poll(&self) -> Option<(Block, Fences)> {
+    fn poll_streams(&self) -> Option<Found> {
         let mut heap = self.allocator.shared.heap.lock();
         if let Some(found) = self.search(&mut heap) {
             return Some(found);
         }
         let mut backlogs = heap.backlogs();
         drop(heap);
-        backlogs.retain(|backlog| self.stream.is_none_or(|own| !backlog.first.is_on(own)));
+        backlogs.retain(|backlog| self.request.stream.is_none_or(|own| !backlog.first.is_on(own)));
         loop {
             backlogs.retain(|backlog| backlog.advance());
             if backlogs.is_empty() {
@@ -123,46 +112,44 @@ impl<'a> Miss<'a> {
                 _ => fence.timeline.wait(fence.number),
             }
             .map_err(|error| {
-                let bytes = self.bytes;
+                let bytes = self.request.bytes;
                 error.context(format_args!("waiting for freed memory to allocate {bytes} bytes"))
             })?;
         }
         Ok(())
     }
 
-    fn step(&mut self, supply: &mut Supply) -> Result<Step> {
-        // Another thread may have grown the heap while this one waited for its turn.
+    fn step(&mut self, backing: &mut Backing) -> Result<Step> {
+        // Another thread may have grown the heap while this one waited for the backing's lock.
         let mut heap = self.allocator.shared.heap.lock();
         if let Some(found) = self.search(&mut heap) {
-            return Ok(Step::Found(found));
+            return Ok(Step::Done(found));
         }
         let room = self.room(&heap);
-        match heap.window(self.request, self.stream, Reach::Ready) {
-            Some(window) if window.missing_bytes() <= room => self.map(supply, heap, &window),
-            None if self.request.size <= room => self.add_region(supply, heap),
+        match heap.ready_window(self.request) {
+            Some(window) if window.missing_bytes() <= room => self.map(backing, heap, &window),
+            None if self.request.size <= room => self.add_region(backing, heap),
             _ if heap.live_bytes() + self.request.size > self.ceiling => {
                 Err(self.exhaustion(&heap))
             }
-            window => self.relieve_pressure(supply, heap, window),
+            window => self.relieve_pressure(backing, heap, window),
         }
     }
 
     /// The heap cannot simply grow. `ready` is where it would have, if that is by pages.
     fn relieve_pressure(
         &mut self,
-        supply: &mut Supply,
-        mut heap: Locked<'a>,
+        backing: &mut Backing,
+        mut heap: Locked,
         ready: Option<Window>,
     ) -> Result<Step> {
         let room = self.room(&heap);
-        let busy = heap.window(self.request, self.stream, Reach::Busy);
-        let busy = busy.filter(|window| window.missing_bytes() <= room);
-        if let (Some(window), Some(stream)) = (&busy, self.stream) {
+        let busy = heap.busy_window(self.request).filter(|window| window.missing_bytes() <= room);
+        if let (Some(window), Some(_)) = (&busy, self.request.stream) {
             if !window.gaps.is_empty() {
-                return self.map(supply, heap, window);
+                return self.map(backing, heap, window);
             }
-            let claim = heap.claim_window(window, stream);
-            return Ok(Step::Found(heap.grant(claim, self.bytes)));
+            return Ok(Step::Done(Some(heap.allocate_window(window, self.request))));
         }
         let busy_fences = busy.map(|window| heap.fences_under(&window));
 
@@ -170,21 +157,21 @@ impl<'a> Miss<'a> {
         let shortfall = heap.reserved_bytes() + needed - self.ceiling;
         // A source that refuses does not say by how much, so it is given back all that is needed.
         let most = if self.refusal.is_some() { needed.max(shortfall) } else { shortfall };
-        let mut surplus = heap.take_surplus(shortfall, most, &ready.map_or(0..0, |w| w.span));
-        if surplus.is_empty() {
-            let holding = || heap.fence_over_surplus().map(|fence| Fences::from_buf([fence]));
+        let mut idle = heap.take_idle(shortfall, most, &ready.map_or(0..0, |window| window.span));
+        if idle.is_empty() {
+            let holding = || heap.fence_over_free_extent().map(|fence| Fences::from_iter([fence]));
             if let Some(fences) = busy_fences.or_else(holding) {
                 return Ok(Step::Wait(fences));
             }
             // With no idle page left, the cheapest window is the one that needs least in all.
-            surplus = heap.take_surplus(0, u64::MAX, &(0..0));
+            idle = heap.take_idle(0, u64::MAX, &(0..0));
         }
-        if !surplus.is_empty() {
-            return Ok(Step::Release(surplus));
+        if !idle.is_empty() {
+            return Ok(Step::Release(idle));
         }
         if self.request.size <= room {
             // Less than a page is left, and a region can use it.
-            return self.add_region(supply, heap);
+            return self.add_region(backing, heap);
         }
         Err(self.exhaustion(&heap))
     }
@@ -193,27 +180,28 @@ impl<'a> Miss<'a> {
         self.ceiling.saturating_sub(heap.reserved_bytes())
     }
 
-    fn map(&mut self, supply: &mut Supply, mut heap: Locked<'a>, window: &Window) -> Result<Step> {
+    fn map(&mut self, backing: &mut Backing, mut heap: Locked, window: &Window) -> Result<Step> {
         let total = heap.reserved_bytes() + window.missing_bytes();
         for gap in &window.gaps {
-            if let Err(error) = MutexGuard::unlocked(&mut heap, || supply.commit(gap.clone())) {
-                return self.refused(error, total);
+            let size = match MutexGuard::unlocked(&mut heap, || backing.commit(gap)) {
+                Ok(size) => size,
+                Err(error) => return self.refused(error, total),
+            };
+            for start in gap.clone().step_by(size as usize) {
+                heap.counts.maps += heap.add_extent(start..gap.end.min(start + size));
             }
-            heap.add_pages(gap.clone());
         }
-        Ok(self.search(&mut heap).map_or(Step::Retry, Step::Found))
+        Ok(self.search(&mut heap).map_or(Step::Retry, Step::Done))
     }
 
-    fn add_region(&mut self, supply: &mut Supply, mut heap: Locked<'a>) -> Result<Step> {
-        let size = supply.region_size(self.request, &heap, self.ceiling, self.room(&heap));
-        let take = || supply.take_region(&*self.allocator.source, self.request, size);
+    fn add_region(&mut self, backing: &mut Backing, mut heap: Locked) -> Result<Step> {
+        let size = backing.region_size(self.request, &heap, self.ceiling, self.room(&heap));
+        let take = || backing.take_region(&*self.allocator.source, self.request, size);
         match MutexGuard::unlocked(&mut heap, take) {
-            Ok(addresses) => {
-                heap.add_region(addresses);
-                Ok(self.search(&mut heap).map_or(Step::Retry, Step::Found))
-            }
-            Err(error) => self.refused(error, heap.reserved_bytes() + self.request.size),
+            Ok(region) => heap.counts.maps += heap.add_extent(region),
+            Err(error) => return self.refused(error, heap.reserved_bytes() + self.request.size),
         }
+        Ok(self.search(&mut heap).map_or(Step::Retry, Step::Done))
     }
 
     /// The source would not let the heap grow to `total` bytes.
@@ -226,10 +214,9 @@ impl<'a> Miss<'a> {
         Ok(Step::Retry)
     }
 
-    #[cold]
     fn exhaustion(&mut self, heap: &Heap) -> Error {
         let account = Exhaustion {
-            requested: self.bytes,
+            requested: self.request.bytes,
             most_possible: self.allocator.ceiling() as usize,
             stats: heap.stats(self.allocator.limit()),
             largest: heap.largest_allocations(Exhaustion::ALLOCATIONS_NAMED),

@@ -24,6 +24,7 @@
 //! ```
 
 mod allocation;
+mod backing;
 mod bfc;
 mod exhaustion;
 mod heap;
@@ -33,12 +34,11 @@ mod shared;
 mod snapshot;
 mod source;
 mod stats;
-mod supply;
 #[cfg(test)]
 mod tests;
 mod trace;
 
-use se_platform::{Code, Error, Result};
+use se_platform::{Error, Result};
 
 pub use self::allocation::{Allocation, AllocationInfo};
 pub use self::bfc::BfcAllocator;
@@ -50,13 +50,9 @@ pub use self::source::{CudaHostAllocator, DeviceSubAllocator, PagedRange, Region
 pub use self::stats::AllocatorStats;
 pub use self::trace::{Trace, TraceEvent};
 
-#[inline]
 fn check_alignment(alignment: usize) -> Result<()> {
-    if alignment.is_power_of_two() { Ok(()) } else { Err(bad_alignment(alignment)) }
-}
-
-#[cold]
-fn bad_alignment(alignment: usize) -> Error {
-    let message = format_args!("an alignment must be a power of two, and {alignment} is not");
-    Error::new(Code::InvalidArgument, message)
+    if alignment.is_power_of_two() {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!("an alignment must be a power of two, and {alignment} is not")))
 }

@@ -1,54 +1,54 @@
 //! The part of an allocator that its background threads also reach.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
 use se_base::Watched;
 use se_base::sync::{Mutex, thread};
 use se_platform::Result;
 
-use super::heap::{Heap, Surplus};
-use super::supply::Supply;
+use super::backing::Backing;
+use super::heap::Heap;
 
 pub(super) struct Shared {
     /// Never held across a call to the source or a driver.
     pub(super) heap: Mutex<Heap>,
-    /// `None` while a [`SupplyGuard`] has it.
-    supply: Watched<Option<Supply>>,
+    /// `None` while a [`BackingGuard`] has it.
+    backing: Watched<Option<Backing>>,
 }
 
 impl Shared {
     pub(super) fn new() -> Arc<Self> {
-        let supply = Watched::new(Some(Supply::default()));
-        Arc::new(Self { heap: Mutex::new(Heap::new()), supply })
+        let backing = Watched::new(Some(Backing::default()));
+        Arc::new(Self { heap: Mutex::new(Heap::new()), backing })
     }
 
     /// Take this before the heap's lock.
-    pub(super) async fn lock_supply(self: &Arc<Self>) -> SupplyGuard {
-        let supply = self.supply.until(0, |supply| supply.take()).await;
-        SupplyGuard { shared: self.clone(), supply }
+    pub(super) async fn lock_backing(self: &Arc<Self>) -> BackingGuard {
+        let backing = self.backing.until(0, |backing| backing.take()).await;
+        BackingGuard { shared: self.clone(), backing }
     }
 }
 
 /// The sole right to call the source. Unlike a mutex, it can be awaited and sent to another thread.
-pub(super) struct SupplyGuard {
+pub(super) struct BackingGuard {
     shared: Arc<Shared>,
-    supply: Supply,
+    backing: Backing,
 }
 
-impl SupplyGuard {
+impl BackingGuard {
     /// Returns memory to the source. Gives the bytes returned, and the first refusal.
-    pub(super) fn release(mut self, surplus: Vec<Surplus>) -> (u64, Result<()>) {
-        self.supply.give_back(surplus, &self.shared.heap)
+    pub(super) fn release(mut self, extents: Vec<Range<u64>>) -> (u64, Result<()>) {
+        self.backing.release(extents, &self.shared.heap)
     }
 
     /// Releases on another thread, since a driver may wait for the device when it frees memory.
-    pub(super) async fn release_in_background(self, surplus: Vec<Surplus>) -> Result<()> {
-        let (job, outcome) = (Mutex::new(Some((self, surplus))), Arc::new(Watched::<_>::new(None)));
+    pub(super) async fn release_in_background(self, extents: Vec<Range<u64>>) -> Result<()> {
+        let (job, outcome) = (Mutex::new(Some((self, extents))), Arc::new(Watched::<_>::new(None)));
         let sender = outcome.clone();
         let run = Arc::new(move || {
-            let Some((guard, surplus)) = job.lock().take() else { return };
-            let released = se_base::unwind::catch("a source", || guard.release(surplus).1);
+            let Some((guard, extents)) = job.lock().take() else { return };
+            let released = se_base::unwind::catch("a source", || guard.release(extents).1);
             let mut sender = sender.lock();
             *sender = Some(released.flatten());
             sender.wake(0);
@@ -61,24 +61,24 @@ impl SupplyGuard {
     }
 }
 
-impl Deref for SupplyGuard {
-    type Target = Supply;
+impl Deref for BackingGuard {
+    type Target = Backing;
 
-    fn deref(&self) -> &Supply {
-        &self.supply
+    fn deref(&self) -> &Backing {
+        &self.backing
     }
 }
 
-impl DerefMut for SupplyGuard {
-    fn deref_mut(&mut self) -> &mut Supply {
-        &mut self.supply
+impl DerefMut for BackingGuard {
+    fn deref_mut(&mut self) -> &mut Backing {
+        &mut self.backing
     }
 }
 
-impl Drop for SupplyGuard {
+impl Drop for BackingGuard {
     fn drop(&mut self) {
-        let mut place = self.shared.supply.lock();
-        *place = Some(std::mem::take(&mut self.supply));
+        let mut place = self.shared.backing.lock();
+        *place = Some(std::mem::take(&mut self.backing));
         place.wake(0);
     }
 }

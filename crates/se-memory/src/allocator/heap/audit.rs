@@ -7,40 +7,40 @@ use super::chunk::{NONE, Status};
 
 impl Heap {
     #[track_caller]
-    pub(in crate::allocator) fn audit(&self) {
-        let (mut listed, mut parked, mut vacant) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    pub fn audit(&self) {
+        let (mut listed, mut deferred, mut unmapped) =
+            (BTreeSet::new(), BTreeSet::new(), Vec::new());
         for (id, chunk) in self.chunks.iter() {
             assert!(
-                chunk.size > 0 && (chunk.address | chunk.size) % super::GRAIN == 0,
+                chunk.size > 0 && (chunk.address | chunk.size) % super::MIN_BLOCK == 0,
                 "{chunk:?}"
             );
             if chunk.above != NONE {
                 let above = &self.chunks[chunk.above];
                 assert_eq!((above.below, above.address), (id, chunk.end()));
-                let same_lane =
-                    chunk.status.lane().is_some_and(|own| above.status.lane() == Some(own));
-                let both_vacant = [chunk.status, above.status] == [Status::Vacant; 2];
-                assert!(!same_lane && !both_vacant, "{chunk:?} has not joined {above:?}");
+                let same_list =
+                    chunk.status.list().is_some_and(|own| above.status.list() == Some(own));
+                let both_unmapped = [chunk.status, above.status] == [Status::Unmapped; 2];
+                assert!(!same_list && !both_unmapped, "{chunk:?} has not joined {above:?}");
             }
             assert_eq!(chunk.status.within(chunk.span()), chunk.status);
-            listed.extend(chunk.status.lane().map(|lane| (lane, id)));
+            listed.extend(chunk.status.list().map(|list| (list, id)));
             match chunk.status {
-                Status::Claimed => panic!("{chunk:?} was never granted"),
-                Status::Parked => drop(parked.insert(id)),
-                Status::Vacant => vacant.push((chunk.address, id)),
+                Status::Deferred => drop(deferred.insert(id)),
+                Status::Unmapped => unmapped.push((chunk.address, id)),
                 _ => {}
             }
         }
         let in_bins = (0..)
-            .zip(&self.lanes)
-            .flat_map(|(number, lane)| lane.bins.iter(&self.chunks).map(move |id| (number, id)));
+            .zip(&self.lists)
+            .flat_map(|(number, list)| list.bins.iter(&self.chunks).map(move |id| (number, id)));
         assert_eq!(in_bins.collect::<BTreeSet<_>>(), listed);
-        assert_eq!(self.parked.len(), parked.len());
-        assert!(self.parked.iter().all(|entry| parked.contains(&entry.chunk)));
-        assert_eq!(self.vacant, vacant.into_iter().collect());
+        assert_eq!(self.deferred.len(), deferred.len());
+        assert!(self.deferred.iter().all(|entry| deferred.contains(&entry.chunk)));
+        assert_eq!(self.unmapped, unmapped.into_iter().collect());
     }
 
-    pub(in crate::allocator) fn lane_count(&self) -> usize {
-        self.lanes.len()
+    pub fn free_list_count(&self) -> usize {
+        self.lists.len()
     }
 }

@@ -6,21 +6,17 @@
 use std::iter::successors;
 
 use super::chunk::{ChunkId, Chunks, NONE};
-use super::{GRAIN, Request};
+use super::{MIN_BLOCK, Request};
 
 /// Each doubling of size is one row of bins.
 const COLUMNS: usize = 32;
 const ROWS: usize = 32;
 const BINS: usize = ROWS * COLUMNS;
 
-/// The chunks in one of the first two rows' bins all have the same size.
-const EXACT_BINS: usize = 2 * COLUMNS;
-
-#[inline]
 fn bin_of(size: u64) -> usize {
-    let grains = size / GRAIN;
-    let shift = (grains | COLUMNS as u64).ilog2() - COLUMNS.ilog2();
-    (shift as usize * COLUMNS + (grains >> shift) as usize).min(BINS - 1)
+    let blocks = size / MIN_BLOCK;
+    let shift = (blocks | COLUMNS as u64).ilog2() - COLUMNS.ilog2();
+    (shift as usize * COLUMNS + (blocks >> shift) as usize).min(BINS - 1)
 }
 
 pub(super) struct Bins {
@@ -36,12 +32,10 @@ impl Bins {
         Self { rows: 0, columns: [0; ROWS], newest: [NONE; BINS] }
     }
 
-    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.rows == 0
     }
 
-    #[inline]
     pub(super) fn insert(&mut self, chunks: &mut Chunks, id: ChunkId) {
         let bin = bin_of(chunks[id].size);
         let older = std::mem::replace(&mut self.newest[bin], id);
@@ -51,7 +45,6 @@ impl Bins {
         self.rows |= 1 << (bin / COLUMNS);
     }
 
-    #[inline]
     pub(super) fn remove(&mut self, chunks: &mut Chunks, id: ChunkId) {
         let (newer, older, size) = (chunks[id].newer, chunks[id].older, chunks[id].size);
         chunks[older].newer = newer;
@@ -67,7 +60,6 @@ impl Bins {
     }
 
     /// The first bin from `bin` on that has a chunk.
-    #[inline]
     fn occupied_from(&self, bin: usize) -> Option<usize> {
         let row = bin / COLUMNS;
         let columns = self.columns.get(row)? >> (bin % COLUMNS);
@@ -78,39 +70,30 @@ impl Bins {
         Some(row * COLUMNS + self.columns.get(row)?.trailing_zeros() as usize)
     }
 
-    /// The smallest chunk that fits, looking at the newest `probes` of each bin, or [`NONE`].
-    #[inline]
-    pub(super) fn best_fit(&self, chunks: &Chunks, request: Request, probes: usize) -> ChunkId {
-        let mut from = bin_of(request.size);
-        while let Some(bin) = self.occupied_from(from) {
-            let (mut best, mut best_size) = (NONE, u64::MAX);
-            let mut id = self.newest[bin % BINS];
-            for _ in 0..probes {
-                let chunk = &chunks[id];
-                if chunk.size < best_size && request.place_in(chunk.span()).is_some() {
-                    if chunk.size == request.size || bin < EXACT_BINS {
-                        return id;
-                    }
-                    (best, best_size) = (id, chunk.size);
-                }
-                id = chunk.older;
-                if id == NONE {
-                    break;
-                }
-            }
-            if best != NONE {
-                return best;
-            }
-            from = bin + 1;
-        }
-        NONE
+    /// The smallest chunk that fits, looking at the newest `probes` of each bin.
+    pub(super) fn best_fit(
+        &self,
+        chunks: &Chunks,
+        request: Request,
+        probes: usize,
+    ) -> Option<ChunkId> {
+        self.occupied(bin_of(request.size)).find_map(|bin| {
+            let fits = |&id: &ChunkId| request.place_in(chunks[id].span()).is_some();
+            self.in_bin(chunks, bin).take(probes).filter(fits).min_by_key(|&id| chunks[id].size)
+        })
     }
 
     /// Every chunk, those of smaller bins first.
     pub(super) fn iter(&self, chunks: &Chunks) -> impl Iterator<Item = ChunkId> {
-        successors(self.occupied_from(0), |bin| self.occupied_from(bin + 1)).flat_map(move |bin| {
-            let ids = successors(Some(self.newest[bin]), move |&id| Some(chunks[id].older));
-            ids.take_while(|&id| id != NONE)
-        })
+        self.occupied(0).flat_map(|bin| self.in_bin(chunks, bin))
+    }
+
+    fn occupied(&self, from: usize) -> impl Iterator<Item = usize> {
+        successors(self.occupied_from(from), |bin| self.occupied_from(bin + 1))
+    }
+
+    fn in_bin(&self, chunks: &Chunks, bin: usize) -> impl Iterator<Item = ChunkId> {
+        successors(Some(self.newest[bin]), |&id| Some(chunks[id].older))
+            .take_while(|&id| id != NONE)
     }
 }

@@ -8,11 +8,11 @@ pub(super) type ChunkId = u32;
 /// Ends every list. It is a real entry, so that links can be written without a test.
 pub(super) const NONE: ChunkId = 0;
 
-/// A stream's place in the heap's table of lanes.
-pub(in crate::allocator) type LaneId = u32;
+/// A stream's place in the heap's table of free lists.
+pub type ListId = u32;
 
-/// The lane of memory that no work touches, and of requests that have no stream.
-pub(super) const IDLE: LaneId = 0;
+/// The list of memory that no work touches, and of requests that have no stream.
+pub(super) const IDLE: ListId = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Status {
@@ -20,55 +20,49 @@ pub(super) enum Status {
         id: u64,
         requested: usize,
     },
-    /// Free, in the bins of the idle lane.
+    /// Free, in the bins of the idle list.
     Idle,
     /// Free, in the bins of a stream whose work up to `number` may touch `from..to`.
     ///
     /// The rest of the chunk is idle memory that has joined it, and that others can take back.
     Pending {
-        lane: LaneId,
+        list: ListId,
         number: u64,
         from: u64,
         to: u64,
     },
-    /// Free, but in no bin: its fences are in the heap's queue of parked chunks.
-    Parked,
-    /// On its way from free to live, within one hold of the lock.
-    Claimed,
+    /// Free, but in no bin: its fences are in the heap's queue of deferred chunks.
+    Deferred,
     /// Whole pages with no memory behind them.
-    Vacant,
+    Unmapped,
     /// Not a chunk: [`NONE`], or an entry that waits to be used again.
     Unused,
 }
 
 impl Status {
     /// What this status of a free chunk means for a part of it.
-    #[inline]
     pub(super) fn within(self, part: Range<u64>) -> Self {
-        let Self::Pending { lane, number, from, to } = self else { return self };
+        let Self::Pending { list, number, from, to } = self else { return self };
         let (from, to) = (from.max(part.start), to.min(part.end));
-        if from < to { Self::Pending { lane, number, from, to } } else { Self::Idle }
+        if from < to { Self::Pending { list, number, from, to } } else { Self::Idle }
     }
 
-    /// The lane whose bins hold the chunk, if any do.
-    #[inline]
-    pub(super) fn lane(self) -> Option<LaneId> {
+    /// The list whose bins hold the chunk, if any do.
+    pub(super) fn list(self) -> Option<ListId> {
         match self {
             Self::Idle => Some(IDLE),
-            Self::Pending { lane, .. } => Some(lane),
+            Self::Pending { list, .. } => Some(list),
             _ => None,
         }
     }
 
     /// Whether it is memory that nobody owns.
     pub(super) fn is_free(self) -> bool {
-        matches!(self, Self::Idle | Self::Pending { .. } | Self::Parked)
+        matches!(self, Self::Idle | Self::Pending { .. } | Self::Deferred)
     }
 }
 
-/// One cache line.
 #[derive(Clone, Copy, Debug)]
-#[repr(align(64))]
 pub(super) struct Chunk {
     pub(super) address: u64,
     pub(super) size: u64,
@@ -87,12 +81,10 @@ impl Chunk {
         Self { address, size, below: NONE, above: NONE, newer: NONE, older: NONE, status }
     }
 
-    #[inline]
     pub(super) fn end(&self) -> u64 {
         self.address + self.size
     }
 
-    #[inline]
     pub(super) fn span(&self) -> Range<u64> {
         self.address..self.end()
     }
@@ -103,35 +95,29 @@ pub(super) struct Chunks {
     unused: ChunkId,
 }
 
-impl Chunks {
-    pub(super) fn new() -> Self {
+impl Default for Chunks {
+    fn default() -> Self {
         Self { entries: vec![Chunk::unlinked(0..0, Status::Unused)], unused: NONE }
     }
+}
 
+impl Chunks {
     /// Adds a chunk with no neighbours.
     pub(super) fn add(&mut self, span: Range<u64>, status: Status) -> ChunkId {
         self.store(Chunk::unlinked(span, status))
     }
 
-    #[inline]
     fn store(&mut self, chunk: Chunk) -> ChunkId {
         if self.unused == NONE {
-            self.extend();
+            self.entries.push(chunk);
+            return ChunkId::try_from(self.entries.len() - 1).expect("under 256 GiB of chunks");
         }
         let id = self.unused;
-        self.unused = self[id].older;
-        self[id] = chunk;
+        self.unused = std::mem::replace(&mut self[id], chunk).older;
         id
     }
 
-    #[cold]
-    fn extend(&mut self) {
-        self.unused = ChunkId::try_from(self.entries.len()).expect("under 256 GiB of bookkeeping");
-        self.entries.push(Chunk::unlinked(0..0, Status::Unused));
-    }
-
     /// Forgets a chunk that nothing links to.
-    #[inline]
     pub(super) fn remove(&mut self, id: ChunkId) {
         self[id].status = Status::Unused;
         self[id].older = self.unused;
@@ -139,7 +125,6 @@ impl Chunks {
     }
 
     /// Cuts a chunk that is in no bin at an address inside it, and returns the upper part.
-    #[inline]
     pub(super) fn cut(&mut self, id: ChunkId, at: u64, upper_status: Status) -> ChunkId {
         let (end, above) = (self[id].end(), self[id].above);
         let upper =
@@ -152,26 +137,12 @@ impl Chunks {
     }
 
     /// Makes a chunk swallow the one above it. Neither is in a bin.
-    #[inline]
     pub(super) fn join(&mut self, lower: ChunkId, upper: ChunkId) {
         let (size, above) = (self[upper].size, self[upper].above);
         self[above].below = lower;
         self[lower].above = above;
         self[lower].size += size;
         self.remove(upper);
-    }
-
-    /// Starts to fetch a chunk into the CPU's cache.
-    #[inline]
-    pub(super) fn prefetch(&self, id: ChunkId) {
-        let entry = self.entries.as_ptr().wrapping_add(id as usize);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has the instruction, and it is only a hint.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(entry.cast());
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = entry;
     }
 
     /// Every chunk, in no order.
@@ -189,14 +160,12 @@ impl Chunks {
 impl Index<ChunkId> for Chunks {
     type Output = Chunk;
 
-    #[inline]
     fn index(&self, id: ChunkId) -> &Chunk {
         &self.entries[id as usize]
     }
 }
 
 impl IndexMut<ChunkId> for Chunks {
-    #[inline]
     fn index_mut(&mut self, id: ChunkId) -> &mut Chunk {
         &mut self.entries[id as usize]
     }

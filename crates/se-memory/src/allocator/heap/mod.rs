@@ -1,339 +1,243 @@
-//! The books: which addresses are live, free or unbacked, and whose work may still touch them.
+//! Which addresses are live, free or unmapped, and whose work may still touch them.
 //!
 //! Everything here runs under the allocator's lock, so nothing here calls a driver or a source.
 //!
-//! A freed block goes one of three ways. With no unfinished work it is *idle*. If only the stream it
-//! was allocated for still uses it, it is *pending* in that stream's *lane*, where it joins its
-//! neighbours at once. Otherwise it is *parked* alone until its fences pass: joined, the blocks of a
-//! pipeline would all wait for the newest of them, and none would ever come back.
+//! A freed block with no unfinished work is *idle*. If only the stream that it was allocated for
+//! still uses it, it is *pending* in that stream's free list, and coalesces at once. Otherwise it is
+//! *deferred* until its fences settle, and does not coalesce: the blocks of a pipeline would all
+//! wait for the newest of them, and none would ever come back.
 
 #[cfg(test)]
 mod audit;
-mod backing;
 mod bins;
 mod chunk;
-mod lanes;
-mod lookahead;
+mod extents;
 mod report;
+mod streams;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use se_base::Watched;
 use se_platform::DeviceAddress;
 
-pub(super) use self::backing::Surplus;
-use self::chunk::{ChunkId, Chunks, IDLE, LaneId, NONE, Status};
-use self::lanes::{Lane, Parked};
-use self::lookahead::Freed;
-pub(super) use self::window::{Reach, Window};
+use self::chunk::{ChunkId, Chunks, IDLE, ListId, Status};
+use self::streams::{Deferred, FreeList};
+pub(super) use self::window::Window;
 use super::{AllocatorStats, TraceEvent};
-use crate::order::{Fence, Fences, Timeline};
+use crate::order::{Fences, Timeline};
 
 /// Every block's address and size is a multiple of this.
-pub(super) const GRAIN: u64 = 256;
+pub(super) const MIN_BLOCK: u64 = 256;
 
 /// How many chunks of one bin a request compares before it settles for a larger bin.
 const PROBES: usize = 4;
 
 /// A live allocation. Whoever holds it gives it back exactly once, to the allocator it came from.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Block {
+pub struct Block {
     address: u64,
-    size: u64,
     chunk: ChunkId,
-    /// The lane of the stream that it was allocated for.
-    home: LaneId,
+    /// The free list of the stream that it was allocated for.
+    list: ListId,
 }
 
 impl Block {
-    #[inline]
     pub(crate) fn address(&self) -> DeviceAddress {
         DeviceAddress::new(self.address)
     }
 }
 
-/// A size in whole grains, and a power of two. Neither is above 2^63, so sums do not overflow.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Request {
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub(super) bytes: usize,
+    /// `bytes` rounded up. Neither it nor the alignment is above 2^63, so sums do not overflow.
     pub(super) size: u64,
     pub(super) alignment: u64,
+    pub(super) stream: Option<&'a Arc<Timeline>>,
 }
 
-impl Request {
-    /// A size that no source can supply stands in for those that cannot be rounded up.
-    #[inline]
-    pub(super) fn new(bytes: usize, alignment: usize) -> Self {
-        let size = (bytes as u64).clamp(1, 1 << 63).next_multiple_of(GRAIN);
-        Self { size, alignment: alignment as u64 }
+impl<'a> Request<'a> {
+    pub(super) fn new(bytes: usize, alignment: usize, stream: Option<&'a Arc<Timeline>>) -> Self {
+        let size = (bytes as u64).clamp(1, 1 << 63).next_multiple_of(MIN_BLOCK);
+        Self { bytes, size, alignment: alignment as u64, stream }
     }
 
-    /// The lowest address at which it fits.
-    #[inline]
-    fn place_in(self, span: Range<u64>) -> Option<u64> {
+    /// The lowest addresses at which it fits.
+    fn place_in(self, span: Range<u64>) -> Option<Range<u64>> {
         let padding = span.start.wrapping_neg() & (self.alignment - 1);
-        (padding + self.size <= span.end - span.start).then(|| span.start + padding)
+        let start = (padding + self.size <= span.end - span.start).then(|| span.start + padding)?;
+        Some(start..start + self.size)
     }
 }
 
-/// A chunk that has left the free lists for a request, and the work that may still touch it.
-pub(super) struct Claim<F = Fences> {
-    chunk: ChunkId,
-    home: LaneId,
-    fences: F,
-}
+/// A free chunk that a request can use at once, and the part that it would take.
+pub type Fit = (ChunkId, Range<u64>);
 
-/// A claim within one free chunk. Its one fence stays in registers, where a list would be copied.
-pub(super) type SimpleClaim = Claim<Option<Fence>>;
-
-impl From<SimpleClaim> for Claim {
-    fn from(Claim { chunk, home, fences }: SimpleClaim) -> Self {
-        Self { chunk, home, fences: Fences::from_iter(fences) }
-    }
-}
-
-pub(super) struct Heap {
+#[derive(Default)]
+pub struct Heap {
     chunks: Chunks,
-    /// The idle lane, then one for each stream that has allocated.
-    lanes: Vec<Lane>,
+    /// [`IDLE`], then one for each stream that has allocated.
+    lists: Vec<FreeList>,
+    /// Each stream's list, by the address of its timeline.
+    list_ids: BTreeMap<usize, ListId>,
     /// Oldest first.
-    parked: VecDeque<Parked>,
-    /// Newest first.
-    delayed: VecDeque<Freed>,
-    /// The vacant chunks, by address.
-    vacant: BTreeMap<u64, ChunkId>,
+    deferred: VecDeque<Deferred>,
+    /// The unmapped chunks, by address.
+    unmapped: BTreeMap<u64, ChunkId>,
+    /// The end of each extent, by its start.
+    extents: BTreeMap<u64, u64>,
     /// The paged range's addresses, empty if there is none.
     paged: Range<u64>,
     page_size: u64,
     /// The figures that are counted as things happen. [`Self::stats`] works out the others.
-    counts: AllocatorStats,
+    pub(super) counts: AllocatorStats,
     /// By chunk. An entry holds only for the allocation whose id it has, so freeing clears nothing.
     labels: Vec<(u64, &'static str)>,
-    recording: Option<Vec<TraceEvent>>,
-    /// Room for lists that a miss needs, kept so that a steady pipeline allocates none.
+    pub(super) recording: Option<Vec<TraceEvent>>,
+    /// Room for a list that a miss needs, kept so that a steady pipeline allocates none.
     scratch: Vec<ChunkId>,
     /// Set to true by the next free. It exists only while somebody may be waiting for that.
-    pub(super) next_free: Option<Arc<se_base::Watched<bool>>>,
+    pub(super) next_free: Option<Arc<Watched<bool>>>,
 }
 
 impl Heap {
     pub(super) fn new() -> Self {
-        Self {
-            chunks: Chunks::new(),
-            lanes: vec![Lane::new(None)],
-            parked: VecDeque::new(),
-            delayed: VecDeque::new(),
-            vacant: BTreeMap::new(),
-            paged: 0..0,
-            page_size: GRAIN,
-            counts: AllocatorStats::default(),
-            labels: Vec::new(),
-            recording: None,
-            scratch: Vec::new(),
-            next_free: None,
-        }
+        Self { lists: vec![FreeList::new(None)], page_size: MIN_BLOCK, ..Self::default() }
     }
 
-    /// Finds a close fit in constant time, or gives up.
-    #[inline(always)]
-    pub(super) fn claim_quickly(
-        &mut self,
-        request: Request,
-        stream: Option<&Arc<Timeline>>,
-    ) -> Option<SimpleClaim> {
-        let lane = self.lane_of(stream);
-        if self.parked.front().is_some_and(Parked::is_settled) {
-            self.unpark_oldest(lane);
+    /// Allocates a close fit, comparing only a few chunks.
+    pub(super) fn allocate(&mut self, request: Request) -> Option<(Block, Fences)> {
+        let list = self.list_of(request.stream);
+        while let Some(oldest) = self.deferred.pop_front_if(|oldest| oldest.is_settled()) {
+            self.coalesce(oldest.chunk, Status::Idle, list);
         }
-        self.claim_best_fit(request, lane, PROBES)
+        let fit = self.best_fit(request, list, PROBES)?;
+        Some(self.allocate_at(fit, request))
     }
 
-    #[inline(always)]
-    fn claim_best_fit(
-        &mut self,
-        request: Request,
-        lane: LaneId,
-        probes: usize,
-    ) -> Option<SimpleClaim> {
-        let fit_in =
-            |lane: LaneId| self.lanes[lane as usize].bins.best_fit(&self.chunks, request, probes);
-        let mut best = fit_in(IDLE);
-        if lane != IDLE {
-            // Among equals the stream's own comes first, which leaves the idle one to anybody.
-            let own = fit_in(lane);
-            if best == NONE || (own != NONE && self.chunks[own].size <= self.chunks[best].size) {
-                best = own;
-            }
-        }
-        let start = request.place_in(self.chunks[best].span())?;
-        Some(self.claim_part(best, start..start + request.size, lane))
+    fn best_fit(&self, request: Request, list: ListId, probes: usize) -> Option<Fit> {
+        // Among equals the stream's own comes first, which leaves the idle one to anybody.
+        let lists = (list != IDLE).then_some(list).into_iter().chain([IDLE]);
+        let fits = lists.filter_map(|list| {
+            self.lists[list as usize].bins.best_fit(&self.chunks, request, probes)
+        });
+        let best = fits.min_by_key(|&id| self.chunks[id].size)?;
+        Some((best, request.place_in(self.chunks[best].span())?))
     }
 
-    /// Takes part of a chunk that is idle or pending, and leaves the rest free.
-    #[inline(always)]
-    fn claim_part(&mut self, mut id: ChunkId, part: Range<u64>, home: LaneId) -> SimpleClaim {
-        let (whole, status) = (self.chunks[id].span(), self.chunks[id].status);
-        self.unlist(id);
-        self.chunks[id].status = Status::Claimed;
-        if whole.start < part.start {
+    /// Gives the block, and the work of the request's stream that may still touch it.
+    pub(super) fn allocate_at(&mut self, (mut id, part): Fit, request: Request) -> (Block, Fences) {
+        let (list, whole) = (self.list_of(request.stream), self.chunks[id]);
+        self.remove_free(id);
+        let live = self.count_allocation(request);
+        self.chunks[id].status = live;
+        if whole.address < part.start {
             let lower = id;
-            id = self.chunks.cut(lower, part.start, Status::Claimed);
-            self.list_remainder(lower, status, home);
+            id = self.chunks.cut(lower, part.start, live);
+            self.coalesce(lower, whole.status.within(whole.address..part.start), list);
         }
-        if part.end < whole.end {
-            let upper = self.chunks.cut(id, part.end, Status::Claimed);
-            self.list_remainder(upper, status, home);
+        if part.end < whole.end() {
+            let upper = self.chunks.cut(id, part.end, live);
+            self.coalesce(upper, whole.status.within(part.end..whole.end()), list);
         }
-        let fence = match status.within(part) {
-            Status::Pending { lane, number, .. } => self.lanes[lane as usize].lend_fence(number),
-            _ => None,
-        };
-        Claim { chunk: id, home, fences: fence }
+        let block = Block { address: part.start, chunk: id, list };
+        (block, self.fence_of(whole.status.within(part)).into_iter().collect())
     }
 
-    #[inline(always)]
-    fn list_remainder(&mut self, id: ChunkId, whole: Status, lane: LaneId) {
-        if !matches!(whole, Status::Pending { .. }) {
-            return self.list(id, Status::Idle);
-        }
-        match whole.within(self.chunks[id].span()) {
-            // Unlike an idle chunk, a pending one may have had an idle neighbour.
-            Status::Idle => drop(self.release(id, Status::Idle, lane)),
-            pending => self.list(id, pending),
-        }
-    }
-
-    /// Makes a claim a live allocation.
-    #[inline(always)]
-    pub(super) fn grant<F>(&mut self, claim: Claim<F>, requested: usize) -> (Block, F) {
-        let (counts, chunk) = (&mut self.counts, &mut self.chunks[claim.chunk]);
+    /// Gives the status of the new allocation's chunk.
+    fn count_allocation(&mut self, request: Request) -> Status {
+        let counts = &mut self.counts;
         counts.allocations += 1;
         counts.live_allocations += 1;
-        counts.live_bytes += chunk.size as usize;
+        counts.live_bytes += request.size as usize;
         counts.peak_live_bytes = counts.peak_live_bytes.max(counts.live_bytes);
-        counts.largest_allocation = counts.largest_allocation.max(chunk.size as usize);
-        chunk.status = Status::Live { id: counts.allocations, requested };
+        counts.largest_allocation = counts.largest_allocation.max(request.size as usize);
         if let Some(events) = &mut self.recording {
-            events.push(TraceEvent::Allocate { id: counts.allocations, bytes: requested });
+            events.push(TraceEvent::Allocate { id: counts.allocations, bytes: request.bytes });
         }
-        let (address, size) = (chunk.address, chunk.size);
-        (Block { address, size, chunk: claim.chunk, home: claim.home }, claim.fences)
+        Status::Live { id: counts.allocations, requested: request.bytes }
     }
 
-    /// Gives back a claim that was made without a stream, and counts nothing.
-    pub(super) fn abandon(&mut self, claim: Claim) -> Block {
-        let (address, size) = (self.chunks[claim.chunk].address, self.chunks[claim.chunk].size);
-        self.release(claim.chunk, Status::Idle, IDLE);
-        Block { address, size, chunk: NONE, home: IDLE }
-    }
-
-    /// Frees a block that its home stream uses up to `number`, or that nothing uses if that is 0.
-    #[inline]
-    pub(super) fn free(&mut self, block: Block, number: u64) {
-        self.count_free(block);
-        if self.should_delay(block.size) {
-            return self.delay(block.chunk, block.home, number);
-        }
-        self.finish_free(block.chunk, block.home, number);
-    }
-
-    /// Frees a block that one stream's work may still touch.
-    #[inline]
-    pub(super) fn free_after(&mut self, block: Block, fence: Fence) {
-        let home = &mut self.lanes[block.home as usize];
-        if !home.serves(&fence.timeline) {
-            return self.park(block, Fences::from_buf([fence]));
-        }
-        let number = home.keep_fence(fence);
-        self.free(block, number);
-    }
-
-    /// Frees a block that must wait for these fences, whoever wants it.
-    pub(super) fn park(&mut self, block: Block, fences: Fences) {
-        self.count_free(block);
-        self.chunks[block.chunk].status = Status::Parked;
-        self.parked.push_back(Parked { chunk: block.chunk, fences });
-    }
-
-    #[inline]
-    fn count_free(&mut self, block: Block) {
-        debug_assert_eq!(self.describe(&block).map(|info| info.address), Some(block.address()));
+    /// Frees a block that the work behind `fences` may still touch.
+    pub(super) fn free(&mut self, Block { chunk, list, .. }: Block, fences: Fences) {
         self.counts.live_allocations -= 1;
-        self.counts.live_bytes -= block.size as usize;
+        self.counts.live_bytes -= self.chunks[chunk].size as usize;
         if let Some(events) = &mut self.recording
-            && let Status::Live { id, .. } = self.chunks[block.chunk].status
+            && let Status::Live { id, .. } = self.chunks[chunk].status
         {
             events.push(TraceEvent::Free { id });
         }
+        match &fences[..] {
+            [] => _ = self.coalesce(chunk, Status::Idle, list),
+            [only] if self.lists[list as usize].serves(&only.timeline) => {
+                self.coalesce_pending(chunk, list, only.number);
+            }
+            _ => {
+                self.chunks[chunk].status = Status::Deferred;
+                self.deferred.push_back(Deferred { chunk, fences });
+            }
+        }
     }
 
-    #[inline(always)]
-    fn finish_free(&mut self, id: ChunkId, home: LaneId, number: u64) {
-        match number {
-            0 => self.release(id, Status::Idle, home),
-            _ => self.release_pending(id, home, number),
-        };
-    }
-
-    #[inline]
-    fn release_pending(&mut self, id: ChunkId, lane: LaneId, number: u64) -> ChunkId {
+    fn coalesce_pending(&mut self, id: ChunkId, list: ListId, number: u64) -> ChunkId {
         let Range { start: from, end: to } = self.chunks[id].span();
-        self.release(id, Status::Pending { lane, number, from, to }, lane)
+        self.coalesce(id, Status::Pending { list, number, from, to }, list)
     }
 
-    /// Lists a chunk that is idle or pending in `lane`, joined with the neighbours that are too.
-    #[inline(always)]
-    fn release(&mut self, mut id: ChunkId, mut status: Status, lane: LaneId) -> ChunkId {
+    /// Puts a chunk that is idle or pending in `list` in a bin, joined with neighbours that are too.
+    fn coalesce(&mut self, mut id: ChunkId, mut status: Status, list: ListId) -> ChunkId {
         while let upper = self.chunks[id].above
-            && self.unlist_to_join(upper, lane, &mut status)
+            && self.take_neighbour(upper, list, &mut status)
         {
             self.chunks.join(id, upper);
         }
         while let lower = self.chunks[id].below
-            && self.unlist_to_join(lower, lane, &mut status)
+            && self.take_neighbour(lower, list, &mut status)
         {
             self.chunks.join(lower, id);
             id = lower;
         }
-        self.list(id, status);
+        self.insert_free(id, status);
         id
     }
 
-    /// If a neighbour can join a chunk of `lane`, unlists it and adds its work to `joint`.
-    #[inline(always)]
-    fn unlist_to_join(&mut self, neighbour: ChunkId, lane: LaneId, joint: &mut Status) -> bool {
+    fn coalesce_again(&mut self, id: ChunkId, status: Status, list: ListId) {
+        self.remove_free(id);
+        self.coalesce(id, status, list);
+    }
+
+    /// If a neighbour can join a chunk of `list`, takes it from its bin and adds its work to `joint`.
+    fn take_neighbour(&mut self, neighbour: ChunkId, list: ListId, joint: &mut Status) -> bool {
         match self.chunks[neighbour].status {
-            Status::Idle => self.lanes[IDLE as usize].bins.remove(&mut self.chunks, neighbour),
-            Status::Pending { lane: theirs, mut number, mut from, mut to } if theirs == lane => {
-                let own = &mut self.lanes[lane as usize];
-                own.bins.remove(&mut self.chunks, neighbour);
-                if !own.has_settled(number) {
+            Status::Idle => {}
+            Status::Pending { list: theirs, mut number, mut from, mut to } if theirs == list => {
+                if !self.lists[list as usize].has_settled(number) {
                     if let Status::Pending { number: other, from: low, to: high, .. } = *joint {
                         (number, from, to) = (number.max(other), from.min(low), to.max(high));
                     }
-                    *joint = Status::Pending { lane, number, from, to };
+                    *joint = Status::Pending { list, number, from, to };
                 }
             }
             _ => return false,
         }
+        self.remove_free(neighbour);
         true
     }
 
-    /// Puts a chunk that is idle or pending in its bin.
-    #[inline(always)]
-    fn list(&mut self, id: ChunkId, status: Status) {
+    fn insert_free(&mut self, id: ChunkId, status: Status) {
         self.chunks[id].status = status;
-        self.lanes[status.lane().unwrap_or(IDLE) as usize].bins.insert(&mut self.chunks, id);
+        self.lists[status.list().unwrap_or(IDLE) as usize].bins.insert(&mut self.chunks, id);
     }
 
-    #[inline(always)]
-    fn unlist(&mut self, id: ChunkId) {
-        let lane = self.chunks[id].status.lane().unwrap_or(IDLE);
-        self.lanes[lane as usize].bins.remove(&mut self.chunks, id);
+    fn remove_free(&mut self, id: ChunkId) {
+        let list = self.chunks[id].status.list().unwrap_or(IDLE);
+        self.lists[list as usize].bins.remove(&mut self.chunks, id);
     }
 
-    /// Makes `part` of a free or vacant chunk a chunk of its own, with all it had, and returns it.
+    /// Makes `part` of a free or unmapped chunk a chunk of its own, and returns it.
     fn isolate(&mut self, mut id: ChunkId, part: Range<u64>) -> ChunkId {
         if self.chunks[id].address < part.start {
             id = self.split(id, part.start);
@@ -346,16 +250,20 @@ impl Heap {
 
     fn split(&mut self, lower: ChunkId, at: u64) -> ChunkId {
         let status = self.chunks[lower].status;
-        if status.lane().is_some() {
-            self.unlist(lower);
+        if status.list().is_some() {
+            self.remove_free(lower);
         }
         let upper = self.chunks.cut(lower, at, status);
         match status {
-            Status::Vacant => drop(self.vacant.insert(at, upper)),
-            Status::Parked => self.park_like(lower, upper),
+            Status::Unmapped => drop(self.unmapped.insert(at, upper)),
+            Status::Deferred => {
+                let place = self.place_in_deferred(lower);
+                let fences = self.deferred[place].fences.clone();
+                self.deferred.insert(place + 1, Deferred { chunk: upper, fences });
+            }
             _ => {
                 for id in [lower, upper] {
-                    self.list(id, status.within(self.chunks[id].span()));
+                    self.insert_free(id, status.within(self.chunks[id].span()));
                 }
             }
         }

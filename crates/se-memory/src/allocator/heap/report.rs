@@ -1,4 +1,4 @@
-//! Reading the books.
+//! Statistics, snapshots and traces of the heap.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -15,8 +15,8 @@ use crate::allocator::{
 impl Heap {
     /// The lowest chunk of each run of adjacent free chunks.
     pub(super) fn free_run_starts(&self) -> impl Iterator<Item = ChunkId> {
-        let listed = self.lanes.iter().flat_map(|lane| lane.bins.iter(&self.chunks));
-        let free = listed.chain(self.parked.iter().map(|parked| parked.chunk));
+        let listed = self.lists.iter().flat_map(|list| list.bins.iter(&self.chunks));
+        let free = listed.chain(self.deferred.iter().map(|deferred| deferred.chunk));
         free.filter(|&id| !self.chunks[self.chunks[id].below].status.is_free())
     }
 
@@ -24,21 +24,24 @@ impl Heap {
         self.chunks.upward(first).take_while(|(_, chunk)| chunk.status.is_free())
     }
 
-    /// The part of a chunk in a lane that work may still touch.
+    /// The part of a chunk in a list that work may still touch.
     fn busy_part(&self, chunk: &Chunk) -> Option<Range<u64>> {
-        let Status::Pending { lane, number, from, to } = chunk.status else { return None };
-        (!self.lanes[lane as usize].has_settled(number)).then_some(from..to)
+        let Status::Pending { list, number, from, to } = chunk.status else { return None };
+        (!self.lists[list as usize].has_settled(number)).then_some(from..to)
     }
 
-    fn busy_parked(&self) -> impl Iterator<Item = ChunkId> {
-        self.parked.iter().filter(|parked| !parked.is_settled()).map(|parked| parked.chunk)
+    fn busy_deferred(&self) -> impl Iterator<Item = ChunkId> {
+        self.deferred
+            .iter()
+            .filter(|deferred| !deferred.is_settled())
+            .map(|deferred| deferred.chunk)
     }
 
-    pub(in crate::allocator) fn stats(&self, limit: usize) -> AllocatorStats {
-        let in_lanes = self.pending_chunks().filter_map(|id| self.busy_part(&self.chunks[id]));
-        let parked = self.busy_parked().map(|id| self.chunks[id].span());
+    pub fn stats(&self, limit: usize) -> AllocatorStats {
+        let in_lists = self.pending_chunks().filter_map(|id| self.busy_part(&self.chunks[id]));
+        let deferred = self.busy_deferred().map(|id| self.chunks[id].span());
         let pending_bytes =
-            in_lanes.chain(parked).map(|span| (span.end - span.start) as usize).sum();
+            in_lists.chain(deferred).map(|span| (span.end - span.start) as usize).sum();
         let run_size = |first| self.free_run(first).map(|(_, chunk)| chunk.size as usize).sum();
         AllocatorStats {
             limit,
@@ -49,7 +52,7 @@ impl Heap {
         }
     }
 
-    pub(in crate::allocator) fn set_label(&mut self, block: &Block, label: &'static str) {
+    pub fn set_label(&mut self, block: &Block, label: &'static str) {
         let place = block.chunk as usize;
         if self.labels.len() <= place {
             self.labels.resize(place + 1, (0, ""));
@@ -72,11 +75,11 @@ impl Heap {
         })
     }
 
-    pub(in crate::allocator) fn describe(&self, block: &Block) -> Option<AllocationInfo> {
+    pub fn describe(&self, block: &Block) -> Option<AllocationInfo> {
         self.info(block.chunk)
     }
 
-    pub(in crate::allocator) fn allocation_at(&self, address: u64) -> Option<AllocationInfo> {
+    pub fn allocation_at(&self, address: u64) -> Option<AllocationInfo> {
         self.info(self.chunks.iter().find(|(_, chunk)| chunk.span().contains(&address))?.0)
     }
 
@@ -85,7 +88,7 @@ impl Heap {
     }
 
     /// Largest first, and oldest first among equals.
-    pub(in crate::allocator) fn largest_allocations(&self, count: usize) -> Vec<AllocationInfo> {
+    pub fn largest_allocations(&self, count: usize) -> Vec<AllocationInfo> {
         let mut all = self.allocations();
         let rank = |info: &AllocationInfo| (Reverse(info.size), info.id);
         if all.len() > count {
@@ -97,7 +100,7 @@ impl Heap {
         all
     }
 
-    pub(in crate::allocator) fn start_recording(&mut self) {
+    pub fn start_recording(&mut self) {
         let mut live = self.allocations();
         live.sort_unstable_by_key(|info| info.id);
         let event = |info: &AllocationInfo| TraceEvent::Allocate {
@@ -107,19 +110,15 @@ impl Heap {
         self.recording = Some(live.iter().map(event).collect());
     }
 
-    pub(in crate::allocator) fn stop_recording(&mut self) -> Option<Vec<TraceEvent>> {
-        self.recording.take()
-    }
-
-    pub(in crate::allocator) fn segments(&self) -> Vec<SegmentSnapshot> {
-        let busy_parked = self.busy_parked().collect();
+    pub fn segments(&self) -> Vec<SegmentSnapshot> {
+        let busy_deferred = self.busy_deferred().collect();
         let firsts = self.chunks.iter().filter(|(_, chunk)| chunk.below == NONE);
-        let mut segments: Vec<_> = firsts.map(|(id, _)| self.segment(id, &busy_parked)).collect();
+        let mut segments: Vec<_> = firsts.map(|(id, _)| self.segment(id, &busy_deferred)).collect();
         segments.sort_unstable_by_key(|segment| segment.address);
         segments
     }
 
-    fn segment(&self, first: ChunkId, busy_parked: &HashSet<ChunkId>) -> SegmentSnapshot {
+    fn segment(&self, first: ChunkId, busy_deferred: &HashSet<ChunkId>) -> SegmentSnapshot {
         let address = self.chunks[first].address;
         let page_size = self.paged.contains(&address).then_some(self.page_size);
         let mut segment = SegmentSnapshot { address, size: 0, page_size, blocks: Vec::new() };
@@ -131,9 +130,9 @@ impl Heap {
                 push(chunk.address..busy.start, BlockState::Cached);
                 push(busy.clone(), BlockState::Pending);
                 push(busy.end..chunk.end(), BlockState::Cached);
-            } else if chunk.status == Status::Vacant {
+            } else if chunk.status == Status::Unmapped {
                 push(chunk.span(), BlockState::Unmapped);
-            } else if busy_parked.contains(&id) {
+            } else if busy_deferred.contains(&id) {
                 push(chunk.span(), BlockState::Pending);
             } else {
                 push(chunk.span(), BlockState::Cached);

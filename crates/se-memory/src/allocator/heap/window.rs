@@ -1,36 +1,26 @@
-//! Places for a request that no single chunk holds, across vacant pages and other streams' work.
+//! Places for a request that no single chunk holds, across unmapped pages and other streams' work.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::chunk::{ChunkId, IDLE, LaneId, NONE, Status};
-use super::{Claim, Heap, Request};
-use crate::order::{Fence, Fences, Timeline, add_fence};
-
-/// Which free chunks a window may cover, beside vacant ones.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::allocator) enum Reach {
-    /// Those that the request's stream can use at once.
-    Ready,
-    /// All of them.
-    Busy,
-}
+use super::chunk::{ChunkId, IDLE, NONE, Status};
+use super::{Block, Heap, Request};
+use crate::order::{Fences, add_fence};
 
 type Spans = SmallVec<[Range<u64>; 2]>;
 
 /// Adjacent chunks, or parts of them, that would serve a request.
-pub(in crate::allocator) struct Window {
-    pub(in crate::allocator) span: Range<u64>,
+pub struct Window {
+    pub span: Range<u64>,
     /// The whole pages under it that need memory first.
-    pub(in crate::allocator) gaps: Spans,
+    pub gaps: Spans,
     /// A chunk at or below its start, for as long as the heap does not change.
     anchor: ChunkId,
 }
 
 impl Window {
-    pub(in crate::allocator) fn missing_bytes(&self) -> u64 {
+    pub fn missing_bytes(&self) -> u64 {
         self.gaps.iter().map(|gap| gap.end - gap.start).sum()
     }
 }
@@ -40,35 +30,36 @@ pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> Option<Range<u64>
 }
 
 impl Heap {
-    /// The window that needs the fewest new pages, and among those the tightest.
+    /// The best window over unmapped pages and chunks that the request's stream can use at once.
     ///
-    /// It follows a [`Self::claim_thoroughly`] that found nothing.
-    pub(in crate::allocator) fn window(
-        &mut self,
-        request: Request,
-        stream: Option<&Arc<Timeline>>,
-        reach: Reach,
-    ) -> Option<Window> {
-        let lane = self.lane_of(stream);
-        let vacant = self.vacant.values().copied();
-        if reach == Reach::Ready {
-            let covers = |status| is_ready(status, lane) || status == Status::Vacant;
-            return self.best_window(request, vacant, covers, |status| status == Status::Vacant);
-        }
-        // In a pipeline the oldest parked block fits, and is the one that will be free soonest.
-        let oldest = self.parked.iter().find_map(|parked| {
-            let start = request.place_in(self.chunks[parked.chunk].span())?;
-            let span = start..start + request.size;
-            Some(Window { span, gaps: Spans::new(), anchor: parked.chunk })
+    /// It follows a [`Self::search`] that found nothing.
+    pub fn ready_window(&mut self, request: Request) -> Option<Window> {
+        let list = self.list_of(request.stream);
+        let is_unmapped = |status| status == Status::Unmapped;
+        let covers = |status: Status| {
+            is_unmapped(status) || status == Status::Idle || status.list() == Some(list)
+        };
+        self.best_window(request, self.unmapped.values().copied(), covers, is_unmapped)
+    }
+
+    /// The same, but over any free chunks, whoever's work still uses them.
+    pub fn busy_window(&self, request: Request) -> Option<Window> {
+        // In a pipeline the oldest deferred block fits, and is the one that will be idle soonest.
+        let deferred = || self.deferred.iter().map(|entry| entry.chunk);
+        let oldest = deferred().find_map(|anchor| {
+            let span = request.place_in(self.chunks[anchor].span())?;
+            Some(Window { span, gaps: Spans::new(), anchor })
         });
         oldest.or_else(|| {
-            let parked = self.parked.iter().map(|parked| parked.chunk);
-            let seeds = parked.chain(self.pending_chunks()).chain(vacant);
-            let covers = |status: Status| status.is_free() || status == Status::Vacant;
+            let seeds =
+                deferred().chain(self.pending_chunks()).chain(self.unmapped.values().copied());
+            let covers = |status: Status| status.is_free() || status == Status::Unmapped;
             self.best_window(request, seeds, covers, |status| status != Status::Idle)
         })
     }
 
+    /// The window that needs the fewest new pages, and among those the tightest.
+    ///
     /// Looks at each run of chunks that `covers` allows and that has a seed, from its lowest seed.
     fn best_window(
         &self,
@@ -90,7 +81,7 @@ impl Heap {
             let mut holes = Spans::new();
             for (_, chunk) in self.chunks.upward(first).take_while(|(_, c)| covers(c.status)) {
                 run.end = chunk.end();
-                holes.extend((chunk.status == Status::Vacant).then(|| chunk.span()));
+                holes.extend((chunk.status == Status::Unmapped).then(|| chunk.span()));
             }
             Some((self.window_in_run(request, first, &run, &holes)?, run.end - run.start))
         });
@@ -106,8 +97,9 @@ impl Heap {
         run: &Range<u64>,
         holes: &[Range<u64>],
     ) -> Option<Window> {
-        let lowest = request.place_in(run.clone())?;
-        let beginning = holes.iter().filter_map(|hole| request.place_in(hole.end..run.end));
+        let lowest = request.place_in(run.clone())?.start;
+        let beginning =
+            holes.iter().filter_map(|hole| Some(request.place_in(hole.end..run.end)?.start));
         let ends = holes.iter().map(|hole| hole.start).chain([run.end]);
         let ending = ends.filter_map(|end| {
             let start = end.checked_sub(request.size)? & !(request.alignment - 1);
@@ -115,7 +107,7 @@ impl Heap {
         });
         let windows = [lowest].into_iter().chain(beginning).chain(ending).map(|start| {
             let span = start..start + request.size;
-            let pages = self.pages_touching(&span);
+            let pages = start & !(self.page_size - 1)..span.end.next_multiple_of(self.page_size);
             let gaps = holes.iter().filter_map(|hole| overlap(hole, &pages)).collect();
             Window { span, gaps, anchor }
         });
@@ -123,59 +115,44 @@ impl Heap {
     }
 
     /// The work that may still touch a window.
-    pub(in crate::allocator) fn fences_under(&self, window: &Window) -> Fences {
+    pub fn fences_under(&self, window: &Window) -> Fences {
         let mut fences = Fences::new();
-        self.visit_fences(|id, timeline, number| {
+        for (id, fence) in self.fences() {
             let chunk = &self.chunks[id];
-            let touched =
-                overlap(&chunk.span(), &window.span).map(|part| chunk.status.within(part));
-            if touched.is_some_and(|status| status != Status::Idle) {
-                add_fence(&mut fences, Fence { timeline: timeline.clone(), number });
+            let part = overlap(&chunk.span(), &window.span);
+            if part.is_some_and(|part| chunk.status.within(part) != Status::Idle) {
+                add_fence(&mut fences, fence);
             }
-        });
+        }
         fences
     }
 
-    /// Takes a window that has no gaps, for a stream that will wait for its fences.
-    pub(in crate::allocator) fn claim_window(
-        &mut self,
-        window: &Window,
-        stream: &Arc<Timeline>,
-    ) -> Claim {
+    /// Allocates a window that has no gaps, for a stream that will wait for its fences.
+    pub fn allocate_window(&mut self, window: &Window, request: Request) -> (Block, Fences) {
         let fences = self.fences_under(window);
         let span = &window.span;
-        let (mut claimed, mut next) = (NONE, window.anchor);
+        let (mut taken, mut next) = (NONE, window.anchor);
         while self.chunks[next].end() <= span.start {
             next = self.chunks[next].above;
         }
-        while self.chunks[claimed].size < span.end - span.start {
+        while self.chunks[taken].size < span.end - span.start {
             let piece = self.isolate(next, span.clone());
             match self.chunks[piece].status {
-                Status::Parked => self.unpark(piece),
-                _ => self.unlist(piece),
+                Status::Deferred => drop(self.deferred.remove(self.place_in_deferred(piece))),
+                _ => self.remove_free(piece),
             }
             next = self.chunks[piece].above;
-            match claimed {
-                NONE => claimed = piece,
-                _ => self.chunks.join(claimed, piece),
+            match taken {
+                NONE => taken = piece,
+                _ => self.chunks.join(taken, piece),
             }
         }
-        self.chunks[claimed].status = Status::Claimed;
-        for side in [self.chunks[claimed].below, self.chunks[claimed].above] {
+        self.chunks[taken].status = self.count_allocation(request);
+        for side in [self.chunks[taken].below, self.chunks[taken].above] {
             if self.chunks[side].status == Status::Idle {
-                self.relist(side, Status::Idle, IDLE);
+                self.coalesce_again(side, Status::Idle, IDLE);
             }
         }
-        Claim { chunk: claimed, home: self.lane_of(Some(stream)), fences }
+        (Block { address: span.start, chunk: taken, list: self.list_of(request.stream) }, fences)
     }
-
-    fn unpark(&mut self, piece: ChunkId) {
-        if let Some(place) = self.parked.iter().position(|parked| parked.chunk == piece) {
-            self.parked.remove(place);
-        }
-    }
-}
-
-fn is_ready(status: Status, lane: LaneId) -> bool {
-    status == Status::Idle || status.lane() == Some(lane)
 }

@@ -1,9 +1,7 @@
 //! Tests that decide when each stream's work finishes.
 
-#[allow(dead_code, reason = "the integration tests use the rest")]
-#[path = "../../../tests/memory/allocator/ledger.rs"]
-mod ledger;
 mod model;
+mod source;
 mod streams;
 
 use std::sync::Arc;

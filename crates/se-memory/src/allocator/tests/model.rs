@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use allocator_support::FakeSource;
 use proptest::prelude::*;
 use se_platform::{Code, Error};
 
-use super::ledger::Ledger;
 use super::*;
 use crate::order::add_fence;
 
@@ -25,7 +25,7 @@ enum Action {
         users: u8,
     },
     /// Uses the block on the stream that it was allocated for, and frees it.
-    FreeAtHome {
+    FreeOnOwnStream {
         choice: usize,
     },
     Finish {
@@ -50,7 +50,7 @@ fn action() -> impl Strategy<Value = Action> {
         30 => (bytes(), alignment, proptest::option::weighted(0.8, 0..STREAMS))
             .prop_map(|(bytes, alignment, stream)| Action::Allocate { bytes, alignment, stream }),
         12 => (0..99usize, 0..8u8).prop_map(|(choice, users)| Action::Free { choice, users }),
-        14 => (0..99usize).prop_map(|choice| Action::FreeAtHome { choice }),
+        14 => (0..99usize).prop_map(|choice| Action::FreeOnOwnStream { choice }),
         4 => (0..STREAMS, 0..4u64).prop_map(|(stream, lag)| Action::Finish { stream, lag }),
         1 => Just(Action::Trim),
         1 => bytes().prop_map(|bytes| Action::WarmUp { bytes }),
@@ -61,13 +61,13 @@ fn action() -> impl Strategy<Value = Action> {
 struct Held {
     block: Block,
     span: Range<u64>,
-    home: Option<usize>,
+    own_stream: Option<usize>,
     inherited: Fences,
 }
 
 struct Model {
     allocator: BfcAllocator,
-    ledger: Ledger,
+    source: FakeSource,
     streams: [Arc<Timeline>; STREAMS],
     live: Vec<Held>,
     /// Freed addresses, each with work that may touch them.
@@ -80,9 +80,9 @@ fn meet(one: &Range<u64>, other: &Range<u64>) -> bool {
 }
 
 impl Model {
-    fn allocate(&mut self, bytes: usize, alignment: usize, home: Option<usize>) {
-        let stream = home.map(|index| &self.streams[index]);
-        let source_may_fail = !self.ledger.accounts().failures.is_empty();
+    fn allocate(&mut self, bytes: usize, alignment: usize, own_stream: Option<usize>) {
+        let stream = own_stream.map(|index| &self.streams[index]);
+        let source_may_fail = !self.source.state().failures.is_empty();
         let (block, inherited) = match self.allocator.allocate_block(bytes, alignment, stream) {
             Ok(granted) => granted,
             Err(_) if source_may_fail => return,
@@ -92,12 +92,12 @@ impl Model {
         let span = block.address().get()..block.address().get() + size as u64;
         assert_eq!(span.start % alignment.max(256) as u64, 0);
         assert!(self.live.iter().all(|held| !meet(&held.span, &span)), "{span:?} is live");
-        assert!(home.is_some() || inherited.is_empty());
+        assert!(own_stream.is_some() || inherited.is_empty());
         for (_, work) in self.unfinished.iter().filter(|(used, _)| meet(used, &span)) {
             let covers = |fence: &Fence| fence.is_on(&work.timeline) && fence.number >= work.number;
             assert!(work.is_settled() || inherited.iter().any(covers), "{span:?} is still in use");
         }
-        self.live.push(Held { block, span, home, inherited });
+        self.live.push(Held { block, span, own_stream, inherited });
         let expected = &mut self.expected;
         expected.allocations += 1;
         expected.live_bytes += size;
@@ -120,9 +120,9 @@ impl Model {
         if self.live.is_empty() {
             return;
         }
-        let Held { block, span, home, inherited: mut fences } =
+        let Held { block, span, own_stream, inherited: mut fences } =
             self.live.swap_remove(choice % self.live.len());
-        let users = users(home);
+        let users = users(own_stream);
         for user in (0..STREAMS).filter(|user| users & (1 << user) != 0) {
             add_fence(&mut fences, work_on(&self.streams[user]));
         }
@@ -137,12 +137,14 @@ impl Model {
                 self.allocate(bytes, alignment, stream)
             }
             Action::Free { choice, users } => self.free(choice, |_| users),
-            Action::FreeAtHome { choice } => self.free(choice, |home| 1 << home.unwrap_or(0)),
+            Action::FreeOnOwnStream { choice } => {
+                self.free(choice, |own_stream| 1 << own_stream.unwrap_or(0))
+            }
             Action::Finish { stream, lag } => finish(&self.streams[stream], lag),
             Action::Trim => {
-                let before = self.ledger.accounts().held_bytes();
+                let before = self.source.state().held_bytes();
                 let released = self.allocator.trim() as u64;
-                assert_eq!(before - released, self.ledger.accounts().held_bytes());
+                assert_eq!(before - released, self.source.state().held_bytes());
             }
             Action::WarmUp { bytes } => {
                 if self.allocator.warm_up(bytes).is_ok() {
@@ -150,7 +152,7 @@ impl Model {
                 }
             }
             Action::FailSource { after, code } => {
-                self.ledger.accounts().failures =
+                self.source.state().failures =
                     vec![None; after].into_iter().chain([Some(code)]).collect();
             }
         }
@@ -158,21 +160,21 @@ impl Model {
 
     fn check_returns(&mut self) {
         self.unfinished.retain(|(_, fence)| !fence.is_settled());
-        for returned in self.ledger.accounts().returned.drain(..) {
+        for returned in self.source.state().returned.drain(..) {
             assert!(self.unfinished.iter().all(|(used, _)| !meet(used, &returned)));
         }
     }
 
     fn check(&mut self) {
-        self.allocator.books().audit();
+        self.allocator.shared.heap.lock().audit();
         self.check_returns();
         let snapshot = self.allocator.snapshot();
-        let accounts = self.ledger.accounts();
+        let state = self.source.state();
         for held in &self.live {
             let shared = |(&start, &end): (&u64, &u64)| {
                 end.min(held.span.end).saturating_sub(start.max(held.span.start))
             };
-            let backed: u64 = accounts.held.iter().map(shared).sum();
+            let backed: u64 = state.held.iter().map(shared).sum();
             assert_eq!(backed, held.span.end - held.span.start, "{:?} is not backed", held.span);
         }
         let in_state = |state| snapshot.blocks().filter(move |block| block.state == state);
@@ -189,12 +191,12 @@ impl Model {
             largest_allocation: self.expected.largest_allocation,
             pending_bytes: total(BlockState::Pending),
             cached_bytes: total(BlockState::Cached),
-            reserved_bytes: accounts.held_bytes() as usize,
+            reserved_bytes: state.held_bytes() as usize,
             ..snapshot.stats
         };
         assert_eq!(snapshot.stats, expected);
         assert_eq!(total(BlockState::Live), expected.live_bytes);
-        assert_eq!(expected.maps - expected.unmaps, accounts.held.len() as u64);
+        assert_eq!(expected.maps - expected.unmaps, state.held.len() as u64);
         assert!(expected.peak_reserved_bytes <= self.allocator.limit());
     }
 
@@ -203,13 +205,13 @@ impl Model {
             self.free(0, |_| 0);
         }
         self.streams.iter().for_each(|stream| finish(stream, 0));
-        self.ledger.accounts().failures.clear();
+        self.source.state().failures.clear();
         let reserved = self.allocator.stats().reserved_bytes;
         assert_eq!(self.allocator.stats().cached_bytes, reserved);
         assert_eq!(self.allocator.trim(), reserved);
         self.check();
         let whole =
-            self.ledger.accounts().budget.unwrap_or(u64::MAX).min(self.allocator.limit() as u64);
+            self.source.state().budget.unwrap_or(u64::MAX).min(self.allocator.limit() as u64);
         self.allocator.warm_up(whole as usize / PAGE * PAGE).expect("all the memory at once");
     }
 }
@@ -224,12 +226,12 @@ proptest! {
         budget in proptest::option::weighted(0.25, 8 * PAGE as u64..64 * PAGE as u64),
         actions in prop::collection::vec(action(), 1..200),
     ) {
-        let ledger = Ledger::new(PAGE);
-        ledger.accounts().budget = budget;
+        let source = FakeSource::new(PAGE);
+        source.state().budget = budget;
         let options = AllocatorOptions::new().growth(growth).limit(limit);
         let mut model = Model {
-            allocator: BfcAllocator::new(ledger.clone(), options),
-            ledger,
+            allocator: BfcAllocator::new(source.clone(), options),
+            source,
             streams: [(); STREAMS].map(|()| stream()),
             live: Vec::new(),
             unfinished: Vec::new(),

@@ -1,54 +1,41 @@
 //! What streams cost in memory.
 
-use std::collections::HashMap;
-use std::io::BufReader;
+use allocator_support::script::{Script, play};
+use allocator_support::workloads::{TRACES, recorded};
+use allocator_support::{FakeSource, space};
 
-use super::ledger::Ledger;
 use super::*;
 
 const MIB: usize = 1 << 20;
 
 fn allocator(options: AllocatorOptions) -> BfcAllocator {
-    BfcAllocator::new(Ledger::new(2 * MIB), options)
+    BfcAllocator::new(FakeSource::new(2 * MIB), options)
 }
 
 fn after(stream: &Arc<Timeline>) -> Fences {
     Fences::from_buf([work_on(stream)])
 }
 
-/// Gives the most bytes that were requested at once, and the final figures.
-fn replay_on_a_busy_stream(trace: &Trace, options: AllocatorOptions) -> (usize, AllocatorStats) {
+fn replay_on_a_busy_stream(script: &Script, options: AllocatorOptions) -> AllocatorStats {
     let (allocator, stream) = (allocator(options), stream());
-    let (mut blocks, mut live, mut peak) = (HashMap::new(), 0, 0);
-    for event in trace.events() {
-        match *event {
-            TraceEvent::Allocate { id, bytes } => {
-                let (block, _) = allocator.allocate_block(bytes, 256, Some(&stream)).unwrap();
-                blocks.insert(id, (block, bytes));
-                live += bytes;
-                peak = live.max(peak);
-            }
-            TraceEvent::Free { id } => {
-                let (block, bytes) = blocks.remove(&id).unwrap();
-                live -= bytes;
-                allocator.free_block(block, after(&stream));
-            }
-        }
-    }
-    (peak, allocator.stats())
+    let allocate = |bytes| allocator.allocate_block(bytes, 256, Some(&stream)).map(|found| found.0);
+    let free = |block: &mut Option<_>| allocator.free_block(block.take().unwrap(), after(&stream));
+    play(&script.steps, &mut script.table(), allocate, free).unwrap();
+    allocator.stats()
 }
 
 #[test]
 fn real_models_need_no_more_through_a_stream_that_never_catches_up() {
-    for name in ["resnet50_train", "gpt2_train", "gpt2_generate", "bert_infer"] {
-        let path = format!("{}/data/traces/{name}.trace.gz", env!("CARGO_MANIFEST_DIR"));
-        let text = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
-        let trace = Trace::read(BufReader::new(text)).unwrap();
-        let (peak, free) = replay_on_a_busy_stream(&trace, AllocatorOptions::new());
+    for name in TRACES {
+        let script = recorded(name);
+        let peak = space::peak_live(&script);
+        let free = replay_on_a_busy_stream(&script, AllocatorOptions::new());
         assert!(peak as f64 >= 0.9 * free.peak_reserved_bytes as f64, "{name}: {peak} in {free:?}");
         assert_eq!(free.unmaps, 0);
-        let limit = (peak as f64 / 0.96) as usize + 4 * MIB;
-        replay_on_a_busy_stream(&trace, AllocatorOptions::new().limit(limit));
+        replay_on_a_busy_stream(
+            &script,
+            AllocatorOptions::new().limit(space::tight_limit(&script)),
+        );
     }
 }
 
@@ -111,28 +98,8 @@ fn streams_that_come_and_go_leave_nothing_behind() {
         allocator.free_block(block, after(&passing));
         finish(&passing, 0);
     }
-    assert_eq!(allocator.books().lane_count(), 2);
+    assert_eq!(allocator.shared.heap.lock().free_list_count(), 2);
     assert_eq!(allocator.stats().reserved_bytes, 2 * MIB);
-}
-
-#[test]
-fn among_very_many_blocks_the_latest_frees_keep_their_fences() {
-    let allocator = allocator(AllocatorOptions::new().growth(Growth::Arena).limit(10_000 * 256));
-    let (owner, other) = (stream(), stream());
-    let allocate = |bytes, stream| allocator.allocate_block(bytes, 256, Some(stream)).unwrap();
-    let mut blocks: Vec<_> = (0..10_000).map(|_| allocate(256, &owner).0).collect();
-    blocks.drain(..20).for_each(|block| allocator.free_block(block, after(&owner)));
-    let (_, fences) = allocate(20 * 256, &other);
-    assert!(matches!(&fences[..], [only] if only.is_on(&owner) && only.number == 20));
-
-    allocator.free_block(blocks[0], after(&owner));
-    let stats = allocator.stats();
-    assert_eq!((stats.pending_bytes, stats.cached_bytes, stats.live_bytes), (256, 0, 9999 * 256));
-    allocator.free_block(blocks[1], after(&other));
-    allocator.free_block(blocks[2], after(&owner));
-    allocator.shared.heap.lock().audit();
-    drop(allocator);
-    assert_eq!((owner.settled(), other.settled()), (22, 1));
 }
 
 #[test]

@@ -11,7 +11,7 @@ const FIRST_VERSION: &str = include_str!("snapshot-v1.json");
 
 #[test]
 fn a_snapshot_is_written_and_read_as_in_the_first_version() -> anyhow::Result<()> {
-    let (allocator, _) = over_ledger(limited(2 * PAGE));
+    let (allocator, _) = over_fake_source(limited(2 * PAGE));
     let [bias, freed, _last] = [300, 1000, 1].map(|bytes| allocator.allocate(bytes, 1).unwrap());
     bias.set_label("bias");
     drop(freed);
@@ -31,7 +31,7 @@ fn a_later_versions_fields_and_states_do_not_stop_a_snapshot_from_opening() -> a
 
 #[test]
 fn a_label_ends_with_its_allocation() -> Result<()> {
-    let (allocator, _) = over_ledger(AllocatorOptions::new());
+    let (allocator, _) = over_fake_source(AllocatorOptions::new());
     allocator.allocate(8, 1)?.set_label("gone");
     assert_eq!(allocator.allocate(8, 1)?.info().label(), None);
     Ok(())
@@ -39,7 +39,7 @@ fn a_label_ends_with_its_allocation() -> Result<()> {
 
 #[test]
 fn a_recording_starts_with_what_is_live_and_reads_back() -> Result<()> {
-    let (allocator, _) = over_ledger(AllocatorOptions::new());
+    let (allocator, _) = over_fake_source(AllocatorOptions::new());
     drop(allocator.allocate(5, 1)?);
     let earlier = allocator.allocate(100, 1)?;
     allocator.start_recording();

@@ -10,7 +10,7 @@ use super::*;
 
 #[test]
 fn statistics_count_whole_blocks_and_a_free_lowers_only_what_is_live() -> Result<()> {
-    let (allocator, _) = over_ledger(limited(PAGE));
+    let (allocator, _) = over_fake_source(limited(PAGE));
     let [first, second, _third] = [300, 1000, 1].map(|bytes| allocator.allocate(bytes, 1).unwrap());
     let info = second.info();
     assert_eq!((first.info().id, info.id, info.requested_size, info.size), (1, 2, 1000, 1024));
@@ -29,8 +29,8 @@ fn statistics_count_whole_blocks_and_a_free_lowers_only_what_is_live() -> Result
 
 #[test]
 fn empty_and_impossible_requests_reach_no_source() -> Result<()> {
-    let (allocator, ledger) = over_ledger(limited(PAGE));
-    ledger.accounts().failures.push_back(Some(Code::Internal));
+    let (allocator, source) = over_fake_source(limited(PAGE));
+    source.state().failures.push_back(Some(Code::Internal));
     let untouched = allocator.stats();
     assert_eq!(allocator.allocate(0, 64)?.address(), DeviceAddress::NULL);
     allocator.warm_up(0)?;
@@ -41,7 +41,7 @@ fn empty_and_impossible_requests_reach_no_source() -> Result<()> {
         assert!(account(&allocator.allocate(bytes, 1 << 63).unwrap_err()).never_fits());
     }
     assert_eq!((allocator.trim(), allocator.stats()), (0, untouched));
-    assert_eq!(ledger.accounts().failures.len(), 1);
+    assert_eq!(source.state().failures.len(), 1);
     Ok(())
 }
 
@@ -61,20 +61,20 @@ fn any_power_of_two_alignment_is_met_or_refused() -> Result<()> {
 
 #[test]
 fn scattered_idle_pages_move_to_serve_one_large_request() -> Result<()> {
-    let (allocator, ledger) = over_ledger(limited(16 * PAGE));
+    let (allocator, source) = over_fake_source(limited(16 * PAGE));
     let mut pages: Vec<_> = (0..16).map(|_| allocator.allocate(PAGE, 1).unwrap()).collect();
     pages.retain(|page| page.info().id % 2 == 0);
     let large = allocator.allocate(8 * PAGE, 1)?;
-    assert_eq!((allocator.stats().unmaps, ledger.accounts().held_bytes()), (8, 16 * PAGE as u64));
+    assert_eq!((allocator.stats().unmaps, source.state().held_bytes()), (8, 16 * PAGE as u64));
     drop(large);
-    assert_eq!((allocator.trim(), ledger.accounts().held_bytes()), (8 * PAGE, 8 * PAGE as u64));
+    assert_eq!((allocator.trim(), source.state().held_bytes()), (8 * PAGE, 8 * PAGE as u64));
     Ok(())
 }
 
 #[test]
 fn all_of_a_limit_that_is_no_whole_number_of_pages_can_be_used() -> Result<()> {
     for limit in [1024, 3 * MIB, 101 * MIB] {
-        let (allocator, _) = over_ledger(limited(limit));
+        let (allocator, _) = over_fake_source(limited(limit));
         drop(allocator.allocate(256, 1)?);
         assert_eq!(allocator.allocate(limit, 1)?.info().size, limit);
     }

@@ -1,16 +1,15 @@
-//! A source with no memory that keeps exact accounts, and fails when told to.
+//! A source with no memory that records what it is asked, and fails when told to.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use se_platform::{Code, DeviceAddress, Error, Result};
-
-use super::{PagedRange, Region, SubAllocator};
+use se_memory::allocator::{PagedRange, Region, SubAllocator};
+use se_memory::{Code, DeviceAddress, Error, Result};
 
 #[derive(Default)]
-pub struct Accounts {
+pub struct SourceState {
     /// The pages and regions that are out: their ends, by their starts.
     pub held: BTreeMap<u64, u64>,
     /// What has come back, in order.
@@ -24,7 +23,7 @@ pub struct Accounts {
     next_address: u64,
 }
 
-impl Accounts {
+impl SourceState {
     pub fn held_bytes(&self) -> u64 {
         self.held.iter().map(|(start, end)| end - start).sum()
     }
@@ -42,10 +41,13 @@ impl Accounts {
     }
 
     /// Regions touch, to tempt the allocator to join them, and are no better aligned than asked.
-    fn place(&mut self, bytes: usize, alignment: usize) -> u64 {
+    fn place(&mut self, bytes: usize, alignment: usize) -> Result<Range<u64>> {
         let start = self.next_address.max(1).next_multiple_of(alignment as u64);
-        self.next_address = start + bytes as u64;
-        start
+        let end = start.checked_add(bytes as u64).filter(|&end| end < 1 << 63);
+        let end =
+            end.ok_or_else(|| Error::new(Code::ResourceExhausted, "no addresses are left"))?;
+        self.next_address = end;
+        Ok(start..end)
     }
 
     fn take_back(&mut self, start: u64) {
@@ -55,52 +57,56 @@ impl Accounts {
 }
 
 #[derive(Clone)]
-pub struct Ledger {
-    accounts: Arc<Mutex<Accounts>>,
+pub struct FakeSource {
+    state: Arc<Mutex<SourceState>>,
     page_size: usize,
 }
 
-impl Ledger {
+impl FakeSource {
     pub fn new(page_size: usize) -> Self {
-        Self { accounts: Arc::default(), page_size }
+        Self { state: Arc::default(), page_size }
     }
 
-    pub fn accounts(&self) -> MutexGuard<'_, Accounts> {
-        self.accounts.lock()
+    pub fn state(&self) -> MutexGuard<'_, SourceState> {
+        self.state.lock()
     }
 }
 
 /// A region or a range, which gives back all that is out within it when dropped.
-struct Loan {
-    ledger: Ledger,
+struct Addresses {
+    source: FakeSource,
     addresses: Range<u64>,
 }
 
-impl Loan {
+impl Addresses {
     fn page(&self, number: usize) -> u64 {
-        self.addresses.start + (number * self.ledger.page_size) as u64
+        self.addresses.start + (number * self.source.page_size) as u64
     }
 }
 
-impl Drop for Loan {
+impl Drop for Addresses {
     fn drop(&mut self) {
-        let mut accounts = self.ledger.accounts();
-        while let Some((&start, _)) = accounts.held.range(self.addresses.clone()).next() {
-            accounts.take_back(start);
+        let mut state = self.source.state();
+        while let Some((&start, _)) = state.held.range(self.addresses.clone()).next() {
+            state.take_back(start);
         }
     }
 }
 
 // SAFETY: no address is given out twice, and no test follows one.
-unsafe impl SubAllocator for Ledger {
+unsafe impl SubAllocator for FakeSource {
     fn allocate(&self, bytes: usize, alignment: usize) -> Result<Region> {
-        let mut accounts = self.accounts();
-        accounts.asked.push(bytes);
-        accounts.admit(bytes as u64)?;
-        let start = accounts.place(bytes, alignment);
-        let addresses = start..start + bytes as u64;
-        accounts.held.insert(start, addresses.end);
-        Ok(Region::new(DeviceAddress::new(start), bytes, Loan { ledger: self.clone(), addresses }))
+        let mut state = self.state();
+        state.asked.push(bytes);
+        state.admit(bytes as u64)?;
+        let addresses = state.place(bytes, alignment)?;
+        let start = addresses.start;
+        state.held.insert(start, addresses.end);
+        Ok(Region::new(
+            DeviceAddress::new(start),
+            bytes,
+            Addresses { source: self.clone(), addresses },
+        ))
     }
 
     fn page_size(&self) -> Option<usize> {
@@ -108,34 +114,34 @@ unsafe impl SubAllocator for Ledger {
     }
 
     fn reserve(&self, bytes: usize) -> Result<Box<dyn PagedRange>> {
-        let mut accounts = self.accounts();
-        accounts.admit(0)?;
-        let start = accounts.place(bytes, self.page_size);
-        Ok(Box::new(Loan { ledger: self.clone(), addresses: start..start + bytes as u64 }))
+        let mut state = self.state();
+        state.admit(0)?;
+        let addresses = state.place(bytes, self.page_size)?;
+        Ok(Box::new(Addresses { source: self.clone(), addresses }))
     }
 }
 
 // SAFETY: as above.
-unsafe impl PagedRange for Loan {
+unsafe impl PagedRange for Addresses {
     fn address(&self) -> DeviceAddress {
         DeviceAddress::new(self.addresses.start)
     }
 
     fn commit(&mut self, pages: Range<usize>) -> Result<()> {
         assert!(self.page(pages.end) <= self.addresses.end, "{pages:?} pass the end");
-        let mut accounts = self.ledger.accounts();
-        accounts.admit((pages.len() * self.ledger.page_size) as u64)?;
+        let mut state = self.source.state();
+        state.admit((pages.len() * self.source.page_size) as u64)?;
         for page in pages {
-            let earlier = accounts.held.insert(self.page(page), self.page(page + 1));
+            let earlier = state.held.insert(self.page(page), self.page(page + 1));
             assert_eq!(earlier, None, "page {page} is committed twice");
         }
         Ok(())
     }
 
     unsafe fn decommit(&mut self, page: usize) -> Result<()> {
-        let mut accounts = self.ledger.accounts();
-        accounts.admit(0)?;
-        accounts.take_back(self.page(page));
+        let mut state = self.source.state();
+        state.admit(0)?;
+        state.take_back(self.page(page));
         Ok(())
     }
 }

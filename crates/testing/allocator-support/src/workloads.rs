@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use super::script::{Script, Step};
+use crate::script::{Script, Step};
 
 pub const TRACES: [&str; 4] = ["resnet50_train", "gpt2_train", "gpt2_generate", "bert_infer"];
 
 pub fn recorded(name: &str) -> Script {
-    let path = format!("{}/data/traces/{name}.trace.gz", env!("CARGO_MANIFEST_DIR"));
-    Script::load(Path::new(&path)).expect("a trace of this crate")
+    let path =
+        format!("{}/../../se-memory/data/traces/{name}.trace.gz", env!("CARGO_MANIFEST_DIR"));
+    Script::load(Path::new(&path)).expect("a recorded trace")
 }
 
 /// Scrambles a number, as the last step of SplitMix64 does.

@@ -3,14 +3,14 @@
 use se_memory::allocator::{AllocatorOptions, AllocatorStats, Growth};
 use xalloc::SysTlsf;
 
-use super::backing::{self, PAGE_SIZE};
-use super::script::{Script, play};
+use crate::PAGE_SIZE;
+use crate::script::{Script, play};
 
 pub const ALIGNMENT: usize = 256;
 
 /// The figures after a whole run, if it completes.
 pub fn run(script: &Script, options: AllocatorOptions) -> Option<AllocatorStats> {
-    let allocator = backing::allocator(options);
+    let allocator = crate::allocator(options);
     let allocate = |bytes| allocator.allocate(bytes, ALIGNMENT);
     play(&script.steps, &mut script.table(), allocate, |slot| *slot = None).ok()?;
     Some(allocator.stats())

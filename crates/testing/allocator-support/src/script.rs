@@ -9,16 +9,16 @@ use anyhow::{Context, Result};
 use flate2::bufread::MultiGzDecoder;
 use se_memory::allocator::{Trace, TraceEvent};
 
-/// Ids have become slots in a table that is as long as the most allocations ever live.
+/// Ids have become indices into a table that is as long as the most allocations ever live.
 #[derive(Clone, Copy)]
 pub enum Step {
-    Allocate { slot: usize, bytes: usize },
-    Free { slot: usize },
+    Allocate { index: usize, bytes: usize },
+    Free { index: usize },
 }
 
 pub struct Script {
     pub steps: Vec<Step>,
-    slots: usize,
+    table_len: usize,
 }
 
 impl Script {
@@ -35,39 +35,39 @@ impl Script {
     }
 
     pub fn new(trace: &Trace) -> Self {
-        let (mut slot_of, mut spare) = (HashMap::new(), Vec::new());
+        let (mut index_of, mut spare) = (HashMap::new(), Vec::new());
         let steps = trace.events().iter().filter_map(|event| match *event {
             TraceEvent::Allocate { id, bytes, .. } => {
-                let slot = spare.pop().unwrap_or(slot_of.len());
-                slot_of.insert(id, slot);
-                Some(Step::Allocate { slot, bytes })
+                let index = spare.pop().unwrap_or(index_of.len());
+                index_of.insert(id, index);
+                Some(Step::Allocate { index, bytes })
             }
             TraceEvent::Free { id, .. } => {
-                let slot = slot_of.remove(&id)?;
-                spare.push(slot);
-                Some(Step::Free { slot })
+                let index = index_of.remove(&id)?;
+                spare.push(index);
+                Some(Step::Free { index })
             }
             _ => None,
         });
-        Self { steps: steps.collect(), slots: slot_of.len() + spare.len() }
+        Self { steps: steps.collect(), table_len: index_of.len() + spare.len() }
     }
 
     /// An empty table for [`play`].
     pub fn table<T>(&self) -> Vec<Option<T>> {
-        std::iter::repeat_with(|| None).take(self.slots).collect()
+        std::iter::repeat_with(|| None).take(self.table_len).collect()
     }
 
     /// The most requested bytes that are live at once in the first `steps` steps.
     pub fn peak_live(&self, steps: usize) -> usize {
-        let (mut sizes, mut live, mut peak) = (vec![0; self.slots], 0u128, 0);
+        let (mut sizes, mut live, mut peak) = (vec![0; self.table_len], 0u128, 0);
         for step in &self.steps[..steps] {
             match *step {
-                Step::Allocate { slot, bytes } => {
-                    sizes[slot] = bytes as u128;
-                    live += sizes[slot];
+                Step::Allocate { index, bytes } => {
+                    sizes[index] = bytes as u128;
+                    live += sizes[index];
                     peak = live.max(peak);
                 }
-                Step::Free { slot } => live -= sizes[slot],
+                Step::Free { index } => live -= sizes[index],
             }
         }
         peak.try_into().unwrap_or(usize::MAX)
@@ -82,12 +82,12 @@ pub fn play<T, E>(
     mut allocate: impl FnMut(usize) -> Result<T, E>,
     mut free: impl FnMut(&mut Option<T>),
 ) -> Result<(), (usize, E)> {
-    for (index, step) in steps.iter().enumerate() {
+    for (number, step) in steps.iter().enumerate() {
         match *step {
-            Step::Allocate { slot, bytes } => {
-                table[slot] = Some(allocate(bytes).map_err(|error| (index, error))?);
+            Step::Allocate { index, bytes } => {
+                table[index] = Some(allocate(bytes).map_err(|error| (number, error))?);
             }
-            Step::Free { slot } => free(&mut table[slot]),
+            Step::Free { index } => free(&mut table[index]),
         }
     }
     Ok(())

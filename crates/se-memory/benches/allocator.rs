@@ -2,24 +2,16 @@
 //!
 //! The space figures are printed as lines of JSON, by `cargo bench --bench allocator -- space`.
 
-#[path = "../../examples/replay/backing.rs"]
-mod backing;
-#[path = "../../examples/replay/script.rs"]
-mod script;
-mod space;
-mod workloads;
-
 use std::hint::black_box;
 use std::sync::Mutex;
 
+use allocator_support::script::{Script, Step, play};
+use allocator_support::space::{self, ALIGNMENT};
+use allocator_support::workloads::{TRACES, churn, perturbed, recorded};
 use criterion::{Bencher, BenchmarkId, Criterion, Throughput};
 use se_memory::allocator::{AllocatorOptions, Growth};
 use se_memory::{Device, HostOptions, Platform};
 use serde_json::json;
-
-use crate::script::{Script, Step, play};
-use crate::space::ALIGNMENT;
-use crate::workloads::{TRACES, churn, perturbed, recorded};
 
 /// Times whole runs of a script, each of which ends by freeing what is left.
 fn time_runs<T, E: std::fmt::Debug>(
@@ -37,10 +29,10 @@ fn time_runs<T, E: std::fmt::Debug>(
 
 fn offset_allocator(bencher: &mut Bencher<'_>, script: &Script) {
     let peer = Mutex::new(offset_allocator::Allocator::<u32>::new(u32::MAX / 2));
-    let grains = |bytes: usize| bytes.div_ceil(ALIGNMENT).max(1) as u32;
-    let allocate = |bytes| peer.lock().unwrap().allocate(grains(bytes)).ok_or("full");
-    time_runs(bencher, script, allocate, |slot| {
-        if let Some(allocation) = slot.take() {
+    let units = |bytes: usize| bytes.div_ceil(ALIGNMENT).max(1) as u32;
+    let allocate = |bytes| peer.lock().unwrap().allocate(units(bytes)).ok_or("full");
+    time_runs(bencher, script, allocate, |entry| {
+        if let Some(allocation) = entry.take() {
             peer.lock().unwrap().free(allocation);
         }
     });
@@ -61,10 +53,10 @@ fn against_the_peer(
 }
 
 fn allocate_free(criterion: &mut Criterion) {
-    let allocator = backing::allocator(AllocatorOptions::new());
+    let allocator = allocator_support::allocator(AllocatorOptions::new());
     against_the_peer(criterion, "allocate_free", |bencher, script| {
         let allocate = |bytes| allocator.allocate(bytes, ALIGNMENT);
-        time_runs(bencher, script, allocate, |slot| *slot = None);
+        time_runs(bencher, script, allocate, |entry| *entry = None);
     });
 }
 
@@ -74,7 +66,7 @@ fn typed_buffer(criterion: &mut Criterion) {
     let device = Device::new(platform.executor(0).expect("a host device"));
     let stream = device.create_stream().expect("a stream");
     against_the_peer(criterion, "typed_buffer", |bencher, script| {
-        time_runs(bencher, script, |bytes| stream.allocate::<u8>(bytes), |slot| *slot = None);
+        time_runs(bencher, script, |bytes| stream.allocate::<u8>(bytes), |entry| *entry = None);
     });
 }
 
@@ -86,22 +78,11 @@ fn live_blocks(criterion: &mut Criterion) {
     for (name, live) in [("ours", 100_000), ("baseline", 1_000)] {
         let script = churn(live, ROUNDS, 1 << 20);
         let (filling, replacing) = script.steps.split_at(live as usize);
-        let allocator = backing::allocator(AllocatorOptions::new());
+        let allocator = allocator_support::allocator(AllocatorOptions::new());
         let mut table = script.table();
         let mut run = |steps: &[Step]| {
-            for batch in steps.chunks(64) {
-                // Fetching the handles together keeps this table's cache misses from being most of
-                // the time. The allocator's own books are as cold as ever.
-                for step in batch {
-                    let (Step::Allocate { slot, .. } | Step::Free { slot }) = *step;
-                    // A handle may straddle two cache lines, and the next one starts in the second.
-                    for handle in table[slot..].iter().take(2) {
-                        black_box(handle.is_some());
-                    }
-                }
-                let allocate = |bytes| allocator.allocate(bytes, ALIGNMENT);
-                play(batch, &mut table, allocate, |slot| *slot = None).expect("enough memory");
-            }
+            let allocate = |bytes| allocator.allocate(bytes, ALIGNMENT);
+            play(steps, &mut table, allocate, |entry| *entry = None).expect("enough memory");
         };
         run(filling);
         group.bench_function(name, |bencher| bencher.iter(|| run(replacing)));

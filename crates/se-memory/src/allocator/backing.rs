@@ -6,7 +6,7 @@ use std::ops::Range;
 use se_base::sync::Mutex;
 use se_platform::{Code, Error, Result};
 
-use super::heap::{GRAIN, Heap, Request, Surplus};
+use super::heap::{Heap, MIN_BLOCK, Request};
 use super::{Growth, PagedRange, Region, SubAllocator};
 
 /// Under a limit of fewer pages than this, the odd part of a page is too much to lose.
@@ -28,14 +28,14 @@ struct Paged {
 }
 
 impl Paged {
-    fn number(&self, address: u64) -> usize {
-        ((address - self.base) / self.page_size) as usize
+    fn numbers(&self, pages: &Range<u64>) -> Range<usize> {
+        let number = |address| ((address - self.base) / self.page_size) as usize;
+        number(pages.start)..number(pages.end)
     }
 }
 
-/// Its lock is taken before the heap's, and is held across calls to the source.
 #[derive(Default)]
-pub(super) struct Supply {
+pub(super) struct Backing {
     /// Settled at the first miss.
     growth: Option<Growth>,
     paged: Option<Paged>,
@@ -43,7 +43,7 @@ pub(super) struct Supply {
     granularity: u64,
 }
 
-impl Supply {
+impl Backing {
     /// Decides how to grow, once, and reserves the addresses if that is by pages.
     pub(super) fn prepare(
         &mut self,
@@ -56,8 +56,8 @@ impl Supply {
             return;
         }
         let unit = |bytes: usize| Some(bytes as u64).filter(|bytes| bytes.is_power_of_two());
-        self.granularity = unit(source.granularity()).unwrap_or(GRAIN).max(GRAIN);
-        let page_size = source.page_size().and_then(unit).filter(|&size| size >= GRAIN);
+        self.granularity = unit(source.granularity()).unwrap_or(MIN_BLOCK).max(MIN_BLOCK);
+        let page_size = source.page_size().and_then(unit).filter(|&size| size >= MIN_BLOCK);
         self.growth = Some(match (wanted, page_size) {
             (Growth::Paged, None) => Growth::Regions,
             (Growth::Paged, Some(page))
@@ -81,7 +81,7 @@ impl Supply {
         match source.reserve(usize::try_from(size).unwrap_or(usize::MAX)) {
             Ok(range) => {
                 let base = range.address().get();
-                heap.lock().add_range(base..base + size, page_size);
+                heap.lock().add_paged_range(base..base + size, page_size);
                 self.paged = Some(Paged { range, base, page_size });
                 Growth::Paged
             }
@@ -92,10 +92,10 @@ impl Supply {
         }
     }
 
-    /// Puts memory behind vacant pages.
-    pub(super) fn commit(&mut self, pages: Range<u64>) -> Result<()> {
+    /// Puts memory behind unmapped pages, and gives the size of each mapping.
+    pub(super) fn commit(&mut self, pages: &Range<u64>) -> Result<u64> {
         let paged = self.paged.as_mut().ok_or_else(|| Error::new(Code::Internal, "no pages"))?;
-        paged.range.commit(paged.number(pages.start)..paged.number(pages.end))
+        paged.range.commit(paged.numbers(pages)).map(|()| paged.page_size)
     }
 
     /// The size of region to try first for a request, of at most `room` bytes.
@@ -121,7 +121,7 @@ impl Supply {
             _ if request.size <= shared => shared - shared % request.size,
             _ => request.size,
         };
-        wanted.min(room).next_multiple_of(self.granularity).min(room / GRAIN * GRAIN)
+        wanted.min(room).next_multiple_of(self.granularity).min(room / MIN_BLOCK * MIN_BLOCK)
     }
 
     /// Takes a region of `size` bytes, or of a tenth less at each refusal, down to the request.
@@ -133,7 +133,7 @@ impl Supply {
     ) -> Result<Range<u64>> {
         let least = request.size.next_multiple_of(self.granularity).min(size);
         loop {
-            match source.allocate(size as usize, request.alignment.max(GRAIN) as usize) {
+            match source.allocate(size as usize, request.alignment.max(MIN_BLOCK) as usize) {
                 Ok(region) => {
                     let address = region.address().get();
                     self.regions.insert(address, region);
@@ -148,39 +148,32 @@ impl Supply {
         }
     }
 
-    /// Returns memory to the source. Pages that it refuses go back to the heap.
+    /// Returns extents to the source. Pages that it refuses go back to the heap.
     ///
     /// Gives the bytes returned, and the first refusal.
-    pub(super) fn give_back(
+    pub(super) fn release(
         &mut self,
-        surplus: Vec<Surplus>,
+        extents: Vec<Range<u64>>,
         heap: &Mutex<Heap>,
     ) -> (u64, Result<()>) {
         let (mut bytes, mut unmaps, mut outcome) = (0, 0, Ok(()));
-        for piece in surplus {
-            match (piece, &mut self.paged) {
-                (Surplus::Region(address, size), _) => {
-                    self.regions.remove(&address);
-                    (bytes, unmaps) = (bytes + size, unmaps + 1);
+        for extent in extents {
+            if self.regions.remove(&extent.start).is_some() {
+                unmaps += 1;
+            } else if let Some(paged) = &mut self.paged {
+                let pages = paged.numbers(&extent);
+                // SAFETY: the mapping was idle in the heap, so all work on it has settled. It is
+                // unmapped there now, so nothing can be given it.
+                outcome = outcome.and_then(|()| unsafe { paged.range.decommit(pages.start) });
+                if outcome.is_err() {
+                    heap.lock().add_extent(extent);
+                    continue;
                 }
-                (Surplus::Pages(mut pages), Some(paged)) => {
-                    while !pages.is_empty() && outcome.is_ok() {
-                        // SAFETY: the page was idle in the heap, so it is committed and all work on
-                        // it has settled. It is vacant there now, so nothing can be given it.
-                        outcome = unsafe { paged.range.decommit(paged.number(pages.start)) };
-                        if outcome.is_ok() {
-                            pages.start += paged.page_size;
-                            (bytes, unmaps) = (bytes + paged.page_size, unmaps + 1);
-                        }
-                    }
-                    if !pages.is_empty() {
-                        heap.lock().restore_pages(pages);
-                    }
-                }
-                (Surplus::Pages(_), None) => {}
+                unmaps += pages.len() as u64;
             }
+            bytes += extent.end - extent.start;
         }
-        heap.lock().count_unmaps(unmaps);
+        heap.lock().counts.unmaps += unmaps;
         (bytes, outcome)
     }
 }

@@ -1,0 +1,109 @@
+//! Memory entering and leaving the heap. An *extent* is what the source takes back as one piece: a
+//! region, or a mapping within the paged range.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::Heap;
+use super::chunk::{ChunkId, IDLE, Status};
+use super::window::overlap;
+use crate::order::Fence;
+
+impl Heap {
+    pub fn live_bytes(&self) -> u64 {
+        self.counts.live_bytes as u64
+    }
+
+    pub fn reserved_bytes(&self) -> u64 {
+        self.counts.reserved_bytes as u64
+    }
+
+    pub fn add_paged_range(&mut self, addresses: Range<u64>, page_size: u64) {
+        self.unmapped.insert(addresses.start, self.chunks.add(addresses.clone(), Status::Unmapped));
+        (self.paged, self.page_size) = (addresses, page_size);
+    }
+
+    /// Adds a region, or a mapping that lies within one unmapped chunk. Gives its count in `maps`.
+    pub fn add_extent(&mut self, extent: Range<u64>) -> u64 {
+        let (id, count) = match self.unmapped.range(..=extent.start).next_back() {
+            Some((_, &hole)) if self.paged.contains(&extent.start) => {
+                let id = self.isolate(hole, extent.clone());
+                self.unmapped.remove(&extent.start);
+                (id, self.chunks[id].size / self.page_size)
+            }
+            _ => (self.chunks.add(extent.clone(), Status::Idle), 1),
+        };
+        self.extents.insert(extent.start, extent.end);
+        let counts = &mut self.counts;
+        counts.reserved_bytes += self.chunks[id].size as usize;
+        counts.peak_reserved_bytes = counts.peak_reserved_bytes.max(counts.reserved_bytes);
+        self.coalesce(id, Status::Idle, IDLE);
+        count
+    }
+
+    fn extents_within(&self, span: Range<u64>) -> impl DoubleEndedIterator<Item = Range<u64>> {
+        let starting = self.extents.range(span.clone()).map(|(&start, &end)| start..end);
+        starting.filter(move |extent| extent.end <= span.end)
+    }
+
+    /// Removes idle extents that do not touch `kept`, for the caller to give back: about `most`
+    /// bytes of them, or none if there are fewer than `least`.
+    pub fn take_idle(&mut self, least: u64, most: u64, kept: &Range<u64>) -> Vec<Range<u64>> {
+        self.collect_settled(IDLE);
+        let (mut chosen, mut bytes) = (Vec::new(), 0);
+        // Small chunks come first, since they are the least likely to serve a request.
+        for id in self.lists[IDLE as usize].bins.iter(&self.chunks) {
+            // From the top down, so that what is left of the chunk keeps its id.
+            let extents = self.extents_within(self.chunks[id].span()).rev();
+            for extent in extents.filter(|extent| overlap(extent, kept).is_none()) {
+                if bytes < most {
+                    bytes += extent.end - extent.start;
+                    chosen.push((id, extent));
+                }
+            }
+        }
+        if bytes < least {
+            return Vec::new();
+        }
+        chosen.into_iter().map(|(id, extent)| self.remove_extent(id, extent)).collect()
+    }
+
+    fn remove_extent(&mut self, idle: ChunkId, extent: Range<u64>) -> Range<u64> {
+        let id = self.isolate(idle, extent.clone());
+        self.remove_free(id);
+        self.extents.remove(&extent.start);
+        self.counts.reserved_bytes -= self.chunks[id].size as usize;
+        if !self.paged.contains(&extent.start) {
+            self.chunks.remove(id);
+            return extent;
+        }
+        self.chunks[id].status = Status::Unmapped;
+        if let Some(above) = self.unmapped.remove(&extent.end) {
+            self.chunks.join(id, above);
+        }
+        match self.chunks[id].below {
+            below if self.chunks[below].status == Status::Unmapped => self.chunks.join(below, id),
+            _ => drop(self.unmapped.insert(extent.start, id)),
+        }
+        extent
+    }
+
+    /// The earliest fence of some stream that keeps a wholly free extent from being idle.
+    pub fn fence_over_free_extent(&self) -> Option<Fence> {
+        let mut in_the_way = HashSet::new();
+        for first in self.free_run_starts() {
+            let (_, last) = self.free_run(first).last()?;
+            let mut extents = self.extents_within(self.chunks[first].address..last.end());
+            let Some(lowest) = extents.next() else { continue };
+            let span = lowest.start..extents.next_back().unwrap_or(lowest).end;
+            let within = self.free_run(first).filter(|(_, c)| overlap(&c.span(), &span).is_some());
+            in_the_way.extend(within.map(|(id, _)| id));
+        }
+        let fences =
+            self.fences().filter(|(id, _)| in_the_way.contains(id)).map(|(_, fence)| fence);
+        fences.reduce(|earliest, fence| {
+            let is_earlier = fence.is_on(&earliest.timeline) && fence.number < earliest.number;
+            if is_earlier { fence } else { earliest }
+        })
+    }
+}

@@ -41,7 +41,7 @@ enum Task {
     /// Put one of the probe's questions to the driver.
     Ask { question: String },
     /// Run one group of PTX instructions.
-    Instructions { group: String, seed: u64 },
+    Instructions(instructions::Options),
     /// Run one example, and check what it gives.
     Example(examples::Options),
 }
@@ -68,7 +68,7 @@ fn perform(flags: Flags) -> Result<()> {
         Some(Task::WritePtx { folder }) => instructions::write_ptx(&folder),
         Some(Task::Describe) => machine::describe(),
         Some(Task::Ask { question }) => questions::ask(&question),
-        Some(Task::Instructions { group, seed }) => instructions::run(&group, seed),
+        Some(Task::Instructions(options)) => instructions::run(options),
         Some(Task::Example(options)) => examples::run(&options),
     }
 }

@@ -39,6 +39,7 @@ pub const PARTS: [Part; 6] = [
 ];
 
 const BENCHMARK: &str = "gpu_bench";
+const SANITIZER: &str = "compute-sanitizer";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,6 +66,9 @@ pub struct Options {
     /// Run on the simulator even if there is a GPU.
     #[arg(long, conflicts_with = "require_gpu")]
     simulate: bool,
+    /// The compute-sanitizer to use [default: that on PATH or in /usr/local/cuda/bin, on a GPU]
+    #[arg(long, value_name = "FILE")]
+    sanitizer: Option<PathBuf>,
     /// The bundle [default: the folder of this program]
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
@@ -76,7 +80,7 @@ struct Bundle {
     /// Removed when the run ends.
     scratch: tempfile::TempDir,
     setting: Setting,
-    machine: Machine,
+    sanitizer: Option<PathBuf>,
     seed: u64,
     deadline: Instant,
 }
@@ -116,7 +120,8 @@ pub fn run(options: Options) -> Result<()> {
     let usual = if machine.exclusive { 1 } else { default_workers() };
     let workers = options.jobs.map_or(usual, usize::from);
     let scratch = tempfile::tempdir()?;
-    let bundle = Bundle { folder, scratch, setting, machine, seed: options.seed, deadline };
+    let sanitizer = options.sanitizer.clone().or_else(|| installed_sanitizer(&machine));
+    let bundle = Bundle { folder, scratch, setting, sanitizer, seed: options.seed, deadline };
 
     let runner = Runner { report, path: Some(&options.report), started, budget, workers };
     let report = runner.run(&batches(&bundle, &options));
@@ -216,23 +221,24 @@ fn benchmark_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
     Ok(vec![Job { alone: true, ..job.args(["--json"]) }])
 }
 
-fn sanitizer_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
-    const PROGRAM: &str = "compute-sanitizer";
+fn installed_sanitizer(machine: &Machine) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(["/usr/local/cuda/bin".into()]);
-    let not_run = |why| Ok(vec![Job::foregone(PROGRAM, Status::NotRun, why)]);
-    match folders.map(|folder| folder.join(PROGRAM)).find(|program| program.is_file()) {
-        None => not_run("it is not installed"),
-        Some(_) if bundle.machine.simulated => not_run("it needs a GPU"),
-        Some(program) => {
-            let mut jobs = example_jobs(bundle, Some((&program, "memcheck")))?;
-            for tool in ["initcheck", "racecheck", "synccheck"] {
-                let all = example_jobs(bundle, Some((&program, tool)))?;
-                jobs.extend(all.into_iter().filter(|job| job.name.starts_with("classify ")));
-            }
-            Ok(jobs)
-        }
+    let mut programs = folders.map(|folder| folder.join(SANITIZER));
+    programs.find(|program| program.is_file()).filter(|_| !machine.simulated)
+}
+
+fn sanitizer_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
+    let Some(program) = &bundle.sanitizer else {
+        let why = "it is not installed, or there is no GPU";
+        return Ok(vec![Job::foregone(SANITIZER, Status::NotRun, why)]);
+    };
+    let mut jobs = example_jobs(bundle, Some((program, "memcheck")))?;
+    for tool in ["initcheck", "racecheck", "synccheck"] {
+        let all = example_jobs(bundle, Some((program, tool)))?;
+        jobs.extend(all.into_iter().filter(|job| job.name.starts_with("classify ")));
     }
+    Ok(jobs)
 }
 
 /// Each `*::cuda` test gets a process of its own, since a fault ruins a process.

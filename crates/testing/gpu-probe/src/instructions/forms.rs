@@ -102,7 +102,7 @@ mod tests {
         ("modifiers", "it is part of a message"),
     ];
 
-    /// The string literals of a file that are lists of words, but for those of what is lacking.
+    /// The string literals that are lists of words, but for those of what is lacking.
     fn listed_words(source: &str) -> Vec<&str> {
         let pieces: Vec<_> = source.split('"').collect();
         let is_list =
@@ -127,7 +127,9 @@ mod tests {
         let read = |file: std::io::Result<fs::DirEntry>| fs::read_to_string(file.unwrap().path());
         let sources: Vec<_> =
             fs::read_dir(decoder).unwrap().map(read).map(Result::unwrap).collect();
-        let decoded: BTreeSet<_> = sources.iter().flat_map(|source| listed_words(source)).collect();
+        let lines = sources.iter().flat_map(|source| source.split_inclusive('\n'));
+        let code: String = lines.filter(|line| !line.trim_start().starts_with("//")).collect();
+        let decoded = BTreeSet::from_iter(listed_words(&code));
         assert!(["shfl", "satfinite", "%laneid"].iter().all(|word| decoded.contains(word)));
         let missing: Vec<_> = decoded.difference(&probed).collect();
         assert!(missing.is_empty(), "ptx-vm decodes {missing:?}: add forms to forms.txt");

@@ -11,8 +11,10 @@ mod types;
 
 use std::collections::HashMap;
 use std::ffi::CString;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::{fs, slice};
+use std::process::Command;
+use std::{env, fs, slice};
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
@@ -42,6 +44,8 @@ enum Outcome {
     Ran { operands: u32, results: String },
     /// The code with which the driver refused to load the form.
     Refused(u32),
+    /// Running it failed in this way.
+    Faulted(String),
     /// The form is of this later architecture.
     Needs(u64),
 }
@@ -87,8 +91,17 @@ fn checksum(bytes: &[u8]) -> u32 {
     crc.sum()
 }
 
-struct Bench {
+#[derive(clap::Args)]
+pub struct Options {
+    group: String,
     seed: u64,
+    /// How many of the group's forms have been answered already.
+    #[arg(default_value_t = 0)]
+    done: usize,
+}
+
+struct Tester {
+    options: Options,
     architecture: u64,
     results: u64,
     scratch: u64,
@@ -96,20 +109,27 @@ struct Bench {
     operands: HashMap<Vec<Type>, (u64, u32)>,
 }
 
-pub fn run(group: &str, seed: u64) -> Result<()> {
-    ensure!(sections(group).next().is_some(), "there is no group `{group}`");
+pub fn run(options: Options) -> Result<()> {
+    let (group, mut to_skip) = (options.group.clone(), options.done);
+    ensure!(sections(&group).next().is_some(), "there is no group `{group}`");
     gpu::bind(0)?;
-    let mut bench = Bench {
-        seed,
+    let mut tester = Tester {
+        options,
         architecture: gpu::architecture()?,
         results: gpu::allocate(MOST_RESULT_BYTES as u64)?,
         scratch: gpu::allocate(kernel::SCRATCH_BYTES as u64)?,
         operands: HashMap::new(),
     };
-    sections(group).try_for_each(|section| bench.load_and_run(&section.forms(), section.target))
+    for section in sections(&group) {
+        let forms = section.forms();
+        let skipped = to_skip.min(forms.len());
+        to_skip -= skipped;
+        tester.load_and_run(&forms[skipped..], section.target)?;
+    }
+    Ok(())
 }
 
-impl Bench {
+impl Tester {
     /// Forms of a later architecture are tried all the same, since the simulator runs them. If the
     /// driver refuses several forms together, each is tried alone.
     fn load_and_run(&mut self, forms: &[Form], needed: u64) -> Result<()> {
@@ -117,12 +137,17 @@ impl Bench {
         match (module.ok(), forms) {
             (Ok(module), _) => {
                 for (index, form) in forms.iter().enumerate() {
-                    let outcome = self.launch(module, index, form);
-                    answer(&form.text, outcome.with_context(|| format!("in `{}`", form.text))?);
+                    match self.launch(module, index, form) {
+                        Ok(outcome) => self.answer(form, outcome),
+                        Err(error) => {
+                            self.answer(form, Outcome::Faulted(error.to_string()));
+                            return self.go_on_in_a_new_process();
+                        }
+                    }
                 }
             }
-            (_, [form]) if needed > self.architecture => answer(&form.text, Outcome::Needs(needed)),
-            (_, [form]) => answer(&form.text, Outcome::Refused(module.code)),
+            (_, [form]) if needed > self.architecture => self.answer(form, Outcome::Needs(needed)),
+            (_, [form]) => self.answer(form, Outcome::Refused(module.code)),
             _ => forms
                 .iter()
                 .try_for_each(|form| self.load_and_run(slice::from_ref(form), needed))?,
@@ -130,10 +155,24 @@ impl Bench {
         Ok(())
     }
 
+    fn answer(&mut self, form: &Form, outcome: Outcome) {
+        answer(&form.text, outcome);
+        self.options.done += 1;
+    }
+
+    /// A fault ruins the process, and must not cost the forms after it. This returns only to fail.
+    fn go_on_in_a_new_process(&self) -> Result<()> {
+        let Options { group, seed, done } = &self.options;
+        let mut command = Command::new(env::current_exe()?);
+        let error =
+            command.args(["instructions", group, &seed.to_string(), &done.to_string()]).exec();
+        Err(error).context("cannot start again after a fault")
+    }
+
     fn upload_operands(&mut self, form: &Form) -> Result<(u64, u32)> {
         let types = Vec::from_iter(form.operands().into_values());
         if !self.operands.contains_key(&types) {
-            let (_, bytes) = operands_of(form, self.seed);
+            let (_, bytes) = operands_of(form, self.options.seed);
             let address = gpu::allocate(bytes.len().max(1) as u64)?;
             cu!(cuMemcpyHtoD_v2(address, &bytes[..], bytes.len())).ok()?;
             self.operands.insert(types.clone(), (address, checksum(&bytes)));
@@ -191,6 +230,8 @@ pub fn compare(form: &Form, seed: u64, card: &Value, simulator: &Value) -> Resul
         [Outcome::Refused(code), _] => {
             return Ok(Verdict::Differ(format!("the card refuses it with {code}")));
         }
+        [Outcome::Faulted(how), _] => return Ok(Verdict::Differ(format!("on the card, {how}"))),
+        [_, Outcome::Faulted(how)] => return Ok(Verdict::Differ(format!("simulated, {how}"))),
         [_, Outcome::Needs(_) | Outcome::Refused(_)] => {
             return Ok(Verdict::Differ("the simulator refuses it".into()));
         }

@@ -118,6 +118,10 @@ impl Runner<'_> {
                 (entry.status, entry.data) = (Status::Flaky, again.data);
             }
             Some(_) if is_second_try => return,
+            // With no time left to start again, what an earlier try showed is kept.
+            Some(outcome) if outcome.status == Status::OutOfTime && outcome.seconds == 0.0 => {
+                return entry.status = Status::OutOfTime;
+            }
             Some(outcome) => {
                 let is_brief = outcome.status == Status::Passed || logged > ALL_LOG_BYTES;
                 let kept = if is_brief { SHORT_LOG_BYTES } else { LOG_BYTES };
@@ -128,7 +132,7 @@ impl Runner<'_> {
                 *entry = Entry { part: std::mem::take(&mut entry.part), log, ..outcome };
             }
         }
-        if self.path.is_some() && !entry.status.is_acceptable() && entry.seconds > 0.0 {
+        if self.path.is_some() && !entry.status.is_acceptable() {
             println!("{:11} {} {}", entry.status, entry.part, entry.name);
         }
     }

@@ -60,10 +60,11 @@ fn what_the_sanitizer_finds_fails_an_example() {
     let bundle = Bundle::new();
     bundle.add_script("bin/quiet", "true");
     bundle.add_script("sanitizer", r#"echo "$2: invalid write"; exit 1"#);
-    let example = ["example", "bin/quiet", "data"];
-    assert!(outcome(bundle.probe().args(example)).0);
-    let (passed, text) = outcome(bundle.probe().args(example).args(["--sanitizer", "./sanitizer"]));
-    assert!(!passed && text.contains("memcheck: invalid write"), "{text}");
+    let parts = "--only=examples,sanitizer";
+    let (passed, text) = outcome(&mut bundle.run(&[parts]));
+    assert!(passed && text.contains("examples: 1 passed\nsanitizer: 1 not run"), "{text}");
+    let (passed, text) = outcome(&mut bundle.run(&[parts, "--sanitizer=./sanitizer"]));
+    assert!(!passed && text.contains("quiet memcheck\nmemcheck: invalid write"), "{text}");
 }
 
 #[test]

@@ -74,16 +74,22 @@ fn inspect(flags: Flags) -> Result<()> {
             writeln!(out, "{}", to_json(there_and_back(literal)?)?)?
         }
         Contents::Value(literal) => print(&mut out, "", there_and_back(literal)?, 0)?,
-        Contents::Named(arrays) if flags.json => {
-            let members = arrays
-                .into_iter()
-                .map(|(name, array)| Ok((name, to_json(there_and_back(array)?)?)));
-            writeln!(out, "{}", json!({ "members": members.collect::<Result<Map<_, _>>>()? }))?;
+        Contents::Named(mut arrays) if flags.json => {
+            let unsupported = arrays.take_unsupported().into_iter();
+            let mut members: Map<_, _> = unsupported
+                .map(|(name, why)| (name, json!({ "error": why.to_string() })))
+                .collect();
+            for (name, array) in arrays {
+                members.insert(name, to_json(there_and_back(array)?)?);
+            }
+            writeln!(out, "{}", json!({ "members": members }))?;
         }
-        Contents::Named(arrays) => {
+        Contents::Named(mut arrays) => {
+            let unsupported = arrays.take_unsupported();
             for (name, array) in arrays {
                 print(&mut out, &format!("{}: ", name.escape_debug()), there_and_back(array)?, 0)?;
             }
+            unsupported.iter().try_for_each(|(_, why)| writeln!(out, "{why}"))?;
         }
         other => anyhow::bail!("the file holds {other:?}, which cannot be shown"),
     }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use se_base::block_on_timeout;
 use se_memory::{Device, Event};
 use smallvec::SmallVec;
 use xla_literal::Shape;
@@ -76,6 +75,9 @@ impl OutfeedProducer {
 
     /// [`Self::send`] without waiting.
     ///
+    /// If another thread queued the work that writes the value, this and the timeout and async forms
+    /// need that work to have finished, or an [event](se_memory::Stream::record_event) after it.
+    ///
     /// # Errors
     /// `Unavailable` if it would have to wait, or as [`Self::send`].
     pub fn try_send(&self, value: &DeviceValue) -> Result<()> {
@@ -106,19 +108,24 @@ impl OutfeedProducer {
         let (channel, bytes) = (&self.0.channel, value.shape().leaf_bytes());
         let mut permit =
             self.0.reserve(bytes, &[channel.device.download_allocator()], wait).await?;
+        let writers: SmallVec<[_; 1]> =
+            value.leaves().iter().flat_map(|leaf| leaf.last_writes()).collect();
         let start = || async {
-            channel.timed(Cause::Memory, Download::start_async(channel.stream()?, value)).await
-        };
-        let download = permit.with_memory(wait, start).await.inspect_err(|_| {
-            // The reader must hear of the failure of the work that was to write its item.
-            let polled = |leaf: &_| {
-                block_on_timeout(se_memory::DeviceBuffer::<u8>::ready(leaf), Some(Duration::ZERO))
-            };
-            if let Some(error) = value.leaves().iter().find_map(|leaf| polled(leaf)?.err()) {
-                channel.fail(error);
+            match wait {
+                Wait::Blocking => Download::start(channel.stream()?, value),
+                _ => {
+                    channel
+                        .timed(Cause::Memory, Download::start_async(channel.stream()?, value))
+                        .await
+                }
             }
+        };
+        let download = permit.with_memory(wait, start).await.map_err(|refusal| {
+            // The reader must hear of the failure of the work that was to write its item.
+            let failure = writers.iter().find_map(|writer| writer.is_complete().err());
+            failure.inspect(|failure| channel.fail(failure.clone())).unwrap_or(refusal)
         })?;
-        permit.commit(OutfeedItem { download, writers: SmallVec::new() })
+        permit.commit(OutfeedItem { download, writers })
     }
 }
 

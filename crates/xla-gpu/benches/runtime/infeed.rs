@@ -83,7 +83,9 @@ pub fn large(criterion: &mut Criterion) -> Result<()> {
     let (device, shape) = (crate::host_device()?, Shape::array::<u8>(&[LARGE_BYTES])?);
     let fill = |bytes: &mut [u8]| bytes.fill(black_box(7));
     let send = |producer: &InfeedProducer| {
-        producer.reserve(&shape)?.commit_with(|slot| slot.leaf_mut(0).map(fill))
+        producer.reserve(&shape)?.commit_with(|slot| {
+            slot.leaf_writer(0)?.extend(std::iter::repeat_n(black_box(7u8), LARGE_BYTES))
+        })
     };
 
     let mut memory = vec![1u8; 2 * LARGE_BYTES + size_of::<Page>()];

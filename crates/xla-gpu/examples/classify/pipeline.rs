@@ -10,6 +10,9 @@ use xla_service::{Backend, ExecuteOptions, ExecutionProfile, Service};
 
 use super::model::{Classifier, Model};
 
+/// How much input is converted at a time: little enough to stay in the CPU's cache.
+const PIECE_VALUES: usize = 32 << 10;
+
 pub struct Job<'a> {
     pub devices: &'a [Device],
     pub model: &'a Model,
@@ -73,15 +76,23 @@ impl Job<'_> {
         Ok(Figures { profile, queues: queues.collect() })
     }
 
-    /// Deals the batches out to the devices in turn, reading each straight into pinned memory.
+    /// Deals the batches out to the devices in rotation, writing each into pinned memory once.
     fn feed(&mut self, infeeds: &[InfeedProducer]) -> Result<()> {
         self.input.seek(self.rows.start)?;
+        let width = self.model.inputs;
+        let mut piece = vec![0.0; PIECE_VALUES.next_multiple_of(width)];
         for (first, infeed) in
             self.rows.clone().step_by(self.batch_rows).zip(infeeds.iter().cycle())
         {
             let rows = self.batch_rows.min(self.rows.end - first);
-            let slot = infeed.reserve(&Shape::array::<f32>(&[rows, self.model.inputs])?)?;
-            slot.commit_with(|slot| Ok(self.input.read_rows_as_f32(slot.leaf_mut(0)?)?))?;
+            infeed.reserve(&Shape::array::<f32>(&[rows, width])?)?.commit_with(|slot| {
+                let mut batch = slot.leaf_writer(0)?;
+                while let len @ 1.. = batch.remaining().min(piece.len()) {
+                    self.input.read_rows_as_f32(&mut piece[..len])?;
+                    batch.extend_from_slice(&piece[..len])?;
+                }
+                Ok(())
+            })?;
         }
         Ok(())
     }

@@ -105,9 +105,8 @@ async fn feed(
 
         // The rows go straight into pinned memory.
         let mut slot = producer.reserve_async(&Shape::array::<f32>(&[batch.len(), width])?).await?;
-        for (row, request) in slot.leaf_mut(0)?.chunks_exact_mut(width).zip(&batch) {
-            row.copy_from_slice(&request.row);
-        }
+        let mut rows = slot.leaf_writer(0)?;
+        batch.iter().try_for_each(|request| rows.extend_from_slice(&request.row))?;
         slot.commit()?;
         sent.send(std::mem::take(&mut batch)).map_err(|_| Error::other("the outfeed has ended"))?;
     }

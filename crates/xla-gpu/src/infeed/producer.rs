@@ -68,9 +68,9 @@ impl InfeedProducer {
                 self.0.reserve(bytes.len(), &[channel.device.allocator()], wait).await?;
             let upload = || async {
                 let stream = channel.stream()?;
-                let buffer = async { stream.allocate(bytes.len()) };
+                let buffer = stream.allocate_async(bytes.len());
                 let mut buffer = channel.timed(Cause::Memory, buffer).await?;
-                channel.timed(Cause::Copy, async { stream.write(bytes, &mut buffer) }).await?;
+                channel.timed(Cause::Copy, stream.write_async(bytes, &mut buffer)).await?;
                 Ok(DeviceValue::from_buffer(buffer, &[bytes.len()])?)
             };
             let value = permit.with_memory(wait, upload).await?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use se_memory::PinnedWriter;
 use xla_literal::{Literal, NativeType, Shape};
 use xla_service::Staging;
 
@@ -44,18 +45,28 @@ impl InfeedSlot {
 
     /// One leaf to fill, in layout order. An array is its own leaf 0.
     ///
+    /// What has not been written is zeroed first, which [`Self::leaf_writer`] saves.
+    ///
     /// # Errors
     /// `OutOfRange` if there is no such leaf, and `InvalidArgument` if its elements are not `T`.
     pub fn leaf_mut<T: NativeType>(&mut self, index: usize) -> Result<&mut [T]> {
         self.staging.leaf_mut(index)
     }
 
-    /// One leaf to fill, as bytes.
+    /// [`Self::leaf_mut`] as bytes.
     ///
     /// # Errors
     /// `OutOfRange` if there is no such leaf.
     pub fn leaf_bytes_mut(&mut self, index: usize) -> Result<&mut [u8]> {
         self.staging.leaf_bytes_mut(index)
+    }
+
+    /// Fills one leaf from its start, in layout order, in a single pass over the memory.
+    ///
+    /// # Errors
+    /// As [`Self::leaf_mut`].
+    pub fn leaf_writer<T: NativeType>(&mut self, index: usize) -> Result<PinnedWriter<'_, T>> {
+        self.staging.leaf_writer(index)
     }
 
     /// Fills every leaf from a literal, changing its layout to the slot's if need be.

@@ -13,7 +13,9 @@ mod outfeed;
 mod program;
 mod replicas;
 mod shortage;
+mod staging;
 mod support;
 #[cfg(feature = "cuda")]
 mod sweep;
 mod transfers;
+mod waiting;

@@ -30,10 +30,16 @@ impl Download {
     /// # Errors
     /// Those of [`Stream::download_pinned`].
     pub fn start(stream: &Stream, value: &DeviceValue) -> Result<Self> {
-        se_base::block_on(Self::start_async(stream, value))
+        value.check_on(stream.device())?;
+        let leaves = value.leaves().iter().map(|leaf| stream.download_pinned(&**leaf));
+        Ok(Self {
+            shape: value.shape().clone(),
+            leaves: leaves.collect::<Result<_>>()?,
+            _kept: None,
+        })
     }
 
-    /// [`Self::start`] for any async executor. It yields where that waits for memory.
+    /// [`Self::start`] for any async executor. It is pending where [`Stream::download_pinned_async`] is.
     ///
     /// # Errors
     /// As [`Self::start`].
@@ -41,7 +47,7 @@ impl Download {
         value.check_on(stream.device())?;
         let mut leaves = SmallVec::new();
         for leaf in value.leaves() {
-            leaves.push(stream.download_pinned(&**leaf)?);
+            leaves.push(stream.download_pinned_async(&**leaf).await?);
         }
         Ok(Self { shape: value.shape().clone(), leaves, _kept: None })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use se_base::block_on;
-use se_memory::{DeviceBuffer, PinnedBuffer, Stream};
+use se_memory::{DeviceBuffer, PinnedBuffer, PinnedWriter, Stream};
 use smallvec::SmallVec;
 use xla_literal::{Literal, NativeType, Shape};
 
@@ -16,8 +16,9 @@ use crate::{DeviceValue, Result};
 /// What kernels may assume of any leaf's address.
 const LEAF_ALIGNMENT: usize = 256;
 
-/// The most that a value which is not staged whole pins for its small leaves.
-const MAX_PACKED_BYTES: usize = 4 << 20;
+/// A value that is not staged whole packs this much of its small leaves, and sends its other leaves
+/// in groups of about this size, two at a time.
+const GROUP_BYTES: usize = 8 << 20;
 
 /// A value's memory on the device, and pooled pinned memory to fill in place and upload without a
 /// further host copy. Whatever is not written arrives as zeros.
@@ -51,7 +52,7 @@ impl Staging {
     #[doc(hidden)]
     pub async fn allocate(stream: &Stream, shape: &Shape, is_whole: bool) -> Result<Self> {
         let device = stream.device();
-        let most = MAX_PACKED_BYTES.min(device.pinned_allocator().limit() / 4);
+        let most = GROUP_BYTES.min(device.pinned_allocator().limit() / 4);
         let mut leaves: SmallVec<[Leaf; 2]> = shape.leaves().map(|_| Leaf::default()).collect();
         // The device has room for every leaf that is counted, so this cannot overflow.
         let mut end = 0usize;
@@ -65,17 +66,17 @@ impl Staging {
                 leaf.staged = after(end, bytes);
                 end = leaf.staged.end;
             } else {
-                leaf.own = Some(stream.allocate(bytes)?);
+                leaf.own = Some(stream.allocate_async(bytes).await?);
             }
         }
-        let packed = stream.allocate(end)?;
+        let packed = stream.allocate_async(end).await?;
         for leaf in leaves.iter_mut().filter(|_| is_whole) {
             if let Some(own) = leaf.own.as_ref().filter(|own| !own.is_empty()) {
                 leaf.staged = after(end, own.len());
                 end = leaf.staged.end;
             }
         }
-        let pinned = device.allocate_pinned(end)?;
+        let pinned = device.allocate_pinned_async(end).await?;
         Ok(Self { stream: stream.clone(), shape: shape.clone(), pinned, packed, leaves })
     }
 
@@ -86,21 +87,31 @@ impl Staging {
 
     /// One leaf to fill, in layout order. An array is its own leaf 0.
     ///
+    /// What has not been written is zeroed first, which [`Self::leaf_writer`] saves.
+    ///
     /// # Errors
     /// `OutOfRange` if there is no such leaf, and `InvalidArgument` if its elements are not `T`.
     pub fn leaf_mut<T: NativeType>(&mut self, index: usize) -> Result<&mut [T]> {
         typed_leaf_of::<T>(&self.shape, index)?;
-        let bytes = self.leaf_bytes_mut(index)?;
-        Ok(if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) })
+        self.pinned.view_mut(self.leaves[index].staged.clone())?.cast()?.into_slice()
     }
 
-    /// One leaf to fill, as bytes.
+    /// [`Self::leaf_mut`] as bytes.
     ///
     /// # Errors
     /// `OutOfRange` if there is no such leaf.
     pub fn leaf_bytes_mut(&mut self, index: usize) -> Result<&mut [u8]> {
         leaf_of(&self.shape, index)?;
-        Ok(&mut self.pinned.as_mut_slice()?[self.leaves[index].staged.clone()])
+        self.pinned.view_mut(self.leaves[index].staged.clone())?.into_slice()
+    }
+
+    /// Fills one leaf from its start, in layout order, in a single pass over the memory.
+    ///
+    /// # Errors
+    /// As [`Self::leaf_mut`].
+    pub fn leaf_writer<T: NativeType>(&mut self, index: usize) -> Result<PinnedWriter<'_, T>> {
+        typed_leaf_of::<T>(&self.shape, index)?;
+        self.pinned.view_mut(self.leaves[index].staged.clone())?.cast()?.into_writer()
     }
 
     /// Fills every leaf from a literal, changing its layout on the way if need be.
@@ -111,8 +122,12 @@ impl Staging {
         check_compatible(literal.shape(), &self.shape)?;
         let leaves = literal.leaves().zip(self.shape.leaves()).zip(&self.leaves);
         for (((from, bytes), to), leaf) in leaves.filter(|(_, leaf)| !leaf.staged.is_empty()) {
-            let staged = &mut self.pinned.as_mut_slice()?[leaf.staged.clone()];
-            xla_literal::relayout(bytes, from, staged, to.layout())?;
+            let staged = self.pinned.view_mut(leaf.staged.clone())?;
+            if from == to {
+                staged.into_writer()?.extend_from_slice(bytes)?;
+            } else {
+                xla_literal::relayout(bytes, from, staged.into_slice()?, to.layout())?;
+            }
         }
         Ok(())
     }
@@ -146,15 +161,24 @@ impl Staging {
     #[doc(hidden)]
     pub async fn upload_from(mut self, literal: &Literal) -> Result<DeviceValue> {
         self.fill_from(literal)?;
+        let (mut group_bytes, mut earlier_group) = (0, None);
         let leaves = literal.leaves().zip(self.shape.leaves()).zip(&mut self.leaves);
         for (((from, bytes), to), Leaf { staged, own }) in leaves {
             let Some(own) = own.as_mut().filter(|_| Range::is_empty(staged)) else { continue };
+            // A ring bounds the staging of one leaf, and this bounds that of many.
+            if group_bytes >= GROUP_BYTES {
+                group_bytes = 0;
+                if let Some(copied) = earlier_group.replace(self.stream.record_event()?) {
+                    copied.await?;
+                }
+            }
+            group_bytes += bytes.len();
             if from == to {
-                self.stream.write(bytes, own)?;
+                self.stream.write_async(bytes, own).await?;
             } else {
                 let mut reordered = Literal::zeros(&to.clone().into())?;
                 xla_literal::relayout(bytes, from, reordered.as_bytes_mut()?, to.layout())?;
-                self.stream.write(reordered.as_bytes()?, own)?;
+                self.stream.write_async(reordered.as_bytes()?, own).await?;
             }
         }
         self.upload()

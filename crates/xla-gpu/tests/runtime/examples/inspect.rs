@@ -76,6 +76,21 @@ fn values_are_printed_row_by_row_whatever_the_layout() {
 }
 
 #[test]
+fn an_array_of_an_unsupported_type_is_named_beside_the_others() {
+    let header = r#"{"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},
+        "odd":{"dtype":"F4","shape":[2],"data_offsets":[1,2]}}"#;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[5, 0]].concat();
+    std::fs::write(&file, bytes).unwrap();
+
+    let printed = stdout_of(&mut inspect(file.path()));
+    assert!(printed.starts_with("a: u8[1]{0} = [5]\narray \"odd\": "), "{printed}");
+    let json: Value = serde_json::from_str(&stdout_of(inspect(file.path()).arg("--json"))).unwrap();
+    assert_eq!(json["members"]["a"]["row_major_le_hex"], "05");
+    assert!(json["members"]["odd"]["error"].as_str().unwrap().contains("F4"), "{json}");
+}
+
+#[test]
 fn a_shape_is_printed_in_canonical_form() {
     let printed = stdout_of(example("inspect").args(["--shape", " ( f32[2 , 3] /* x */, s8[] )"]));
     assert_eq!(printed, "(f32[2,3]{1,0}, s8[])\n");

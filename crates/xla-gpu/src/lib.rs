@@ -64,5 +64,5 @@ pub use self::infeed::{InfeedBuffer, InfeedManager, InfeedProducer, InfeedSlot, 
 pub use self::outfeed::{OutfeedManager, OutfeedProducer};
 pub use self::program::{Program, ProgramBuilder};
 pub use self::queue::{Bottleneck, QueueOptions, QueueStats};
-pub use self::queues::Queues;
+pub use self::queues::{AsyncQueues, Queues};
 pub use self::transfer_manager::GpuTransferManager;

@@ -1,7 +1,7 @@
 //! An execution's way to its queues.
 
 use se_memory::Device;
-use xla_service::{DeviceValue, Extension, RunContext};
+use xla_service::{AsyncRunContext, DeviceValue, Extension, RunContext};
 
 use crate::{Code, Error, InfeedBuffer, InfeedManager, OutfeedProducer, Result};
 
@@ -37,24 +37,34 @@ pub trait Queues: sealed::Sealed {
     fn send_outfeed(&self, value: &DeviceValue) -> Result<()>;
 }
 
+/// [`Queues`] for an executable that [runs as a future](xla_service::Executable::run_async).
+pub trait AsyncQueues: sealed::Sealed {
+    /// As [`Queues::recv_infeed`].
+    fn recv_infeed(&mut self) -> impl Future<Output = Result<Option<InfeedBuffer>>> + Send;
+
+    /// As [`Queues::send_outfeed`].
+    fn send_outfeed(&mut self, value: &DeviceValue) -> impl Future<Output = Result<()>> + Send;
+}
+
 mod sealed {
     pub trait Sealed {}
 
     impl Sealed for xla_service::RunContext<'_> {}
+    impl Sealed for xla_service::AsyncRunContext<'_> {}
 }
 
 impl Queues for RunContext<'_> {
     fn infeed(&self) -> Result<&InfeedManager> {
-        queue_of(self, "infeed", InfeedManager::device)
+        infeed_of(&self.to_async()).inspect(|infeed| infeed.note_borrowed())
     }
 
     fn outfeed(&self) -> Result<&OutfeedProducer> {
-        queue_of(self, "outfeed", OutfeedProducer::device)
+        outfeed_of(&self.to_async())
     }
 
     fn recv_infeed(&self) -> Result<Option<InfeedBuffer>> {
         self.pace()?;
-        self.block_on(self.infeed()?.recv_async())
+        self.block_on(infeed_of(&self.to_async())?.recv_async())
     }
 
     fn send_outfeed(&self, value: &DeviceValue) -> Result<()> {
@@ -62,21 +72,31 @@ impl Queues for RunContext<'_> {
     }
 }
 
-/// Waits for the next item, which must be of this shape.
-#[allow(dead_code)]
-pub(crate) fn recv_infeed_as(
-    context: &RunContext<'_>,
-    shape: &xla_literal::Shape,
-) -> Result<Option<InfeedBuffer>> {
-    context.block_on(context.infeed()?.clone().expecting(shape.clone()).recv_async())
+impl AsyncQueues for AsyncRunContext<'_> {
+    async fn recv_infeed(&mut self) -> Result<Option<InfeedBuffer>> {
+        self.pace().await?;
+        self.wait(infeed_of(self)?.recv_async()).await
+    }
+
+    async fn send_outfeed(&mut self, value: &DeviceValue) -> Result<()> {
+        self.wait(outfeed_of(self)?.send_async(value)).await
+    }
+}
+
+pub(crate) fn infeed_of<'a>(context: &AsyncRunContext<'a>) -> Result<&'a InfeedManager> {
+    queue_of(context, "infeed", InfeedManager::device)
+}
+
+fn outfeed_of<'a>(context: &AsyncRunContext<'a>) -> Result<&'a OutfeedProducer> {
+    queue_of(context, "outfeed", OutfeedProducer::device)
 }
 
 fn queue_of<'a, Q: Extension>(
-    context: &'a RunContext<'_>,
+    context: &AsyncRunContext<'a>,
     name: &str,
     device_of: fn(&Q) -> &Device,
 ) -> Result<&'a Q> {
-    let (replica, device) = (context.replica(), context.stream().device());
+    let (replica, device) = (context.replica(), context.device());
     match context.extension() {
         Some(queue) if device_of(queue) == device => Ok(queue),
         Some(queue) => {

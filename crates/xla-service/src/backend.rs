@@ -76,11 +76,21 @@ impl Backend {
         self.device(number).map(|_| &self.pools[number])
     }
 
+    /// Comes before any lock, which a thread that a forked child lacks may have held.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.devices[0].executor().check_process()
+    }
+
+    pub(crate) fn stream_pools(&self) -> &[StreamPool] {
+        &self.pools
+    }
+
     /// Borrows an idle, healthy stream of one device.
     ///
     /// # Errors
     /// As [`Self::device`], or the driver's.
     pub fn borrow_stream(&self, number: usize) -> Result<PooledStream> {
+        self.check_process()?;
         self.stream_pool(number)?.borrow()
     }
 

@@ -1,6 +1,9 @@
 //! Asking an execution to stop.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use se_base::Watched;
 use se_base::sync::OnceLock;
@@ -30,11 +33,11 @@ impl CancellationToken {
         self.cancel_with(Error::new(Code::Cancelled, "the execution was cancelled"));
     }
 
-    /// The first reason stays.
-    pub(crate) fn cancel_with(&self, reason: Error) {
-        if self.0.reason.set(reason).is_ok() {
-            self.0.waiters.lock().wake(0);
-        }
+    /// The first reason stays, and is returned.
+    pub(crate) fn cancel_with(&self, reason: Error) -> Error {
+        let first = self.0.reason.get_or_init(|| reason.clone()).clone();
+        self.0.waiters.lock().wake(0);
+        first
     }
 
     /// For loops to call between steps.
@@ -48,6 +51,22 @@ impl CancellationToken {
     /// Completes with the reason, once cancelled.
     pub async fn cancelled(&self) -> Error {
         self.0.waiters.until(0, |_| self.check().err()).await
+    }
+
+    /// Once cancelled, `future` is not polled again, and so takes nothing that would then be lost.
+    pub(crate) async fn unless_cancelled<T>(
+        &self,
+        future: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (mut future, mut cancelled) = (pin!(future), pin!(self.cancelled()));
+        poll_fn(|task| {
+            self.check()?;
+            match future.as_mut().poll(task) {
+                Poll::Pending => cancelled.as_mut().poll(task).map(Err),
+                ready => ready,
+            }
+        })
+        .await
     }
 }
 

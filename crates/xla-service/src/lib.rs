@@ -55,6 +55,7 @@ mod data;
 mod execution;
 mod handle;
 mod rank;
+mod scheduler;
 mod service;
 mod transfer;
 
@@ -65,8 +66,8 @@ pub use self::backend::Backend;
 pub use self::cancellation::CancellationToken;
 pub use self::data::{AllocationTracker, DeviceValue};
 pub use self::execution::{
-    AsyncExecution, Executable, ExecutionProfile, ExecutionTracker, Extension, Extensions,
-    Parameter, Passing, RunContext, Signature,
+    AsyncExecution, AsyncRunContext, Executable, ExecutionProfile, ExecutionTracker, Extension,
+    Extensions, Parameter, Passing, RunContext, RunFuture, Signature,
 };
 pub use self::handle::{ExecutionHandle, GlobalDataHandle};
 pub use self::rank::Rank;

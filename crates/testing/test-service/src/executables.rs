@@ -1,5 +1,7 @@
 //! Executables, and what to hold them back or watch them with.
 
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use test_support::Rig;
@@ -68,10 +70,12 @@ impl Latch {
     }
 
     pub fn pass(&self, run: &RunContext<'_>) -> Result<()> {
-        run.block_on(async {
-            self.0.cancelled().await;
-            Ok(())
-        })
+        run.block_on(self.opened())
+    }
+
+    pub async fn opened(&self) -> Result<()> {
+        self.0.cancelled().await;
+        Ok(())
     }
 }
 
@@ -99,5 +103,29 @@ impl Told {
 impl Extension for Told {
     fn finish(&mut self, outcome: &Result<()>) {
         assert!(self.0.set(outcome.clone()).is_ok(), "it is told once");
+    }
+}
+
+/// Counts the threads that have called [`Self::note`] and have not ended.
+#[derive(Clone, Default)]
+pub struct Census {
+    /// Each such thread has a reference.
+    alive: Arc<Arc<()>>,
+    peak: Arc<AtomicUsize>,
+}
+
+impl Census {
+    pub fn note(&self) {
+        thread_local!(static MEMBER: RefCell<Option<Arc<()>>> = const { RefCell::new(None) });
+        MEMBER.set(Some(Arc::clone(&self.alive)));
+        self.peak.fetch_max(self.alive(), Ordering::Relaxed);
+    }
+
+    pub fn alive(&self) -> usize {
+        Arc::strong_count(&*self.alive) - 1
+    }
+
+    pub fn peak(&self) -> usize {
+        self.peak.load(Ordering::Relaxed)
     }
 }

@@ -59,6 +59,11 @@ impl<M: TransferManager + Default + 'static> Site<M> {
         self.get(self.wait(execution)?.result)
     }
 
+    /// With nothing running, how many streams the service has needed at once.
+    pub fn spare_streams(&self) -> usize {
+        self.backend().stream_pool(0).unwrap().spare_count()
+    }
+
     pub fn live_bytes(&self) -> usize {
         self.device.allocator().stats().live_bytes
     }

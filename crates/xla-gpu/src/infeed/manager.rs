@@ -28,7 +28,6 @@ impl InfeedManager {
     }
 
     /// Says that an execution lets its executable have this handle, and so any thread.
-    #[allow(dead_code)]
     pub(crate) fn note_borrowed(&self) {
         self.0.note_borrowed();
     }
@@ -48,6 +47,10 @@ consumer_methods!(InfeedManager, InfeedBuffer);
 impl Extension for InfeedManager {
     fn ready(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
         Box::pin(self.0.ready())
+    }
+
+    fn start(&self, keeps_thread: bool) {
+        self.0.start_execution(keeps_thread);
     }
 
     fn finish(&mut self, outcome: &Result<()>) {

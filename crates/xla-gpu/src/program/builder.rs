@@ -8,7 +8,7 @@ use xla_service::{Passing, Signature};
 
 use super::check::Checker;
 use super::steps::Draft;
-use super::thunk::{Action, Array, ArrayKind, flatten};
+use super::thunk::{Action, Array, ArrayKind, flatten, join_updates};
 use super::var::{VarId, check_element};
 use super::{Element, Program, ShapeOf, Var, liveness};
 use crate::{Error, Result};
@@ -153,6 +153,7 @@ impl ProgramBuilder {
         }
         let mut thunks = Checker::check(&self.vars, &self.arrays, self.drafts)?;
         liveness::plan_releases(&mut thunks, &self.arrays);
+        join_updates(&mut thunks, false, &|array| self.arrays[array].kind == ArrayKind::InPlace);
 
         let result = match &self.results[..] {
             [only] => only.clone(),
@@ -187,8 +188,11 @@ impl ProgramBuilder {
     }
 
     fn declare_parameter(&mut self, shape: Result<Shape>, passing: Passing) -> Declared {
-        let kind =
-            if passing == Passing::Shared { ArrayKind::ReadOnly } else { ArrayKind::Writable };
+        let kind = match passing {
+            Passing::InPlace => ArrayKind::InPlace,
+            Passing::Donated => ArrayKind::Donated,
+            _ => ArrayKind::ReadOnly,
+        };
         let declared = self.declare(&format!("parameter {}", self.parameters.len()), shape, kind);
         self.parameters.push((declared.clone(), passing));
         declared

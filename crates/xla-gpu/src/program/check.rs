@@ -56,7 +56,14 @@ impl<'a> Checker<'a> {
         let name = name.map(|name| format!(" `{name}`")).unwrap_or_default();
         let label = format!("step {number}{name} ({})", action.describe());
         let arguments = self.bind(operands).map_err(|error| error.context(&label))?;
-        let mut thunk = Thunk { label, action, arguments, body: Vec::new(), releases: Vec::new() };
+        let mut thunk = Thunk {
+            label,
+            action,
+            arguments,
+            body: Vec::new(),
+            releases: Vec::new(),
+            is_joined: false,
+        };
         check_action(&thunk).map_err(|error| error.context(&thunk.label))?;
 
         let may_be_skipped = matches!(

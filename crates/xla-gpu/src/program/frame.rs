@@ -33,30 +33,39 @@ impl<'a> Frame<'a> {
             frame.put(arrays, constant.leaves().iter().cloned());
         }
         let parameters = program.signature.parameters().iter().zip(&program.parameters);
+        // Before any is moved, so that a failure loses none.
+        for (argument, (parameter, _)) in arguments.iter_mut().zip(parameters.clone()) {
+            if parameter.passing != Passing::Shared {
+                argument.make_unique(stream)?;
+            }
+        }
         for (argument, (parameter, arrays)) in arguments.iter_mut().zip(parameters) {
             if parameter.passing == Passing::Shared {
                 frame.put(arrays, argument.leaves().iter().cloned());
             } else {
-                argument.make_unique(stream)?;
                 frame.put(arrays, mem::replace(argument, DeviceValue::unit()).into_leaves());
             }
         }
         Ok(frame)
     }
 
-    /// Moves the arguments that were updated in place back out.
-    pub(super) fn give_back(
-        &mut self,
-        arguments: &mut [DeviceValue],
-        stream: &Stream,
-    ) -> Result<()> {
+    /// Moves the arguments that were updated in place back out, however far the run came.
+    pub(super) fn give_back(&mut self, arguments: &mut [DeviceValue]) {
         let parameters = self.program.signature.parameters().iter().zip(&self.program.parameters);
         for (argument, (parameter, arrays)) in arguments.iter_mut().zip(parameters) {
-            if parameter.passing == Passing::InPlace {
-                *argument = self.share(&parameter.shape, arrays, stream)?;
+            let leaves = arrays.iter().filter_map(|&array| self.buffers[array].take());
+            if parameter.passing == Passing::InPlace
+                && let Ok(value) = DeviceValue::from_leaves(parameter.shape.clone(), leaves)
+            {
+                *argument = value;
             }
         }
-        Ok(())
+    }
+
+    /// Makes arrays unreadable that a step may have left half written.
+    pub(super) fn discard(&mut self, arrays: &[usize], stream: &Stream) {
+        self.release(arrays);
+        arrays.iter().for_each(|&array| _ = self.get(array, stream));
     }
 
     pub(super) fn get(&mut self, array: usize, stream: &Stream) -> Result<&mut Buffer> {

@@ -52,7 +52,8 @@ use se_base::sync::Mutex;
 use se_memory::Device;
 use xla_literal::Literal;
 use xla_service::{
-    DeviceValue, Executable, GenericTransferManager, RunContext, Signature, TransferManager,
+    AsyncRunContext, DeviceValue, Executable, GenericTransferManager, RunContext, RunFuture,
+    Signature, TransferManager,
 };
 
 pub use self::builder::ProgramBuilder;
@@ -66,7 +67,8 @@ use crate::{Error, Result};
 
 /// An [`Executable`] made by a [`ProgramBuilder`]. Any number of runs and replicas can share it.
 ///
-/// One with no loop, queue or host callback is queued on the launching thread.
+/// One with no loop, queue or host callback is queued on the launching thread. Any other holds no thread
+/// while it waits.
 pub struct Program {
     name: String,
     signature: Signature,
@@ -146,12 +148,26 @@ impl Executable for Program {
     }
 
     fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue> {
-        self.check_arguments(arguments)?;
-        let mut frame = Frame::new(self, arguments, context.stream())?;
-        let outcome = run::run_all(&self.thunks, context, &mut frame);
-        frame.give_back(arguments, context.stream())?;
-        outcome.map_err(|error| run::blame(error, context, self.label()))?;
-        frame.share(self.signature.result(), &self.results, context.stream())
+        context.block_on_run(self, arguments)
+    }
+
+    fn run_async<'a>(
+        &'a self,
+        context: &'a mut AsyncRunContext<'_>,
+        arguments: &'a mut [DeviceValue],
+    ) -> RunFuture<'a> {
+        Box::pin(async move {
+            self.check_arguments(arguments)?;
+            let mut frame = Frame::new(self, arguments, context.stream().await?)?;
+            let outcome = run::run_all(&self.thunks, context, &mut frame).await;
+            frame.give_back(arguments);
+            match outcome {
+                Ok(()) => {
+                    frame.share(self.signature.result(), &self.results, context.stream().await?)
+                }
+                Err(error) => Err(run::blame(error, context, self.label()).await),
+            }
+        })
     }
 
     fn waits_on_host(&self) -> bool {

@@ -1,21 +1,34 @@
 //! Queueing thunks.
 
 use std::fmt::Display;
+use std::pin::Pin;
 
 use se_base::unwind::catch;
 use se_memory::{ArgumentList, Indirect, Stream};
 use se_platform::Access;
 use smallvec::SmallVec;
 use xla_literal::Literal;
-use xla_service::{RunContext, TupleTables};
+use xla_service::{AsyncRunContext, RunContext, TupleTables};
 
 use super::frame::{Buffer, Frame, writable};
-use super::thunk::{Action, Argument, Binding, Callback, Loop, Thunk, kernel_for};
-use crate::{Code, Error, Queues, Result};
+use super::thunk::{Action, Argument, Binding, Callback, LibraryCall, Loop, Thunk, kernel_for};
+use crate::queues::infeed_of;
+use crate::{AsyncQueues, Code, Error, Result};
 
-pub(super) fn run_all(thunks: &[Thunk], context: &RunContext<'_>, frame: &mut Frame) -> Result<()> {
+type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+pub(super) async fn run_all(
+    thunks: &[Thunk],
+    context: &mut AsyncRunContext<'_>,
+    frame: &mut Frame<'_>,
+) -> Result<()> {
     for thunk in thunks {
-        run_one(thunk, context, frame).map_err(|error| blame(error, context, &thunk.label))?;
+        if !thunk.is_joined {
+            context.cancellation().check()?;
+        }
+        if let Err(error) = run_one(thunk, context, frame).await {
+            return Err(blame(error, context, &thunk.label).await);
+        }
         frame.release(&thunk.releases);
     }
     Ok(())
@@ -23,15 +36,22 @@ pub(super) fn run_all(thunks: &[Thunk], context: &RunContext<'_>, frame: &mut Fr
 
 /// Says where an error arose. A cancellation or a failure of earlier work only surfaced there, and
 /// reaches every waiter as it is.
-#[cold]
-pub(super) fn blame(error: Error, context: &RunContext<'_>, place: impl Display) -> Error {
-    let is_from_elsewhere =
-        context.cancellation().check().is_err() || context.stream().health().is_err();
+pub(super) async fn blame(
+    error: Error,
+    context: &mut AsyncRunContext<'_>,
+    place: impl Display,
+) -> Error {
+    let is_from_elsewhere = context.cancellation().check().is_err()
+        || context.stream().await.and_then(Stream::health).is_err();
     if is_from_elsewhere { error } else { error.context(place) }
 }
 
-fn run_one(thunk: &Thunk, context: &RunContext<'_>, frame: &mut Frame) -> Result<()> {
-    let stream = context.stream();
+async fn run_one(
+    thunk: &Thunk,
+    context: &mut AsyncRunContext<'_>,
+    frame: &mut Frame<'_>,
+) -> Result<()> {
+    let stream = context.stream().await?;
     match &thunk.action {
         Action::Kernel { kernels, dims, .. } => {
             let kernel = kernel_for(kernels, stream.device())?;
@@ -41,10 +61,7 @@ fn run_one(thunk: &Thunk, context: &RunContext<'_>, frame: &mut Frame) -> Result
                 stream.launch(kernel, *dims, list)
             })
         }
-        Action::LibraryCall(work) => with_arguments(thunk, stream, frame, |list| {
-            // SAFETY: whoever added the step vouched for it with buffers of these shapes.
-            catch("it", || unsafe { stream.foreign(list, work) })?
-        }),
+        Action::LibraryCall(work) => call_library(thunk, &**work, stream, frame),
         Action::Copy => {
             let mut pairs = thunk.binding(0).arrays.iter().zip(&thunk.binding(1).arrays);
             pairs.try_for_each(|(&from, &to)| {
@@ -55,51 +72,102 @@ fn run_one(thunk: &Thunk, context: &RunContext<'_>, frame: &mut Frame) -> Result
         Action::Fill(fill) => {
             fill(stream, writable(frame.get(thunk.binding(0).arrays[0], stream)?).into())
         }
-        Action::HostCallback(callback) => call_host(thunk, &**callback, context, frame),
+        Action::HostCallback(callback) => {
+            let earlier_steps = stream.record_event()?;
+            boxed(async {
+                context.wait(earlier_steps.into_future()).await?;
+                context.blocking(|context| call_host(thunk, &**callback, context, frame)).await
+            })
+            .await
+        }
         Action::Infeed => {
             let ended = || Error::new(Code::OutOfRange, "the infeed has ended");
-            take_item(thunk, context, frame)?.then_some(()).ok_or_else(ended)
+            boxed(take_item(thunk, context, frame)).await?.then_some(()).ok_or_else(ended)
         }
         Action::Outfeed => {
-            let value = thunk.binding(0);
-            context.send_outfeed(&frame.share(&value.shape, &value.arrays, stream)?)
+            let value = frame.share(&thunk.binding(0).shape, &thunk.binding(0).arrays, stream)?;
+            boxed(context.send_outfeed(&value)).await
         }
-        Action::Loop(kind) => run_loop(thunk, *kind, context, frame),
+        Action::Loop(kind) => run_loop(thunk, *kind, context, frame).await,
     }
 }
 
-fn run_loop(thunk: &Thunk, kind: Loop, context: &RunContext<'_>, frame: &mut Frame) -> Result<()> {
-    let most = if let Loop::Repeat(count) = kind { count } else { u64::MAX };
-    for iteration in 1..=most {
-        context.pace()?;
-        let goes_on = match kind {
-            Loop::Repeat(_) => true,
-            Loop::WhileTrue => read_predicate(thunk, context.stream(), frame)?,
-            Loop::ForEachInfeed => take_item(thunk, context, frame)?,
-        };
-        if !goes_on {
-            break;
-        }
-        run_all(&thunk.body, context, frame)
-            .map_err(|error| blame(error, context, format_args!("iteration {iteration}")))?;
-    }
-    Ok(())
+/// Lets loops nest, and keeps the future of a straight-line program small.
+fn boxed<'a, T>(future: impl Future<Output = T> + Send + 'a) -> Boxed<'a, T> {
+    Box::pin(future)
 }
 
-/// Waits only for work that is already queued.
-fn read_predicate(thunk: &Thunk, stream: &Stream, frame: &mut Frame) -> Result<bool> {
-    let mut predicate = [0];
-    stream.read(&**frame.get(thunk.binding(0).arrays[0], stream)?, &mut predicate)?;
-    Ok(predicate != [0])
+fn run_loop<'a>(
+    thunk: &'a Thunk,
+    kind: Loop,
+    context: &'a mut AsyncRunContext<'_>,
+    frame: &'a mut Frame<'_>,
+) -> Boxed<'a, Result<()>> {
+    boxed(async move {
+        let most = if let Loop::Repeat(count) = kind { count } else { u64::MAX };
+        for iteration in 1..=most {
+            context.pace().await?;
+            let goes_on = match kind {
+                Loop::Repeat(_) => true,
+                Loop::WhileTrue => read_predicate(thunk, context, frame).await?,
+                Loop::ForEachInfeed => take_item(thunk, context, frame).await?,
+            };
+            if !goes_on {
+                break;
+            }
+            if let Err(error) = run_all(&thunk.body, context, frame).await {
+                return Err(blame(error, context, format!("iteration {iteration}")).await);
+            }
+        }
+        Ok(())
+    })
+}
+
+async fn read_predicate(
+    thunk: &Thunk,
+    context: &mut AsyncRunContext<'_>,
+    frame: &mut Frame<'_>,
+) -> Result<bool> {
+    let stream = context.stream().await?;
+    let predicate = stream.download_pinned(&**frame.get(thunk.binding(0).arrays[0], stream)?)?;
+    let copied = stream.record_event()?;
+    context.wait(copied.into_future()).await?;
+    Ok(predicate.as_slice()? != [0])
 }
 
 /// False once the feed has ended.
-fn take_item(thunk: &Thunk, context: &RunContext<'_>, frame: &mut Frame) -> Result<bool> {
+async fn take_item(
+    thunk: &Thunk,
+    context: &mut AsyncRunContext<'_>,
+    frame: &mut Frame<'_>,
+) -> Result<bool> {
     let into = thunk.binding(0);
-    let infeed = context.infeed()?.clone().expecting(into.shape.clone());
-    let Some(item) = context.block_on(infeed.recv_async())? else { return Ok(false) };
+    let infeed = infeed_of(context)?.clone().expecting(into.shape.clone());
+    let Some(item) = context.wait(infeed.recv_async()).await? else { return Ok(false) };
     frame.put(&into.arrays, item.into_value().into_leaves());
     Ok(true)
+}
+
+fn call_library(
+    thunk: &Thunk,
+    work: &LibraryCall,
+    stream: &Stream,
+    frame: &mut Frame,
+) -> Result<()> {
+    let mut has_begun = false;
+    let outcome = with_arguments(thunk, stream, frame, |list| {
+        let work = |raw: &_, addresses: &_| {
+            has_begun = true;
+            work(raw, addresses)
+        };
+        // SAFETY: whoever added the step vouched for it with buffers of these shapes.
+        catch("it", || unsafe { stream.foreign(list, work) })?
+    });
+    if outcome.is_err() && has_begun {
+        let written = thunk.bindings().filter(|binding| binding.access != Access::Read);
+        written.for_each(|binding| frame.discard(&binding.arrays, stream));
+    }
+    outcome
 }
 
 fn call_host(
@@ -121,7 +189,9 @@ fn call_host(
     catch("it", || callback(context, &mut literals))??;
     for (binding, literal) in thunk.bindings().zip(&literals) {
         if binding.access != Access::Read {
-            stream.write(literal.as_bytes()?, writable(frame.get(binding.arrays[0], stream)?))?;
+            stream
+                .write(literal.as_bytes()?, writable(frame.get(binding.arrays[0], stream)?))
+                .inspect_err(|_| frame.discard(&binding.arrays, stream))?;
         }
     }
     Ok(())

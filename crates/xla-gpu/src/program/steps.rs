@@ -93,7 +93,7 @@ impl ProgramBuilder {
         self.append(fill, to.output())
     }
 
-    /// Calls a function on the execution's own thread, once every earlier step has finished and before
+    /// Calls a function on a thread that may block, once every earlier step has finished and before
     /// any later one starts.
     ///
     /// It receives the contents of `buffers` as [slices](HostOperands), and what it leaves in the

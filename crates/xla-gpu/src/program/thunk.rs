@@ -22,13 +22,13 @@ pub(super) struct Array {
 pub(super) enum ArrayKind {
     /// A constant or a shared parameter.
     ReadOnly,
-    /// A parameter that is updated in place or donated.
-    Writable,
+    InPlace,
+    Donated,
     Result,
     Temporary,
 }
 
-type LibraryCall = dyn Fn(&RawStream, &[DeviceAddress]) -> Result<()> + Send + Sync;
+pub(super) type LibraryCall = dyn Fn(&RawStream, &[DeviceAddress]) -> Result<()> + Send + Sync;
 type Fill = dyn Fn(&Stream, ViewMut<'_, u8>) -> Result<()> + Send + Sync;
 pub(super) type Callback = dyn Fn(&RunContext<'_>, &mut [Literal]) -> Result<()> + Send + Sync;
 
@@ -90,6 +90,8 @@ pub(super) struct Thunk {
     pub(super) body: Vec<Thunk>,
     /// The temporaries whose contents nothing needs after this step.
     pub(super) releases: Vec<usize>,
+    /// Whether a cancellation may not come between the step before and this one.
+    pub(super) is_joined: bool,
 }
 
 pub(super) enum Argument {
@@ -121,6 +123,29 @@ impl Thunk {
     /// Each array among the arguments, in order, with what the step does to it.
     pub(super) fn accesses(&self) -> impl Iterator<Item = (usize, Access)> {
         self.bindings().flat_map(|it| it.arrays.iter().map(|&array| (array, it.access)))
+    }
+}
+
+/// Joins the consecutive kernels, copies and fills that lead to a write of an array that `is_kept`, and
+/// the infeed before them. A cancellation then finds a batch applied whole or not taken.
+pub(super) fn join_updates(
+    thunks: &mut [Thunk],
+    follows_infeed: bool,
+    is_kept: &impl Fn(usize) -> bool,
+) {
+    let is_plain =
+        |it: &Thunk| matches!(it.action, Action::Kernel { .. } | Action::Copy | Action::Fill(_));
+    let mut leads_to_update = false;
+    for index in (0..thunks.len()).rev() {
+        let can_join = thunks[..index].last().map_or(follows_infeed, |previous| {
+            is_plain(previous) || matches!(previous.action, Action::Infeed)
+        });
+        let thunk = &mut thunks[index];
+        let updates =
+            thunk.accesses().any(|(array, access)| access != Access::Read && is_kept(array));
+        leads_to_update = is_plain(thunk) && (leads_to_update || updates);
+        thunk.is_joined = can_join && leads_to_update;
+        join_updates(&mut thunk.body, thunk.action.reads_infeed(), is_kept);
     }
 }
 

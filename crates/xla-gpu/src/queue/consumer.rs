@@ -131,7 +131,6 @@ impl<T: Item> Consumer<T> {
     }
 
     /// Says that an execution reads through this handle until it drops it.
-    #[allow(dead_code)]
     pub(crate) fn start_execution(&self, keeps_thread: bool) {
         let holder = Holder::Execution(keeps_thread.then(|| thread::current().id()));
         let hold = Hold::new(&self.channel, &mut self.channel.state.lock(), holder);

@@ -32,20 +32,21 @@ on_every_platform!(
     fn a_reset_clears_one_device_which_then_works_again(rig: &Rig) -> Result<()> {
         let site = Site::with_devices(rig, 2);
         let (kept, relay) = (site.put(7), relay(rig, 1));
-        let (producer, infeed) = infeed_of(&site.device, 1);
-        let (neighbour, untouched) = infeed_of(site.backend().device(1)?, 1);
-        producer.send(&number(1))?;
-        neighbour.send(&number(2))?;
         let (item, execution) = (number(3), site.start(&relay, &[]));
-        let blocked = waiting(producer.send_async(&item));
+        let outfeed = site.manager.outfeed_manager(&site.device);
+        let blocked = waiting(outfeed.recv_async());
+        site.transfer_to_infeed(&number(2), 1)?;
+        let (producer, unrelated) = infeed_of(&site.device, 1);
 
         site.reset_device(0)?;
         assert_refused(site.wait(execution), Code::Cancelled, &["reset"]);
         assert_refused(block_on(blocked), Code::Cancelled, &["reset"]);
-        assert_refused(infeed.recv(), Code::Cancelled, &["reset"]);
         assert_refused(site.transfer_to_infeed(&item, 0), Code::Cancelled, &["reset"]);
         assert_eq!(site.device.pinned_allocator().stats().reserved_bytes, 0);
-        assert_eq!((site.get(kept)?, taken(untouched.recv())), (7, 2));
+        let neighbour = site.manager.infeed_manager(site.backend().device(1)?);
+        assert_eq!((site.get(kept)?, taken(neighbour.recv())), (7, 2));
+        producer.send(&item)?;
+        assert_eq!(taken(unrelated.recv()), 3, "a queue that is not the service's goes on");
         site.unregister(kept)?;
         site.reset_device(0)?;
         assert_eq!(site.device.allocator().stats().reserved_bytes, 0);

@@ -49,10 +49,6 @@ impl FutureValue {
         self.state().until(0, |state| state.outcome()).await
     }
 
-    pub(crate) fn peek(&self) -> Option<Result<DeviceValue>> {
-        self.state().lock().outcome()
-    }
-
     /// A future for each of a tuple's `count` elements, without waiting for it.
     pub(crate) fn deconstruct(&self, count: usize) -> Vec<Self> {
         let (futures, issuers) = (0..count).map(|_| Self::unissued()).unzip();

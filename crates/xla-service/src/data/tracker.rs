@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use xla_literal::Shape;
 
 use super::value::elements_of;
-use super::{DeviceValue, FutureValue};
+use super::{DeviceValue, FutureValue, Origin};
 use crate::handle::Numbering;
 use crate::{Code, Error, GlobalDataHandle, Result};
 
@@ -20,6 +20,7 @@ pub(crate) struct Data {
     pub(crate) shape: Shape,
     /// A value with no leaf has no device.
     pub(crate) replicas: SmallVec<[(Option<Device>, FutureValue); 1]>,
+    pub(crate) origin: Option<Arc<Origin>>,
 }
 
 impl Data {
@@ -45,7 +46,7 @@ pub struct AllocationTracker {
     platform: Platform,
     numbering: Numbering,
     table: Interleaved<DashMap<GlobalDataHandle, Arc<Data>>>,
-    /// Held while a live handle is freed or replaced, so that a launch can claim several at once.
+    /// Held while a live handle is freed or replaced, so that a launch can change several at once.
     changing: Mutex<()>,
 }
 
@@ -87,14 +88,15 @@ impl AllocationTracker {
         let replicas = replicas
             .iter()
             .map(|value| (value.device().cloned(), FutureValue::issued(value.clone())));
-        Ok(self.insert(Data { shape: shape.clone(), replicas: replicas.collect() }))
+        Ok(self.insert(Data { shape: shape.clone(), replicas: replicas.collect(), origin: None }))
     }
 
     /// One replica's value. The result of an execution is waited for until its work is queued.
     ///
     /// # Errors
-    /// An unknown or freed handle, `InvalidArgument` if it has no such replica, or the failure of the
-    /// execution that was to give it.
+    /// An unknown or freed handle, `InvalidArgument` if it has no such replica, `FailedPrecondition` if
+    /// the calling execution would wait for itself, or the failure of the execution that was to give it.
+    /// If that one was updating it in place, the failure is given only if no caller has had it yet.
     pub fn resolve(&self, handle: GlobalDataHandle, replica: usize) -> Result<DeviceValue> {
         block_on(self.resolve_async(handle, replica))
     }
@@ -108,7 +110,12 @@ impl AllocationTracker {
         handle: GlobalDataHandle,
         replica: usize,
     ) -> Result<DeviceValue> {
-        self.get(handle)?.replica(handle, replica)?.1.get().await
+        let data = self.get(handle)?;
+        let (_, value) = data.replica(handle, replica)?;
+        let Some(origin) = &data.origin else { return value.get().await };
+        origin.check_wait(handle)?;
+        let value = value.get().await;
+        origin.report().and(value)
     }
 
     /// The value's shape, which is known before the value is.
@@ -141,7 +148,11 @@ impl AllocationTracker {
         let shapes = elements_of(&tuple.shape).map_err(|error| error.context(handle))?;
         let mut elements: Vec<_> = shapes
             .iter()
-            .map(|shape| Data { shape: shape.clone(), replicas: SmallVec::new() })
+            .map(|shape| Data {
+                shape: shape.clone(),
+                replicas: SmallVec::new(),
+                origin: tuple.origin.clone(),
+            })
             .collect();
         for (device, future) in &tuple.replicas {
             for (element, future) in elements.iter_mut().zip(future.deconstruct(shapes.len())) {

@@ -1,26 +1,30 @@
 //! An execution that has been launched.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use se_base::block_on;
-use se_base::block_on_timeout;
 use se_base::sync::OnceLock;
+use se_base::{block_on, block_on_timeout};
 use se_memory::PooledStream;
 use smallvec::SmallVec;
 
-use super::{ExecutionProfile, Issue};
+use super::ExecutionProfile;
+use super::status::{Issued, ReplicaStatus};
+use crate::data::Origin;
+use crate::scheduler::QueuedWork;
 use crate::{CancellationToken, Code, Error, GlobalDataHandle, Result};
 
-/// A launched execution: a stream for each replica, its result's handle and its profile.
+/// A launched execution: its replicas, its result's handle and its profile.
 ///
 /// Any number of threads may wait on it. A wait ends only when every replica has stopped, and gives
-/// the error of the one that failed first. Dropping it returns the streams to their pool without
-/// waiting, and nobody borrows them until their work is over.
+/// the error of the one that failed first. Each stream goes back to its pool once its work is seen to
+/// have stopped. Dropping the execution does not wait.
 pub struct AsyncExecution {
-    replicas: SmallVec<[(PooledStream, Issue); 1]>,
+    replicas: SmallVec<[ReplicaStatus; 1]>,
     result: GlobalDataHandle,
     cancellation: CancellationToken,
+    origin: Arc<Origin>,
     /// What was known at launch.
     profile: ExecutionProfile,
     outcome: OnceLock<Result<ExecutionProfile>>,
@@ -33,19 +37,25 @@ impl AsyncExecution {
         profile: ExecutionProfile,
         result: GlobalDataHandle,
     ) -> Self {
-        let replicas = streams.into_iter().map(|stream| (stream, Issue::done())).collect();
-        Self { profile, ..Self::launched(replicas, result, CancellationToken::new()) }
+        let issued = |stream| Issued { timing: Ok(None), work: Some(QueuedWork::on(stream)) };
+        let replicas = streams.into_iter().map(|it| ReplicaStatus::new(Some(issued(it)))).collect();
+        Self {
+            profile,
+            ..Self::launched(replicas, result, CancellationToken::new(), Origin::on(None))
+        }
     }
 
     pub(crate) fn launched(
-        replicas: SmallVec<[(PooledStream, Issue); 1]>,
+        replicas: SmallVec<[ReplicaStatus; 1]>,
         result: GlobalDataHandle,
         cancellation: CancellationToken,
+        origin: Arc<Origin>,
     ) -> Self {
         Self {
             replicas,
             result,
             cancellation,
+            origin,
             profile: ExecutionProfile::default(),
             outcome: OnceLock::new(),
         }
@@ -61,7 +71,7 @@ impl AsyncExecution {
         self.outcome.get().and_then(|outcome| outcome.as_ref().ok()).unwrap_or(&self.profile)
     }
 
-    /// Ends the replicas' waits on the host. One whose work is all queued still succeeds.
+    /// Stops the replicas from queueing more work. One whose work is all queued still succeeds.
     pub fn cancel(&self) {
         self.cancellation.cancel();
     }
@@ -69,13 +79,14 @@ impl AsyncExecution {
     /// Waits for every replica.
     ///
     /// # Errors
-    /// The first failure, which is `Cancelled` after a cancellation that took effect.
+    /// The first failure, which is `Cancelled` after a cancellation that took effect, or
+    /// `FailedPrecondition` if the calling execution would wait for itself.
     pub fn block_until_done(&self) -> Result<()> {
         if self.outcome.get().is_none() {
             let _span = tracing::debug_span!("block_until_done", result = %self.result).entered();
-            let stop = |(stream, issue): &(PooledStream, Issue)| {
-                block_on(issue.over());
-                stream.block_host_until_done()
+            self.check_wait()?;
+            let stop = |replica: &ReplicaStatus| {
+                block_on(replica.issued()).work.map_or(Ok(()), |work| work.wait())
             };
             self.conclude(self.replicas.iter().map(stop).collect());
         }
@@ -88,10 +99,12 @@ impl AsyncExecution {
     /// As [`Self::block_until_done`].
     pub async fn done(&self) -> Result<()> {
         if self.outcome.get().is_none() {
+            self.check_wait()?;
             let mut stops = SmallVec::new();
-            for (stream, issue) in &self.replicas {
-                issue.over().await;
-                stops.push(stream.done().await);
+            for replica in &self.replicas {
+                if let Some(work) = replica.issued().await.work {
+                    stops.push(work.outcome().await);
+                }
             }
             self.conclude(stops);
         }
@@ -113,9 +126,11 @@ impl AsyncExecution {
 
     /// Whether every replica has stopped, so that a wait would return at once.
     pub fn is_done(&self) -> bool {
-        let stop = |(stream, issue): &(PooledStream, Issue)| {
-            let _ = issue.get()?;
-            stream.is_idle().map(|idle| idle.then_some(())).transpose()
+        if self.origin.check_process().is_err() {
+            return true;
+        }
+        let stop = |replica: &ReplicaStatus| {
+            replica.get()?.work.map_or(Some(Ok(())), |work| work.try_outcome())
         };
         if self.outcome.get().is_none()
             && let Some(stops) = self.replicas.iter().map(stop).collect()
@@ -129,22 +144,30 @@ impl AsyncExecution {
         self.outcome.get().is_some()
     }
 
-    fn known_outcome(&self) -> Result<()> {
-        self.outcome.get().and_then(|outcome| outcome.as_ref().err()).cloned().map_or(Ok(()), Err)
+    fn check_wait(&self) -> Result<()> {
+        self.origin.check_wait(format_args!("the execution that gives {}", self.result))
     }
 
-    fn conclude(&self, stops: SmallVec<[se_memory::Result<()>; 1]>) {
+    fn known_outcome(&self) -> Result<()> {
+        let Some(Err(error)) = self.outcome.get() else { return Ok(()) };
+        if error.code() != Code::Cancelled {
+            let _ = self.origin.report();
+        }
+        Err(error.clone())
+    }
+
+    fn conclude(&self, stops: SmallVec<[Result<()>; 1]>) {
         let measure = || {
             // A failure on the host is the first one of any replica, and so outranks every stream's.
-            let timings = self.replicas.iter().map(|(_, issue)| issue.get().unwrap_or(Ok(None)));
+            let timings = self.replicas.iter().filter_map(|replica| Some(replica.get()?.timing));
             let timings = timings.collect::<Result<SmallVec<[_; 1]>>>()?;
-            stops.into_iter().collect::<se_memory::Result<()>>().map_err(|error| {
+            stops.into_iter().collect::<Result<()>>().map_err(|error| {
                 let first = self.cancellation.check().err();
-                first.filter(|first| first.code() != Code::Cancelled).unwrap_or(error.into())
+                first.filter(|first| first.code() != Code::Cancelled).unwrap_or(error)
             })?;
             let mut profile = self.profile.clone();
-            for timing in timings.into_iter().flatten() {
-                profile.include(timing.before_start, timing.end.elapsed_since(&timing.start)?);
+            for (start, end) in timings.into_iter().flatten() {
+                profile.include(start.delay, end.elapsed_since(&start.event)?);
             }
             Ok(profile)
         };

@@ -1,10 +1,15 @@
 //! What a service can run.
 
+use std::pin::Pin;
+
 use xla_literal::Shape;
 
-use super::RunContext;
+use super::{AsyncRunContext, RunContext};
 use crate::data::empty_tuple;
 use crate::{DeviceValue, Result};
+
+/// What [`Executable::run_async`] gives.
+pub type RunFuture<'a> = Pin<Box<dyn Future<Output = Result<DeviceValue>> + Send + 'a>>;
 
 /// Something that queues work on a stream. `xla-gpu` builds them from steps, or write your own.
 pub trait Executable: Send + Sync + 'static {
@@ -21,8 +26,21 @@ pub trait Executable: Send + Sync + 'static {
     /// Any, which every waiter then receives.
     fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue>;
 
-    /// Whether [`Self::run`] may block, on a queue or on a device's answer. If so it gets a thread of
-    /// its own, and otherwise it runs on the launching thread, which is much quicker.
+    /// [`Self::run`] as a future, which the service calls if the executable
+    /// [waits on the host](Self::waits_on_host).
+    ///
+    /// By default it waits for one of the few threads that may block, and calls `run` there. Override it
+    /// to hold no thread and no stream while waiting, so that any number can wait at once.
+    fn run_async<'a>(
+        &'a self,
+        context: &'a mut AsyncRunContext<'_>,
+        arguments: &'a mut [DeviceValue],
+    ) -> RunFuture<'a> {
+        Box::pin(context.start_blocking(|context| self.run(context, arguments)))
+    }
+
+    /// Whether it may wait, on a queue or on a device's answer. If not, it runs on the launching thread
+    /// whenever its arguments are issued and a stream is free, which is much quicker.
     fn waits_on_host(&self) -> bool {
         true
     }
@@ -30,6 +48,21 @@ pub trait Executable: Send + Sync + 'static {
     /// What to call it in messages.
     fn name(&self) -> &str {
         std::any::type_name::<Self>()
+    }
+}
+
+impl RunContext<'_> {
+    /// Runs an executable's [future](Executable::run_async) to its end on this thread and stream. One that
+    /// overrides `run_async` implements [`run`](Executable::run) with this.
+    ///
+    /// # Errors
+    /// The executable's.
+    pub fn block_on_run(
+        &self,
+        executable: &dyn Executable,
+        arguments: &mut [DeviceValue],
+    ) -> Result<DeviceValue> {
+        se_base::block_on(executable.run_async(&mut self.to_async(), arguments))
     }
 }
 
@@ -41,7 +74,8 @@ pub trait Executable: Send + Sync + 'static {
 pub enum Passing {
     /// Only reads it.
     Shared,
-    /// Updates it. From the launch on, its handle names the updated value, or the execution's failure.
+    /// Updates it. From the launch on, its handle names the updated value. If the execution stops
+    /// early, that is the value as the work queued until then leaves it.
     InPlace,
     /// Takes it over, and may make it the result. The launch frees its handle.
     Donated,

@@ -14,6 +14,12 @@ pub trait Extension: Any + Send + Sync {
         Box::pin(async {})
     }
 
+    /// Called on the executable's thread: with `keeps_thread` just before [`run`](crate::Executable::run),
+    /// or without it at the first wait of a [future](crate::Executable::run_async).
+    fn start(&self, keeps_thread: bool) {
+        let _ = keeps_thread;
+    }
+
     /// Called once, with the replica's outcome, when it has queued all its work, has failed, or was
     /// refused at launch. The extension is dropped next.
     fn finish(&mut self, outcome: &Result<()>) {
@@ -40,6 +46,16 @@ impl Extensions {
     /// The extension of this type, if there is one.
     pub fn get<T: Extension>(&self) -> Option<&T> {
         self.0.iter().find_map(|known| (&**known as &dyn Any).downcast_ref())
+    }
+
+    pub(super) async fn ready(&self) {
+        for extension in &self.0 {
+            extension.ready().await;
+        }
+    }
+
+    pub(super) fn start(&self, keeps_thread: bool) {
+        self.0.iter().for_each(|extension| extension.start(keeps_thread));
     }
 
     pub(crate) fn finish(self, outcome: &Result<()>) {

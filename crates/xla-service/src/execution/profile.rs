@@ -22,7 +22,7 @@ pub struct ExecutionProfile {
     /// Device time from an event before the execution's first operation to one after its last. It
     /// includes whatever the stream waited for in between.
     pub compute_time_ns: u64,
-    /// The same, plus the host's time from the launch until the arguments were issued.
+    /// The same, plus the host's time from the launch until that first event.
     pub compute_and_transfer_time_ns: u64,
 }
 

@@ -1,222 +1,184 @@
-//! Running an executable for one replica, and reporting that its work is queued.
+//! Running an executable for one replica, and issuing its values.
 
-use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::task::Poll;
+use std::time::Instant;
 
-use futures_lite::future::or;
 use se_base::unwind::{catch, drop_quietly};
-use se_base::{Watched, block_on};
-use se_memory::recording::Scope;
-use se_memory::{Event, Stream};
+use se_memory::{Device, Event};
 use smallvec::SmallVec;
+use tracing::Instrument;
 use xla_literal::Shape;
 
-use super::{Executable, Extensions, Passing, RunContext};
-use crate::data::{FutureValue, Issuer};
-use crate::{CancellationToken, Code, DeviceValue, Error, Result};
-
-/// Events around a replica's work.
-#[derive(Clone)]
-pub(crate) struct Timing {
-    pub(super) before_start: Duration,
-    pub(super) start: Event,
-    pub(super) end: Event,
-}
-
-/// Says when a replica's host side is over: all its work is queued, or it has failed.
-#[derive(Clone)]
-pub(crate) struct Issue(Arc<Watched<Option<Result<Option<Timing>>>>>);
-
-impl Issue {
-    pub(crate) fn pending() -> Self {
-        Self(Arc::new(Watched::new(None)))
-    }
-
-    /// For work that the caller queued, which is not timed.
-    pub(super) fn done() -> Self {
-        Self(Arc::new(Watched::new(Some(Ok(None)))))
-    }
-
-    fn announce(&self, outcome: Result<Timing>) {
-        let mut state = self.0.lock();
-        *state = Some(outcome.map(Some));
-        state.wake(0);
-    }
-
-    pub(super) fn get(&self) -> Option<Result<Option<Timing>>> {
-        self.0.lock().clone()
-    }
-
-    pub(crate) async fn over(&self) {
-        self.0.until(0, |state| state.is_some().then_some(())).await;
-    }
-}
+use super::async_context::AsyncRunContext;
+use super::context::Replica;
+use super::executable::{Executable, Passing};
+use super::status::{Issued, ReplicaStatus};
+use crate::data::{FutureValue, Issuer, Origin};
+use crate::scheduler::Scheduler;
+use crate::{DeviceValue, Error, Result};
 
 pub(crate) struct Argument {
-    pub(crate) future: FutureValue,
-    /// Receives the updated value of an argument that is passed in place.
-    pub(crate) updated: Option<Issuer>,
+    pub(crate) value: FutureValue,
+    /// The execution that gives it, unless a caller had been told of its failure before the launch.
+    pub(crate) origin: Option<Arc<Origin>>,
+}
+
+/// Receives the new value of the argument with this index, which is passed in place.
+pub(crate) struct Update {
+    pub(crate) index: usize,
+    pub(crate) shape: Shape,
+    pub(crate) issuer: Issuer,
 }
 
 pub(crate) struct ReplicaRun {
     pub(crate) executable: Arc<dyn Executable>,
-    pub(crate) stream: Stream,
-    pub(crate) replica: usize,
-    pub(crate) replica_count: usize,
+    pub(crate) replica: Replica,
+    /// Its number in the backend.
+    pub(crate) device: usize,
     pub(crate) arguments: SmallVec<[Argument; 4]>,
+    pub(crate) updates: Vec<Update>,
     pub(crate) result: Issuer,
-    pub(crate) extensions: Extensions,
-    pub(crate) cancellation: CancellationToken,
-    pub(crate) run_ahead: usize,
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) launched: Instant,
-    pub(crate) issue: Issue,
+    pub(crate) status: ReplicaStatus,
+    /// Whether other replicas may be waiting on the host, and must hear if this one's work fails.
+    pub(crate) has_waiting_peers: bool,
 }
 
 type Values = SmallVec<[DeviceValue; 4]>;
 
 impl ReplicaRun {
-    pub(crate) fn has_unissued_argument(&self) -> bool {
-        self.arguments.iter().any(|argument| !argument.future.is_issued())
-    }
-
-    /// `is_hosted` says that other replicas may be waiting on threads of their own.
-    pub(crate) fn run(mut self, is_hosted: bool) {
-        let (futures, updates): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
-            self.arguments.drain(..).map(|argument| (argument.future, argument.updated)).unzip();
-        // The name is the user's code too, and waiters depend on us.
-        let executable = self.executable.clone();
-        let name = catch("", || executable.name()).unwrap_or("?");
-        let attempt =
-            catch(format_args!("executable `{name}`"), || self.queue_work(futures)).flatten();
-        drop(executable);
-        if attempt.is_ok() && is_hosted && self.replica_count > 1 {
-            self.cancel_others_on_device_failure();
-        }
-        self.conclude(updates, attempt);
-    }
-
-    /// For a replica that cannot be started.
-    pub(crate) fn fail(mut self, error: Error) {
-        let updates = self.arguments.drain(..).map(|argument| argument.updated).collect();
-        self.conclude(updates, Err(error));
-    }
-
-    fn queue_work(
-        &self,
-        futures: SmallVec<[FutureValue; 4]>,
-    ) -> Result<(Values, DeviceValue, Timing)> {
-        let (name, signature) = (self.executable.name(), self.executable.signature());
-        let (replica, device) = (self.replica, self.stream.device());
-        let _span = tracing::info_span!("execute", executable = name, replica, %device).entered();
-        // Each future is dropped as it is read, which leaves a donated value unshared.
-        let mut values = futures
-            .into_iter()
-            .map(|future| self.await_argument(&future))
-            .collect::<Result<Values>>()?;
-        self.cancellation.check()?;
-        self.stream.set_name("executions");
-        let scope = Scope::enter(&self.stream, name);
-        let (before_start, start) = (self.launched.elapsed(), self.stream.record_timed_event()?);
-        for (value, parameter) in values.iter_mut().zip(signature.parameters()) {
-            if parameter.passing != Passing::Shared {
-                value.make_unique(&self.stream)?;
-            }
-        }
-
-        let context = RunContext {
-            stream: &self.stream,
-            replica: self.replica,
-            replica_count: self.replica_count,
-            cancellation: &self.cancellation,
-            extensions: &self.extensions,
-            run_ahead: self.run_ahead,
-            iterations: RefCell::default(),
-        };
-        let result = self.executable.run(&context, &mut values)?;
-
-        self.check_given("its result", &result, signature.result())?;
-        for (value, parameter) in values.iter().zip(signature.parameters()) {
-            if parameter.passing == Passing::InPlace {
-                self.check_given("an updated argument", value, &parameter.shape)?;
-            }
-        }
-        drop(scope);
-        let end = self.stream.record_timed_event()?;
-        Ok((values, result, Timing { before_start, start, end }))
-    }
-
-    fn await_argument(&self, future: &FutureValue) -> Result<DeviceValue> {
-        future.peek().unwrap_or_else(|| {
-            block_on(or(future.get(), async { Err(self.cancellation.cancelled().await) }))
-        })
-    }
-
-    fn check_given(&self, what: &str, value: &DeviceValue, declared: &Shape) -> Result<()> {
-        let name = self.executable.name();
-        if value.shape() != declared {
-            let message = format!(
-                "executable `{name}` gave {what} the shape {}, but declares {declared}",
-                value.shape()
-            );
-            return Err(Error::new(Code::InvalidArgument, message));
-        }
-        value
-            .check_on(self.stream.device())
-            .map_err(|error| error.context(format_args!("executable `{name}` giving {what}")))
-    }
-
-    fn cancel_others_on_device_failure(&self) {
-        let cancellation = self.cancellation.clone();
-        let watching = self.stream.on_complete(move |status| {
-            if let Err(error) = status {
-                cancellation.cancel_with(error.into());
-            }
-            Ok(())
-        });
-        if let Err(error) = watching {
-            self.cancellation.cancel_with(error.into());
-        }
-    }
-
-    /// Lets go of everything before announcing, so that a waiter finds it all released.
-    fn conclude(
-        self,
-        updates: SmallVec<[Option<Issuer>; 4]>,
-        attempt: Result<(Values, DeviceValue, Timing)>,
-    ) {
+    pub(crate) async fn run(mut self) {
         let Self {
-            executable, stream, result: result_issuer, extensions, cancellation, issue, ..
+            ref executable, ref replica, ref mut arguments, ref scheduler, ref origin, ..
         } = self;
-        let outcome = match attempt {
-            Ok((values, result, timing)) => {
-                let updated: Values = values
-                    .into_iter()
-                    .zip(&updates)
-                    .filter_map(|(value, update)| update.is_some().then_some(value))
-                    .collect();
-                updates
-                    .into_iter()
-                    .flatten()
-                    .zip(updated)
-                    .for_each(|(update, value)| update.issue(Ok(value)));
-                result_issuer.issue(Ok(result));
-                Ok(timing)
-            }
-            Err(error) => {
-                // The replicas' results, queues and waiters all get the failure that came first.
-                cancellation.cancel_with(error.clone());
-                let error = cancellation.check().err().unwrap_or(error);
-                updates
-                    .into_iter()
-                    .flatten()
-                    .chain([result_issuer])
-                    .for_each(|issuer| issuer.issue(Err(error.clone())));
-                Err(error)
-            }
+        // The name is the user's code too, and waiters depend on us.
+        let name = catch("", || executable.name()).unwrap_or("?");
+        let mut context =
+            AsyncRunContext::new(replica, scheduler, self.device, name, self.launched);
+        let mut values = Values::new();
+        let attempt = {
+            let (index, device) = (replica.index, &replica.device);
+            let span = tracing::info_span!("execute", executable = name, replica = index, %device);
+            let work = queue_work(&**executable, replica, &mut context, arguments, &mut values);
+            let mut work = pin!(work.instrument(span));
+            poll_fn(|task| {
+                let poll = || work.as_mut().poll(task);
+                let polled = origin.enter(|| catch(format_args!("executable `{name}`"), poll));
+                polled.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+            })
+            .await
         };
-        extensions.finish(&outcome.as_ref().map(drop).map_err(Error::clone));
-        drop_quietly((executable, stream));
-        issue.announce(outcome);
+        let (start, work) = context.finish();
+
+        let cancellation = replica.cancellation.clone();
+        // The replicas' results, queues and waiters all get the failure that came first.
+        let attempt = attempt.map_err(|error| cancellation.cancel_with(error));
+        if let Some(work) = work.clone().filter(|_| self.has_waiting_peers && attempt.is_ok()) {
+            scheduler.workers.spawn_here(None, async move {
+                let _ = work.watch().await.map_err(|error| cancellation.cancel_with(error));
+            });
+        }
+        let timing =
+            attempt.as_ref().map_err(Error::clone).map(|(_, end)| start.zip(Some(end.clone())));
+        let status = self.status.clone();
+        self.conclude(values, attempt.map(|(result, _)| result));
+        // Last, so that a waiter finds everything released.
+        status.set(Issued { timing, work });
     }
+
+    fn conclude(self, values: Values, result: Result<DeviceValue>) {
+        let outcome = result.as_ref().map(drop).map_err(Error::clone);
+        if let Err(error) = &outcome {
+            self.origin.fail(error);
+        }
+        // Either every argument has become a value, or none has. Those that are not updated go first,
+        // since one may share a buffer with what is issued.
+        let updated =
+            |index| self.updates.binary_search_by_key(&index, |update| update.index).is_ok();
+        let values =
+            Vec::from_iter(values.into_iter().zip(0..).filter(|(_, index)| updated(*index)));
+        let unused = Vec::from_iter(
+            self.arguments.into_iter().zip(0..).filter(|(_, index)| updated(*index)),
+        );
+        let mut updates = self.updates.into_iter();
+        for ((value, _), Update { shape, issuer, .. }) in values.into_iter().zip(&mut updates) {
+            let is_whole = check_given(&value, &shape, &self.replica.device).is_ok();
+            issuer.issue(if is_whole { Ok(value) } else { outcome.clone().map(|()| value) });
+        }
+        for ((argument, _), update) in unused.into_iter().zip(updates) {
+            let passed_on = pass_on(argument, update.issuer, self.origin.clone());
+            self.scheduler.workers.spawn_here(None, passed_on);
+        }
+        self.result.issue(result);
+        self.replica.extensions.finish(&outcome);
+        drop_quietly(self.executable);
+    }
+}
+
+/// An execution that never started leaves the value as its previous writer does, however late that is.
+async fn pass_on(argument: Argument, issuer: Issuer, origin: Arc<Origin>) {
+    let value = argument.value.get().await;
+    if let Some(Err(error)) = argument.origin.as_deref().map(Origin::check) {
+        origin.fail(&error);
+    }
+    drop(argument);
+    issuer.issue(value);
+}
+
+/// Gives the result, and the event that ends the work.
+async fn queue_work(
+    executable: &dyn Executable,
+    replica: &Replica,
+    context: &mut AsyncRunContext<'_>,
+    arguments: &mut SmallVec<[Argument; 4]>,
+    values: &mut Values,
+) -> Result<(DeviceValue, Event)> {
+    let mut issued = Values::new();
+    for Argument { value, origin } in &*arguments {
+        issued.push(replica.cancellation.unless_cancelled(value.get()).await?);
+        origin.as_deref().map_or(Ok(()), Origin::check)?;
+    }
+    // This leaves a value that is donated or updated unshared.
+    arguments.clear();
+    *values = issued;
+
+    let (name, signature) = (executable.name(), executable.signature());
+    for (value, parameter) in values.iter_mut().zip(signature.parameters()) {
+        if parameter.passing != Passing::Shared {
+            value.make_unique(context.stream().await?)?;
+        }
+    }
+    let result = if executable.waits_on_host() {
+        executable.run_async(context, values).await?
+    } else {
+        let context = context.without_waits().await?;
+        replica.cancellation.check()?;
+        replica.extensions.start(true);
+        executable.run(&context, values)?
+    };
+
+    let check = |what: &str, value, declared| {
+        check_given(value, declared, &replica.device)
+            .map_err(|error| error.context(format_args!("executable `{name}` giving {what}")))
+    };
+    check("its result", &result, signature.result())?;
+    for (value, parameter) in values.iter().zip(signature.parameters()) {
+        if parameter.passing == Passing::InPlace {
+            check("an updated argument", value, &parameter.shape)?;
+        }
+    }
+    Ok((result, context.stream().await?.record_timed_event()?))
+}
+
+fn check_given(value: &DeviceValue, declared: &Shape, device: &Device) -> Result<()> {
+    if value.shape() != declared {
+        let shape = value.shape();
+        return Err(Error::invalid(format_args!("it is {shape}, but {declared} is declared")));
+    }
+    value.check_on(device)
 }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use se_base::sync::Interleaved;
+use se_base::sync::{Interleaved, Mutex, MutexGuard};
 
 use super::AsyncExecution;
+use super::uncollected::Uncollected;
 use crate::handle::Numbering;
 use crate::{Code, Error, ExecutionHandle, Result};
 
@@ -15,6 +16,8 @@ use crate::{Code, Error, ExecutionHandle, Result};
 pub struct ExecutionTracker {
     numbering: Numbering,
     table: Interleaved<DashMap<ExecutionHandle, Arc<AsyncExecution>>>,
+    /// Those that a service launched.
+    uncollected: Mutex<Uncollected>,
 }
 
 impl ExecutionTracker {
@@ -38,7 +41,7 @@ impl ExecutionTracker {
         self.table
             .get(&handle)
             .map(|execution| Arc::clone(&execution))
-            .ok_or_else(|| missing(handle))
+            .ok_or_else(|| self.missing(handle))
     }
 
     /// Frees the handle and returns the execution, without waiting for it.
@@ -46,7 +49,11 @@ impl ExecutionTracker {
     /// # Errors
     /// As [`Self::resolve`].
     pub fn unregister(&self, handle: ExecutionHandle) -> Result<Arc<AsyncExecution>> {
-        self.table.remove(&handle).map(|(_, execution)| execution).ok_or_else(|| missing(handle))
+        self.uncollected().remove(handle);
+        self.table
+            .remove(&handle)
+            .map(|(_, execution)| execution)
+            .ok_or_else(|| self.missing(handle))
     }
 
     /// How many handles are live.
@@ -58,10 +65,30 @@ impl ExecutionTracker {
     pub fn is_empty(&self) -> bool {
         self.table.is_empty()
     }
-}
 
-fn missing(handle: ExecutionHandle) -> Error {
-    Error::new(Code::NotFound, format!("there is no {handle}"))
+    /// Leaves an execution that someone is waiting for.
+    pub(crate) fn unregister_unless_shared(
+        &self,
+        handle: ExecutionHandle,
+    ) -> Option<Arc<AsyncExecution>> {
+        let (_, execution) = self.table.remove_if(&handle, |_, it| Arc::strong_count(it) == 1)?;
+        self.uncollected().remove(handle);
+        Some(execution)
+    }
+
+    pub(crate) fn uncollected(&self) -> MutexGuard<'_, Uncollected> {
+        self.uncollected.lock()
+    }
+
+    fn missing(&self, handle: ExecutionHandle) -> Error {
+        let why = match self.uncollected().may_have_been_freed(handle) {
+            true => {
+                ": it was collected, or freed because the future that waited for it was dropped"
+            }
+            false => "",
+        };
+        Error::new(Code::NotFound, format!("there is no {handle}{why}"))
+    }
 }
 
 impl fmt::Debug for ExecutionTracker {

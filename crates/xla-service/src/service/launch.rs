@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use se_base::sync::{Mutex, thread};
-use se_memory::{Device, PooledStream};
+use se_base::sync::Mutex;
+use se_memory::Device;
 use smallvec::SmallVec;
 use xla_literal::Shape;
 
-use super::{ExecuteOptions, Hosted, Service};
-use crate::data::{Data, FutureValue, Issuer};
-use crate::execution::{Argument, Issue, ReplicaRun};
+use super::{ExecuteOptions, Running, Service};
+use crate::data::{Data, FutureValue, Issuer, Origin};
+use crate::execution::{Argument, Replica, ReplicaRun, ReplicaStatus, Update};
 use crate::{
     AsyncExecution, CancellationToken, Code, Error, Executable, GlobalDataHandle, Parameter,
     Passing, Result,
@@ -18,8 +18,13 @@ use crate::{
 
 type PerReplica<T> = SmallVec<[T; 1]>;
 
-/// An argument that the execution now holds, with an issuer for each replica if it is updated.
-type Claim = (Arc<Data>, PerReplica<Issuer>);
+/// A launch that can no longer be refused.
+struct Admitted<'a> {
+    devices: PerReplica<&'a Device>,
+    /// What each argument's handle named.
+    arguments: SmallVec<[Arc<Data>; 4]>,
+    updates: PerReplica<Vec<Update>>,
+}
 
 impl Service {
     pub(super) fn launch(
@@ -29,65 +34,70 @@ impl Service {
         mut options: ExecuteOptions,
     ) -> Result<AsyncExecution> {
         let _span = tracing::info_span!("launch", executable = executable.name()).entered();
-        let launched = Instant::now();
-        let (streams, mut claims) = match self.admit(&*executable, arguments, &options) {
-            Ok(admitted) => admitted,
-            Err(error) => {
-                let error = error.context(format_args!("launching `{}`", executable.name()));
-                return Err(options.refuse(error));
-            }
-        };
+        let (launched, origin) = (Instant::now(), Origin::on(self.backend.devices().first()));
+        let Admitted { devices, arguments, updates } =
+            match self.admit(&*executable, arguments, &options, &origin) {
+                Ok(admitted) => admitted,
+                Err(error) => return Err(options.refuse_launch(&*executable, error)),
+            };
+        let is_unissued = |data: &&Arc<Data>| data.replicas.iter().any(|(_, it)| !it.is_issued());
+        let inputs = arguments.iter().filter(is_unissued).filter_map(|data| data.origin.as_ref());
+        let inputs = Vec::from_iter(inputs.map(Arc::downgrade));
+        let waits_on_host = executable.waits_on_host();
+        let has_waiting_peers = devices.len() > 1 && (waits_on_host || !inputs.is_empty());
+        origin.set_inputs(inputs);
 
-        let (result, issuers) = unissued(executable.signature().result(), &streams);
+        let (result, issuers) = unissued(executable.signature().result(), &devices, &origin);
         let (result, cancellation) = (self.data.insert(result), CancellationToken::new());
         let mut runs = PerReplica::new();
-        for (replica, (stream, result)) in streams.iter().zip(issuers).enumerate() {
-            let mut extensions = options.take_extensions(replica);
-            self.backend.transfer_manager().prepare_execution(
-                stream.device(),
-                executable.signature(),
-                &mut extensions,
-            );
-            let argument = |(data, updates): &mut Claim| Argument {
-                future: data.replicas[replica].1.clone(),
-                updated: (!updates.is_empty()).then(|| updates.remove(0)),
+        for (index, (result, updates)) in issuers.into_iter().zip(updates).enumerate() {
+            let (device, mut extensions) = (devices[index].clone(), options.take_extensions(index));
+            let manager = self.backend.transfer_manager();
+            manager.prepare_execution(&device, executable.signature(), &mut extensions);
+            let argument = |data: &Arc<Data>| Argument {
+                value: data.replicas[index].1.clone(),
+                origin: data.origin.clone().filter(|origin| !origin.is_reported()),
             };
             runs.push(ReplicaRun {
                 executable: executable.clone(),
-                stream: (**stream).clone(),
-                replica,
-                replica_count: streams.len(),
-                arguments: claims.iter_mut().map(argument).collect(),
+                replica: Replica {
+                    index,
+                    count: devices.len(),
+                    device,
+                    cancellation: cancellation.clone(),
+                    extensions,
+                    run_ahead: options.run_ahead,
+                    iterations: Mutex::default(),
+                    early_start: Mutex::default(),
+                },
+                device: options.devices[index],
+                arguments: arguments.iter().map(argument).collect(),
+                updates,
                 result,
-                extensions,
-                cancellation: cancellation.clone(),
-                run_ahead: options.run_ahead,
+                origin: origin.clone(),
+                scheduler: self.scheduler.clone(),
                 launched,
-                issue: Issue::pending(),
+                status: ReplicaStatus::new(None),
+                has_waiting_peers,
             });
         }
-        drop(claims);
+        drop(arguments);
 
-        let replicas = streams
-            .into_iter()
-            .zip(&runs)
-            .map(|(stream, run)| (stream, run.issue.clone()))
-            .collect();
-        if executable.waits_on_host() || runs.iter().any(ReplicaRun::has_unissued_argument) {
-            self.start_hosted(runs, &options.devices, &cancellation);
-        } else {
-            runs.into_iter().for_each(|run| run.run(false));
-        }
-        Ok(AsyncExecution::launched(replicas, result, cancellation))
+        let replicas = runs.iter().map(|run| run.status.clone()).collect();
+        self.start(runs, waits_on_host);
+        Ok(AsyncExecution::launched(replicas, result, cancellation, origin))
     }
 
     /// Everything that can refuse a launch. A refusal leaves every handle as it was.
     fn admit(
         &self,
         executable: &dyn Executable,
-        arguments: &[GlobalDataHandle],
+        handles: &[GlobalDataHandle],
         options: &ExecuteOptions,
-    ) -> Result<(PerReplica<PooledStream>, SmallVec<[Claim; 4]>)> {
+        origin: &Arc<Origin>,
+    ) -> Result<Admitted<'_>> {
+        self.backend.check_process()?;
+        self.free_abandoned();
         let (parameters, replicas) = (executable.signature().parameters(), options.devices.len());
         if replicas == 0 {
             return Err(Error::invalid("an execution needs at least 1 device"));
@@ -100,38 +110,52 @@ impl Service {
             );
             return Err(Error::new(Code::FailedPrecondition, message));
         }
-        if arguments.len() != parameters.len() {
+        if handles.len() != parameters.len() {
             let plural = if parameters.len() == 1 { "" } else { "s" };
             return Err(Error::invalid(format_args!(
                 "it takes {} argument{plural}, not {}",
                 parameters.len(),
-                arguments.len()
+                handles.len()
             )));
         }
-        let streams = options.devices.iter().map(|&number| self.backend.borrow_stream(number));
-        let streams = streams.collect::<Result<PerReplica<_>>>()?;
+        let devices = options.devices.iter().map(|&number| self.backend.device(number));
+        let devices = devices.collect::<Result<PerReplica<_>>>()?;
 
-        let mut claims = SmallVec::<[Claim; 4]>::new();
-        for (index, (&handle, parameter)) in arguments.iter().zip(parameters).enumerate() {
-            let written_twice =
-                parameter.passing != Passing::Shared
-                    && arguments.iter().zip(parameters).take(index).any(|(other, earlier)| {
-                        *other == handle && earlier.passing != Passing::Shared
-                    });
-            let data = self
-                .check_argument(handle, parameter, &streams, written_twice)
-                .map_err(|error| error.context(format_args!("argument {index}")))?;
-            claims.push((data, PerReplica::new()));
+        let written = || (0..handles.len()).filter(|&at| parameters[at].passing != Passing::Shared);
+        let mut arguments = SmallVec::<[_; 4]>::new();
+        for (index, (&handle, parameter)) in handles.iter().zip(parameters).enumerate() {
+            let written_twice = parameter.passing != Passing::Shared
+                && written().any(|other| other < index && handles[other] == handle);
+            let data = self.check_argument(handle, parameter, &devices, written_twice);
+            arguments.push(data.map_err(|error| error.context(format_args!("argument {index}")))?);
         }
-        self.claim_written(arguments, parameters, &streams, &mut claims)?;
-        Ok((streams, claims))
+
+        let mut updates: PerReplica<_> = devices.iter().map(|_| Vec::new()).collect();
+        let mut next_value = |index: usize| {
+            let shape = &parameters[index].shape;
+            let (data, issuers) = unissued(shape, &devices, origin);
+            for (updates, issuer) in updates.iter_mut().zip(issuers) {
+                updates.push(Update { index, shape: shape.clone(), issuer });
+            }
+            data
+        };
+        let is_kept = |index: usize| parameters[index].passing == Passing::InPlace;
+        let changes: SmallVec<[_; 4]> =
+            written().map(|at| (handles[at], is_kept(at).then(|| next_value(at)))).collect();
+        if !changes.is_empty() {
+            // At once, or two launches that update two handles could each get the other's future value.
+            for (index, previous) in written().zip(self.data.replace_all(changes)?) {
+                arguments[index] = previous;
+            }
+        }
+        Ok(Admitted { devices, arguments, updates })
     }
 
     fn check_argument(
         &self,
         handle: GlobalDataHandle,
         parameter: &Parameter,
-        streams: &[PooledStream],
+        devices: &[&Device],
         written_twice: bool,
     ) -> Result<Arc<Data>> {
         let data = self.data.get(handle)?;
@@ -144,90 +168,62 @@ impl Service {
                 data.shape, parameter.shape
             )));
         }
-        if parameter.passing != Passing::Shared && data.replicas.len() > streams.len() {
-            let (has, run) = (data.replicas.len(), streams.len());
+        if parameter.passing != Passing::Shared && data.replicas.len() > devices.len() {
+            let (has, run) = (data.replicas.len(), devices.len());
             return Err(Error::invalid(format_args!(
                 "{handle} has {has} replicas to update or donate, but only {run} run"
             )));
         }
-        for (replica, stream) in streams.iter().enumerate() {
+        for (replica, &device) in devices.iter().enumerate() {
             let holder =
                 data.replica(handle, replica)?.0.as_ref().filter(|_| data.shape.leaves().len() > 0);
-            if let Some(holder) = holder.filter(|&holder| holder != stream.device()) {
-                let runs_on = stream.device();
+            if let Some(holder) = holder.filter(|&holder| holder != device) {
                 return Err(Error::invalid(format_args!(
-                    "{handle} is on {holder}, but replica {replica} runs on {runs_on}"
+                    "{handle} is on {holder}, but replica {replica} runs on {device}"
                 )));
             }
         }
         Ok(data)
     }
 
-    /// Frees donated handles, and points those passed in place at their future values: all or none.
-    fn claim_written(
-        &self,
-        arguments: &[GlobalDataHandle],
-        parameters: &[Parameter],
-        streams: &[PooledStream],
-        claims: &mut [Claim],
-    ) -> Result<()> {
-        let written =
-            || (0..arguments.len()).filter(|&index| parameters[index].passing != Passing::Shared);
-        let mut changes = SmallVec::new();
-        for index in written() {
-            let next = (parameters[index].passing == Passing::InPlace)
-                .then(|| unissued(&parameters[index].shape, streams));
-            let (next, issuers) = next.unzip();
-            claims[index].1 = issuers.unwrap_or_default();
-            changes.push((arguments[index], next));
-        }
-        if !changes.is_empty() {
-            // At once, or two launches that update two handles could each get the other's future value.
-            for (index, previous) in written().zip(self.data.replace_all(changes)?) {
-                claims[index].0 = previous;
-            }
-        }
-        Ok(())
-    }
-
-    fn start_hosted(
-        &self,
-        runs: PerReplica<ReplicaRun>,
-        devices: &[usize],
-        cancellation: &CancellationToken,
-    ) {
-        for (run, &device) in runs.into_iter().zip(devices) {
-            let (number, table) = (self.hosted_numbering.issue(), self.hosted.clone());
-            table.insert(
-                number,
-                Hosted { device, cancellation: cancellation.clone(), issue: run.issue.clone() },
-            );
-            // Shared, so that the run is still ours to fail if the thread cannot start.
-            let handed_over = Arc::new(Mutex::new(Some(run)));
-            let run = handed_over.clone();
-            let thread = thread::Builder::new().name("xla-execution".into()).spawn(move || {
-                let run = run.lock().take();
-                run.into_iter().for_each(|run| run.run(true));
+    fn start(&self, runs: PerReplica<ReplicaRun>, waits_on_host: bool) {
+        // All are listed before any starts, so that a reset finds them together.
+        let list = |run: &ReplicaRun| {
+            let running = Running {
+                device: run.device,
+                cancellation: run.replica.cancellation.clone(),
+                origin: run.origin.clone(),
+                status: run.status.clone(),
+            };
+            let number = self.running_numbering.issue();
+            self.running.insert(number, running);
+            number
+        };
+        let numbers: PerReplica<_> = runs.iter().map(list).collect();
+        for (run, number) in runs.into_iter().zip(numbers) {
+            let (table, cancellation) = (self.running.clone(), run.replica.cancellation.clone());
+            let task = async move {
+                run.run().await;
                 table.remove(&number);
-            });
-            if let Err(cause) = thread {
-                self.hosted.remove(&number);
-                let error = Error::new(
-                    Code::ResourceExhausted,
-                    format!("cannot start an execution's thread: {cause}"),
-                );
-                let run = handed_over.lock().take();
-                run.into_iter().for_each(|run| run.fail(error.clone()));
+            };
+            if waits_on_host {
+                self.scheduler.workers.spawn(Some(cancellation), task);
+            } else {
+                self.scheduler.workers.spawn_here(Some(cancellation), task);
             }
         }
     }
 }
 
-fn unissued(shape: &Shape, streams: &[PooledStream]) -> (Data, PerReplica<Issuer>) {
-    let replica = |device: &Device| {
-        let (future, issuer) = FutureValue::unissued();
-        ((Some(device.clone()), future), issuer)
+fn unissued(
+    shape: &Shape,
+    devices: &[&Device],
+    origin: &Arc<Origin>,
+) -> (Data, PerReplica<Issuer>) {
+    let replica = |&device: &&Device| {
+        let (value, issuer) = FutureValue::unissued();
+        ((Some(device.clone()), value), issuer)
     };
-    let (replicas, issuers) = streams.iter().map(|stream| replica(stream.device())).unzip();
-    (Data { shape: shape.clone(), replicas }, issuers)
+    let (replicas, issuers) = devices.iter().map(replica).unzip();
+    (Data { shape: shape.clone(), replicas, origin: Some(origin.clone()) }, issuers)
 }

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Error, Extension, Extensions};
+use crate::{Error, Executable, Extension, Extensions};
 
 /// Settings for one execution. The default is one replica, on device 0.
 #[derive(Debug)]
@@ -37,9 +37,8 @@ impl ExecuteOptions {
 
     /// Gives one replica an extension, in place of any other of its type.
     ///
-    /// This is how an execution gets its queues: pass `xla-gpu`'s `InfeedManager` for it to read, and
-    /// its `OutfeedProducer` for it to write. With one device, `replica` is 0. If the launch is refused,
-    /// the extension [is told](Extension::finish), and a queue then fails with the same error.
+    /// This is how an execution gets its queues. With one device, `replica` is 0. If the launch is
+    /// refused, the extension [is told](Extension::finish).
     pub fn extension(mut self, replica: usize, extension: impl Extension) -> Self {
         let mut extensions = self.take_extensions(replica);
         extensions.insert(extension);
@@ -53,6 +52,10 @@ impl ExecuteOptions {
             extensions.finish(&Err(error.clone()));
         }
         error
+    }
+
+    pub(super) fn refuse_launch(self, executable: &dyn Executable, error: Error) -> Error {
+        self.refuse(error.context(format_args!("launching `{}`", executable.name())))
     }
 
     pub(super) fn take_extensions(&mut self, replica: usize) -> Extensions {

@@ -27,6 +27,8 @@ impl Service {
         &self,
         replicas: impl IntoIterator<Item = (&'a Literal, usize)>,
     ) -> Result<GlobalDataHandle> {
+        self.backend.check_process()?;
+        self.free_abandoned();
         let (mut streams, mut values) = (Vec::new(), Vec::<DeviceValue>::new());
         for (literal, device) in replicas {
             let stream = self.backend.borrow_stream(device)?;
@@ -52,6 +54,7 @@ impl Service {
         handle: GlobalDataHandle,
         replica: usize,
     ) -> Result<Literal> {
+        self.backend.check_process()?;
         let value = self.data.resolve(handle, replica)?;
         let stream = self.backend.borrow_stream_of(value.device())?;
         self.backend.transfer_manager().transfer_literal_from_device(&stream, &value, value.shape())
@@ -105,9 +108,11 @@ impl Service {
         handle: GlobalDataHandle,
         replica: usize,
     ) -> Result<Download> {
+        self.backend.check_process()?;
         let value = self.data.resolve_async(handle, replica).await?;
         let stream = self.backend.borrow_stream_of(value.device())?;
-        let download = Download::start(&stream, &value)?;
+        let download = Download::start_async(&stream, &value).await?;
+        drop(stream);
         download.ready().await?;
         Ok(download)
     }
@@ -131,6 +136,7 @@ impl Service {
     /// # Errors
     /// An unknown or freed handle, or `InvalidArgument` if it is no tuple.
     pub fn deconstruct_tuple(&self, handle: GlobalDataHandle) -> Result<Vec<GlobalDataHandle>> {
+        self.backend.check_process()?;
         self.data.deconstruct_tuple(handle)
     }
 
@@ -139,6 +145,7 @@ impl Service {
     /// # Errors
     /// `NotFound` if it was never issued, and `InvalidArgument` if it is already freed.
     pub fn unregister(&self, handle: GlobalDataHandle) -> Result<()> {
+        self.backend.check_process()?;
         self.data.unregister(handle)
     }
 
@@ -164,6 +171,7 @@ impl Service {
     }
 
     fn device_of_replica(&self, replica: usize) -> Result<&Device> {
+        self.backend.check_process()?;
         let devices = self.backend.devices();
         devices.get(replica).ok_or_else(|| {
             let message =

@@ -134,14 +134,4 @@ on_every_platform!(
         assert_eq!((site.get(x)?, site.get(y)?), (30, 30));
         Ok(())
     }
-
-    fn a_failed_update_leaves_its_handle_naming_the_failure(rig: &Rig) -> Result<()> {
-        let site = Site::new(rig);
-        let signature = Signature::new().parameter_passed(scalar(), Passing::InPlace);
-        let (x, failing) = (site.put(1), Script::new(signature, false, |_, _| Err(disk_full())));
-        assert_fails_with(site.wait(site.start(&failing, &[x])), &disk_full());
-        assert_fails_with(site.get(x), &disk_full());
-        assert_eq!(site.live_bytes(), 0);
-        site.unregister(x)
-    }
 );

@@ -156,7 +156,7 @@ on_every_platform!(
         Ok(())
     }
 
-    fn a_record_holds_its_streams_until_it_is_removed(rig: &Rig) -> Result<()> {
+    fn a_record_holds_its_streams_until_their_work_has_stopped(rig: &Rig) -> Result<()> {
         let (backend, tracker) = (Backend::new([device(rig)])?, ExecutionTracker::new());
         let streams = [backend.borrow_stream(0)?, backend.borrow_stream(0)?];
         streams[0].on_complete(|_| Err(disk_full()))?;
@@ -167,10 +167,9 @@ on_every_platform!(
         assert_eq!(record.result(), result);
         let early = record.block_until_done_timeout(BRIEFLY);
         assert_refused(early, Code::DeadlineExceeded, &[]);
+        assert_eq!(backend.stream_pool(0)?.spare_count(), 0);
         gate.open();
         assert_fails_with(record.block_until_done(), &disk_full());
-        assert_eq!(backend.stream_pool(0)?.spare_count(), 0);
-        drop((record, tracker.unregister(handle)?));
         assert_eq!(backend.stream_pool(0)?.spare_count(), 1, "the failed one is discarded");
         Ok(())
     }

@@ -1,10 +1,15 @@
 //! The service on every platform. Executions that need a queue or a program are tested in `xla-gpu`.
 
 mod chaining;
+mod collecting;
 mod errors;
 mod executions;
+mod forks;
 mod handles;
 mod rank;
+mod self_waits;
+mod sharing;
+mod stopping;
 mod stored;
 mod transfers;
 

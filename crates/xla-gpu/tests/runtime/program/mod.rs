@@ -5,7 +5,9 @@ mod feeds;
 mod loops;
 mod model;
 mod refusals;
+mod sharing;
 mod steps;
+mod stopping;
 
 use std::sync::Arc;
 

@@ -140,11 +140,14 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// Any `+ N` or `- N` that follows a name.
+    /// Any `+ N` that follows a name.
     pub fn offset(&mut self) -> Parsed<u64> {
         let mut sum = 0u64;
-        while self.eat_punct('+')? || self.next == Token::Punct('-') {
+        while self.eat_punct('+')? {
             sum = sum.wrapping_add(self.integer()?);
+        }
+        if self.next == Token::Punct('-') {
+            return Err(self.malformed("a negative offset is written `+-`"));
         }
         Ok(sum)
     }

@@ -27,6 +27,8 @@ pub struct Scope<'a> {
     symbols: HashMap<&'a str, Symbol>,
     /// The count and width of each `%r<N>`. A member gets its row when first used.
     families: HashMap<&'a str, (u64, u32)>,
+    /// By number, since `%r01` is `%r1`.
+    members: HashMap<(&'a str, u64), Symbol>,
     pub labels: HashMap<&'a str, usize>,
     pub jumps: Vec<Jump<'a>>,
     frame_start: usize,
@@ -93,9 +95,7 @@ impl<'a> Locals<'a> {
 
     pub fn lookup(&mut self, name: &'a str) -> Option<Symbol> {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let digits = &name[prefix.len()..];
-        let number =
-            digits.parse::<u64>().ok().filter(|_| digits == "0" || !digits.starts_with('0'));
+        let number = name[prefix.len()..].parse::<u64>().ok();
         for scope in std::iter::once(&mut self.innermost).chain(self.outer.iter_mut().rev()) {
             if let Some(&symbol) = scope.symbols.get(name) {
                 return Some(symbol);
@@ -104,10 +104,10 @@ impl<'a> Locals<'a> {
                 && let Some(&(count, bits)) = scope.families.get(prefix)
                 && number < count
             {
-                let symbol = Symbol::Register(Reg { index: self.registers, bits });
-                self.registers += 1;
-                scope.symbols.insert(name, symbol);
-                return Some(symbol);
+                return Some(*scope.members.entry((prefix, number)).or_insert_with(|| {
+                    self.registers += 1;
+                    Symbol::Register(Reg { index: self.registers - 1, bits })
+                }));
             }
         }
         None

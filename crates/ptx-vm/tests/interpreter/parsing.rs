@@ -3,7 +3,7 @@
 use ptx_vm::ParseErrorKind::{self, Malformed, Unsupported, VersionTooNew};
 use ptx_vm::{Module, ParseError};
 
-use crate::harness::{HEADER, kernel_with, parse};
+use crate::harness::{Device, HEADER, kernel_with, parse};
 
 const REGISTERS: &str = ".reg .b32 %r<4>; .reg .b64 %rd<2>; .reg .pred %p;";
 
@@ -24,6 +24,10 @@ fn a_malformed_statement_refuses_the_module() {
         ("mov.u32 %r0, 99999999999999999999;", "a valid number"),
         ("ld.v2.u32 %r0, [%rd0];", "moves 2 values, not 1"),
         ("ld.shared.u32 %r0, [out];", "not in the space"),
+        ("ld.u32 %r0, [%rd0-4];", "a negative offset is written `+-`"),
+        ("st.param.b32 [out], 1;", "`out` is read-only"),
+        ("add.u32 %r0, %tid.x, 1;", "`add.u32` cannot read `%tid`"),
+        ("cvt.rn.f32.u32 %r0, %laneid;", "cannot read `%laneid`"),
         ("@%r0 ret;", "`%r0` is not a predicate"),
         ("bra NOWHERE;", "no label `NOWHERE`"),
         ("{ INNER: } bra INNER;", "no label `INNER`"),
@@ -123,6 +127,13 @@ fn registers_that_are_declared_but_unused_cost_nothing() {
     // Not given to ptxas, which is under no such promise.
     let module = Module::parse(&kernel_with(".reg .b32 %r<4000000000>; mov.u32 %r3999999999, 1;"));
     assert!(module.unwrap().kernels()[0].unsupported().is_none());
+}
+
+#[test]
+fn leading_zeros_name_the_same_register() {
+    let body = "ld.param.u64 %rd0, [out]; mov.u32 %r1, 7; mov.u32 %r01, 9; st.u32 [%rd0], %r1;";
+    let mut device = Device::new(&kernel_with(&format!("{REGISTERS} {body}")));
+    assert_eq!(device.generate::<u32>("k", 1), [9]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::{Format, Rounder};
 use crate::ir::{AtomicFn, Op, Place, Space, Src, window};
+use crate::parse::Symbol;
 use crate::parse::lexer::Literal;
 use crate::parse::operand::Operand;
 use crate::types::{Class, Type};
@@ -129,6 +130,11 @@ impl<'a> Decoder<'_, 'a> {
             let message =
                 format!("`{}` moves {count} values, not {}", self.spelling(), elements.len());
             return Err(self.malformed(message));
+        }
+        if let (true, Operand::Address { base: Some(name), .. }) = (stores, &address)
+            && let Symbol::KernelParam(_) = self.symbol(name)?
+        {
+            return Err(self.malformed(format!("the kernel parameter `{name}` is read-only")));
         }
         let place = self.place(&address, space, ty.bytes(), access)?;
         let op = if stores {

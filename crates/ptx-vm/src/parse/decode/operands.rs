@@ -1,6 +1,6 @@
 //! Gives operands their meaning: registers, constants, special registers and addresses.
 
-use super::Decoder;
+use super::{Decoder, FLOATS, listed};
 use crate::ParseError;
 use crate::bits::ones;
 use crate::error::Parsed;
@@ -93,7 +93,16 @@ impl<'a> Decoder<'_, 'a> {
                     (Some(_), Some(_)) => {
                         return Err(self.malformed(format!("`{name}` is not a vector")));
                     }
-                    (None, _) => self.special(name, component, ty.bits)?,
+                    (None, _) => {
+                        let value = self.special(name, component, ty.bits)?;
+                        if name.starts_with('%') && !self.takes_special_registers() {
+                            let spelling = self.spelling();
+                            return Err(
+                                self.malformed(format!("`{spelling}` cannot read `{name}`"))
+                            );
+                        }
+                        value
+                    }
                 };
                 if offset == 0 {
                     return Ok(base);
@@ -105,6 +114,11 @@ impl<'a> Decoder<'_, 'a> {
             }
             _ => Err(self.malformed(format!("`{}` needs a register or a number", self.spelling()))),
         }
+    }
+
+    fn takes_special_registers(&self) -> bool {
+        let on_floats = self.written.iter().any(|modifier| listed(FLOATS, modifier));
+        self.opcode == "mov" || self.opcode == "cvt" && !on_floats
     }
 
     fn fetch(&mut self, value: Late, bits: u32) -> Src {

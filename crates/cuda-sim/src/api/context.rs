@@ -248,8 +248,10 @@ pub extern "C" fn cuCtxGetId(context: Handle, id: Out<Handle>) -> Code {
 }
 
 pub extern "C" fn cuCtxGetApiVersion(context: Handle, version: Out<u32>) -> Code {
-    enter("cuCtxGetApiVersion", Via::Handle(context), |call| {
-        call.device_of(or_current(context))?;
+    enter_if_leased("cuCtxGetApiVersion", Via::Handle(context), |call| {
+        // The header lists no other error for a context that is gone.
+        call.and_then(|call| call.device_of(or_current(context)).ok())
+            .ok_or(Code::INVALID_CONTEXT)?;
         version.put(3020)
     })
 }

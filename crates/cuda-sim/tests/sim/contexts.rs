@@ -28,6 +28,7 @@ fn the_last_release_resets_the_primary_context() {
         ok!(cuStreamQuery(queue));
         ok!(cuDevicePrimaryCtxRelease_v2(gpu.ordinal()));
         assert_eq!((get!(cuCtxGetCurrent()), cu!(cuCtxSynchronize())), (gpu.context, 709));
+        assert_eq!(cu!(cuCtxGetApiVersion(gpu.context, [0_u32].as_mut_ptr())), 201);
         assert_eq!(cu!(cuDevicePrimaryCtxRelease_v2(gpu.ordinal())), 201);
         get!(cuDevicePrimaryCtxRetain(gpu.ordinal()));
         assert_eq!(cu!(cuStreamQuery(queue)), 400);

@@ -153,4 +153,18 @@ on_simulator!(
         as_an_old_driver(801);
         check_store(rig, module)
     }
+
+    /// 911 from these calls is a plain refusal, and 918 concerns only the graph being captured.
+    #[with(seeds(1))]
+    fn errors_that_the_header_does_not_call_fatal_leave_the_device_usable(rig: &Rig) -> Result<()> {
+        let fail =
+            |call, status| rig.lease().fail(test_support::cuda_sim::Call::named(call), status);
+        fail("cuMemAlloc", 911);
+        refused(rig.executor(0).allocate(4), Code::Internal, &["EXTERNAL_DEVICE"]);
+        fail("cuStreamCreateWithPriority", 911);
+        refused(new_stream(rig, 0), Code::Internal, &["EXTERNAL_DEVICE"]);
+        fail("cuModuleLoadDataEx", 918);
+        refused(rig.executor(0).load_ptx(PTX), Code::FailedPrecondition, &["GRAPH_RECAPTURE"]);
+        check_store(rig, rig.executor(0).load_ptx(PTX)?)
+    }
 );

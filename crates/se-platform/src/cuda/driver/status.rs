@@ -89,8 +89,7 @@ pub(crate) fn is_fatal(status: u32) -> bool {
 /// As [`is_fatal`], for the answer of `call`. A few calls give `EXTERNAL_DEVICE` as a plain refusal.
 /// If the context is ruined after all, the next wait says so.
 pub(crate) fn is_fatal_from(call: &str, status: u32) -> bool {
-    const MAY_REFUSE: [&str; 4] =
-        ["cuMemAlloc", "cuMemHostAlloc", "cuStreamCreate", "cuStreamDestroy"];
+    const MAY_REFUSE: [&str; 3] = ["cuMemAlloc", "cuMemHostAlloc", "cuStreamCreate"];
     let may_refuse = || MAY_REFUSE.iter().any(|name| call.starts_with(name));
     is_fatal(status) && !(status == EXTERNAL_DEVICE && may_refuse())
 }

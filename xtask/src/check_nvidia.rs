@@ -81,7 +81,7 @@ impl Programs {
         }
         let mut cargo = shell::cargo();
         cargo.args(["build", "--workspace", "--all-features", "--test=interpreter"]);
-        cargo.args(["--example=classify", "--example=describe_driver"]);
+        cargo.args(["--example=classify", "--example=describe_driver", "--bin=gpu-probe"]);
         let messages = shell::output(cargo.arg("--message-format=json-render-diagnostics"))?;
         let built = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
         Ok(Self(built.map(|artifact| (artifact.target.name, artifact.executable)).collect()))

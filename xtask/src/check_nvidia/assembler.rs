@@ -1,7 +1,7 @@
 //! Gives our PTX to `ptxas`, which must take what we call valid and refuse what we call invalid.
 //!
 //! The texts are the `.ptx` files, the string literals in Rust source that are whole modules, and
-//! what the interpreter's tests put together as they run. A file named `*.invalid.ptx` is invalid.
+//! what the interpreter's tests and the GPU probe generate. A file named `*.invalid.ptx` is invalid.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -129,6 +129,10 @@ fn generated(programs: &Programs, files: &[Text]) -> Result<Vec<Text>> {
     let folder = tempfile::tempdir()?;
     let mut tests = programs.command("interpreter")?;
     shell::output(tests.args(["--skip", "damage::"]).env("PTX_VM_DUMP", folder.path()))?;
+    let from_tests = fs::read_dir(folder.path())?.count();
+    shell::output(programs.command("gpu-probe")?.arg("write-ptx").arg(folder.path()))?;
+    let from_probe = fs::read_dir(folder.path())?.count() - from_tests;
+    ensure!(from_tests > 0 && from_probe > 0, "{from_tests} and {from_probe} texts were written");
 
     let (mut texts, mut seen) =
         (Vec::new(), BTreeSet::from_iter(files.iter().map(|it| it.ptx.clone())));
@@ -145,7 +149,6 @@ fn generated(programs: &Programs, files: &[Text]) -> Result<Vec<Text>> {
             });
         }
     }
-    ensure!(texts.iter().any(|text| !text.is_valid), "the interpreter's tests dumped no texts");
     Ok(texts)
 }
 

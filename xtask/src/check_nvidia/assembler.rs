@@ -175,17 +175,18 @@ impl Text {
             command.arg(format!("-arch=sm_{architecture}")).arg("text.ptx");
             let output = command.current_dir(folder.path()).output().context("no ptxas")?;
             let verdict = match (output.status.success(), self.is_valid) {
+                _ if output.status.code().is_none() => "crashes on",
                 (true, false) => "takes",
                 (false, true) => "refuses",
                 _ => continue,
             };
             let log = String::from_utf8_lossy(&output.stderr);
+            let why = log.lines().next().map_or(output.status.to_string(), str::to_owned);
             // A generated text is in no file that the reader could open.
             let end = &self.ptx[self.ptx.floor_char_boundary(self.ptx.len().saturating_sub(240))..];
             return Ok(Some(format!(
-                "{}: ptxas {verdict} it for sm_{architecture}: {}\n    the text ends in {end:?}",
+                "{}: ptxas {verdict} it for sm_{architecture}: {why}\n    the text ends in {end:?}",
                 self.origin,
-                log.lines().next().unwrap_or("we call it invalid"),
             )));
         }
         Ok(None)

@@ -90,7 +90,7 @@ fn bad_modules_are_refused_with_a_log() {
 
         let too_new = concat!(include_str!("../kernels/too_new.invalid.ptx"), "\0");
         let empty_fatbin = [0xba55_ed50_u32, 0x10_0001, 0, 0];
-        let images = [too_new.as_ptr(), empty_fatbin.as_ptr().cast(), b"\xff\xfe\0".as_ptr()];
+        let images = [too_new.as_ptr(), empty_fatbin.as_ptr().cast(), c"\xff\xfe".as_ptr().cast()];
         assert_eq!(
             images.map(|image| cu!(cuModuleLoadData(&raw mut handle, image))),
             [222, 209, 200]

@@ -75,7 +75,7 @@ fn local_and_parameter_memory_have_bounds() {
         ".local .b32 x; st.local.b32 [x+-4], 1;",
         ".local .b32 x; red.add.u32 [x], 1;",
         ".reg .b32 r; ld.param.b32 r, [out+8];",
-        ".reg .b64 at; mov.u64 at, out; st.param.b32 [at], 1;",
+        ".reg .b64 at; mov.u64 at, out; cvta.param.u64 at, at; st.b32 [at], 1;",
     ] {
         let fault = Device::new(&kernel_with(body)).try_run("k", line(1, 1), &[&0u64]).unwrap_err();
         assert_eq!((fault.kind(), fault.line()), (FaultKind::IllegalAddress, 5), "{body}");

@@ -9,10 +9,11 @@ use se_platform::{DeviceAddress, Result};
 
 use super::heap::{Block, Heap, MIN_BLOCK, Request};
 use super::miss::{Caller, Miss};
+use super::period::Period;
 use super::shared::Shared;
 use super::{
-    Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Snapshot, SubAllocator, Trace,
-    check_alignment,
+    Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Growth, Snapshot, SubAllocator,
+    Trace, check_alignment, reclaim,
 };
 use crate::order::{Fences, Timeline};
 
@@ -20,9 +21,10 @@ use crate::order::{Fences, Timeline};
 /// which streams still use what was freed.
 ///
 /// Blocks are multiples of 256 bytes, aligned to at least that. Allocating and freeing take constant
-/// time and reach no driver once the cache is warm. Memory goes back to the source when it is
-/// needed elsewhere, on [`Self::trim`], and when the allocator is dropped. That drop waits for the
-/// work that uses freed blocks, and leaks them if the device cannot say that it has stopped.
+/// time and reach no driver once the cache is warm. Memory goes back to the source when it has
+/// [gone unused](AllocatorOptions::release_after), when it is needed elsewhere, on [`Self::trim`], and
+/// when the allocator is dropped. That drop waits for the work that uses freed blocks, and leaks them
+/// if the device cannot say that it has stopped.
 pub struct BfcAllocator {
     pub(super) shared: Arc<Shared>,
     pub(super) source: Arc<dyn SubAllocator>,
@@ -39,13 +41,20 @@ struct Bounds {
 impl BfcAllocator {
     /// Makes an allocator that holds nothing yet, and has not called its source.
     pub fn new(source: impl SubAllocator + 'static, options: AllocatorOptions) -> Self {
-        Self { shared: Shared::new(), source: Arc::new(source), options, bounds: OnceLock::new() }
+        let period = options.release_after.filter(|_| options.growth != Growth::Arena);
+        Self {
+            shared: Shared::new(period.map(Period::new)),
+            source: Arc::new(source),
+            options,
+            bounds: OnceLock::new(),
+        }
     }
 
     /// Allocates `bytes` at a multiple of `alignment`, until the result is dropped.
     ///
     /// No queued work touches the memory, and its contents are arbitrary. Zero bytes gives a null
-    /// address and counts as nothing. Near the limit this may wait for streams that use freed blocks.
+    /// address and counts as nothing. It may wait for streams that use freed blocks: near the limit,
+    /// or if those blocks have made the cache much larger than what is live.
     ///
     /// # Errors
     /// `InvalidArgument` if `alignment` is not a power of two. `ResourceExhausted`, with an
@@ -76,7 +85,7 @@ impl BfcAllocator {
 
     /// Grows now, if need be, until one idle block has `bytes`, so that later requests need not.
     ///
-    /// It counts as no allocation.
+    /// It counts as no allocation. The memory stays however long it goes unused, until [`Self::trim`].
     ///
     /// # Errors
     /// As [`Self::allocate`].
@@ -92,9 +101,12 @@ impl BfcAllocator {
     /// It asks streams how far they are, and leaves alone what they still use. It does not wait for
     /// them, though a driver may when it is given memory back.
     pub fn trim(&self) -> usize {
+        if self.shared.check_process().is_err() {
+            return 0;
+        }
         let backlogs = self.shared.heap.lock().backlogs();
         for mut backlog in backlogs {
-            while backlog.advance() {}
+            while backlog.advance(true) {}
         }
         let backing = block_on(self.shared.lock_backing());
         let idle = self.shared.heap.lock().take_idle(0, u64::MAX, &(0..0));
@@ -199,10 +211,11 @@ impl BfcAllocator {
         request: Request<'_>,
         caller: Caller,
     ) -> Result<(Block, Fences)> {
-        Ok(Miss::new(self, request, caller)
-            .resolve()
-            .await?
-            .expect("only a warm-up takes no block"))
+        let found = Miss::new(self, request, caller).resolve().await;
+        if self.shared.heap.lock().should_start_reclaiming() {
+            reclaim::start(&self.shared);
+        }
+        Ok(found?.expect("only a warm-up takes no block"))
     }
 
     /// Frees a block that the work behind `fences` may still touch. It neither waits nor polls.
@@ -210,7 +223,11 @@ impl BfcAllocator {
         fences.retain(|fence| !fence.is_settled());
         let mut heap = self.shared.heap.lock();
         heap.free(block, fences);
+        let should_reclaim = heap.should_start_reclaiming();
         announce_free(heap);
+        if should_reclaim {
+            reclaim::start(&self.shared);
+        }
     }
 
     /// Names a live block in snapshots and in accounts of exhaustion.
@@ -231,11 +248,19 @@ fn announce_free(mut heap: MutexGuard<'_, Heap>) {
 
 impl Drop for BfcAllocator {
     fn drop(&mut self) {
+        if self.shared.check_process().is_err() {
+            return std::mem::forget((self.shared.clone(), self.source.clone()));
+        }
+        *self.shared.period.lock() = None;
+        self.shared.closed.notify_all();
         let backlogs = self.shared.heap.lock().backlogs();
         let waited =
             backlogs.iter().try_for_each(|backlog| backlog.first.timeline.wait(backlog.last));
         announce_free(self.shared.heap.lock());
-        let backing = std::mem::take(&mut *block_on(self.shared.lock_backing()));
+        // A background thread may outlive this, and is left nothing to keep alive.
+        let mut guard = block_on(self.shared.lock_backing());
+        let _heap = std::mem::replace(&mut *self.shared.heap.lock(), Heap::new());
+        let backing = std::mem::take(&mut *guard);
         if let Err(error) = waited {
             tracing::warn!(%error, "leaking an allocator's memory, which work may still touch");
             std::mem::forget((backing, self.source.clone()));

@@ -8,7 +8,10 @@ use se_platform::{Code, Error, Result};
 use super::backing::Backing;
 use super::heap::{Block, Heap, Request, Window};
 use super::{BfcAllocator, Exhaustion};
-use crate::order::Fences;
+use crate::order::{Fence, Fences};
+
+/// How far a host that runs ahead may make a pool grow: an eighth of its limit, within these bounds.
+const SLACK: Range<u64> = 16 << 20..256 << 20;
 
 type Locked<'a> = MutexGuard<'a, Heap>;
 
@@ -29,6 +32,8 @@ enum Step {
     Done(Found),
     Retry,
     Wait(Fences),
+    /// Wait, though there is room to grow.
+    Throttle(Fence),
     Release(Vec<Range<u64>>),
 }
 
@@ -39,15 +44,18 @@ pub(super) struct Miss<'a> {
     /// The most that may be held. Each refusal by the source lowers it, so retries end.
     ceiling: u64,
     refusal: Option<Error>,
+    may_throttle: bool,
 }
 
 impl<'a> Miss<'a> {
     pub(super) fn new(allocator: &'a BfcAllocator, request: Request<'a>, caller: Caller) -> Self {
-        Self { allocator, request, caller, ceiling: allocator.ceiling(), refusal: None }
+        let (ceiling, may_throttle) = (allocator.ceiling(), caller != Caller::WarmUp);
+        Self { allocator, request, caller, ceiling, refusal: None, may_throttle }
     }
 
     pub(super) async fn resolve(mut self) -> Result<Found> {
         let BfcAllocator { shared, source, options, .. } = self.allocator;
+        shared.check_process()?;
         if self.request.size > self.ceiling {
             return Err(self.exhaustion(&shared.heap.lock()));
         }
@@ -71,6 +79,10 @@ impl<'a> Miss<'a> {
                     drop(backing);
                     self.wait(&fences).await?;
                 }
+                Step::Throttle(fence) => {
+                    drop(backing);
+                    self.may_throttle = self.wait(&[fence]).await.is_ok();
+                }
                 Step::Release(extents) if self.caller == Caller::Async => {
                     backing.release_in_background(extents).await?;
                 }
@@ -81,7 +93,11 @@ impl<'a> Miss<'a> {
 
     fn search(&self, heap: &mut Heap) -> Option<Found> {
         let fit = heap.search(self.request)?;
-        Some((self.caller != Caller::WarmUp).then(|| heap.allocate_at(fit, self.request)))
+        if self.caller == Caller::WarmUp {
+            heap.keep_warm(fit.1);
+            return Some(None);
+        }
+        Some(Some(heap.allocate_at(fit, self.request)))
     }
 
     /// Asks other streams how far they are, for as long as that frees something and nothing fits.
@@ -94,7 +110,7 @@ impl<'a> Miss<'a> {
         drop(heap);
         backlogs.retain(|backlog| self.request.stream.is_none_or(|own| !backlog.first.is_on(own)));
         loop {
-            backlogs.retain(|backlog| backlog.advance());
+            backlogs.retain(|backlog| backlog.advance(self.caller != Caller::Async));
             if backlogs.is_empty() {
                 return None;
             }
@@ -105,7 +121,7 @@ impl<'a> Miss<'a> {
     }
 
     /// Work that failed has stopped all the same, and its error is for those who read its results.
-    async fn wait(&self, fences: &Fences) -> Result<()> {
+    async fn wait(&self, fences: &[Fence]) -> Result<()> {
         for fence in fences {
             match self.caller {
                 Caller::Async => fence.settle().await,
@@ -126,9 +142,18 @@ impl<'a> Miss<'a> {
             return Ok(Step::Done(found));
         }
         let room = self.room(&heap);
-        match heap.ready_window(self.request) {
-            Some(window) if window.missing_bytes() <= room => self.map(backing, heap, &window),
-            None if self.request.size <= room => self.add_region(backing, heap),
+        let ready = heap.ready_window(self.request);
+        let needed = ready.as_ref().map_or(self.request.size, Window::missing_bytes);
+        let slack = (self.allocator.ceiling() / 8).clamp(SLACK.start, SLACK.end);
+        if self.may_throttle
+            && needed <= room
+            && let Some(fence) = heap.fence_before_growing(self.request, needed, slack)
+        {
+            return Ok(Step::Throttle(fence));
+        }
+        match ready {
+            Some(window) if needed <= room => self.map(backing, heap, &window),
+            None if needed <= room => self.add_region(backing, heap),
             _ if heap.live_bytes() + self.request.size > self.ceiling => {
                 Err(self.exhaustion(&heap))
             }

@@ -30,6 +30,8 @@ mod exhaustion;
 mod heap;
 mod miss;
 mod options;
+mod period;
+mod reclaim;
 mod shared;
 mod snapshot;
 mod source;

@@ -1,5 +1,7 @@
 //! Settings of an allocator.
 
+use std::time::Duration;
+
 /// How an allocator gets more memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,16 +14,23 @@ pub enum Growth {
     Paged,
     /// Separate regions, taken as needed. Free memory in two of them never joins.
     Regions,
-    /// One region as large as the limit, taken at the first request.
+    /// One region as large as the limit, taken at the first request and kept.
     Arena,
 }
 
 /// Settings for [`BfcAllocator::new`](super::BfcAllocator::new).
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct AllocatorOptions {
     pub(super) limit: Option<usize>,
     pub(super) growth: Growth,
+    pub(super) release_after: Option<Duration>,
+}
+
+impl Default for AllocatorOptions {
+    fn default() -> Self {
+        Self { limit: None, growth: Growth::Paged, release_after: Some(Duration::from_secs(1)) }
+    }
 }
 
 impl AllocatorOptions {
@@ -39,6 +48,16 @@ impl AllocatorOptions {
     /// How the allocator gets more memory.
     pub fn growth(mut self, growth: Growth) -> Self {
         self.growth = growth;
+        self
+    }
+
+    /// How long cached memory must go unused before a thread gives it back to the source.
+    ///
+    /// The default is a second, and `None` is never. A cache of up to 16 MiB is left alone, as is
+    /// what [`warm_up`](super::BfcAllocator::warm_up) asked for. The time doubles, to at most 64 times
+    /// this, whenever what went back is soon needed again.
+    pub fn release_after(mut self, unused: Option<Duration>) -> Self {
+        self.release_after = unused;
         self
     }
 }

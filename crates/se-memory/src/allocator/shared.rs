@@ -4,23 +4,45 @@ use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
 use se_base::Watched;
-use se_base::sync::{Mutex, thread};
-use se_platform::Result;
+use se_base::sync::{Condvar, Mutex, thread};
+use se_platform::{Code, Error, Result};
 
 use super::backing::Backing;
 use super::heap::Heap;
+use super::period::Period;
 
 pub(super) struct Shared {
     /// Never held across a call to the source or a driver.
     pub(super) heap: Mutex<Heap>,
     /// `None` while a [`BackingGuard`] has it.
     backing: Watched<Option<Backing>>,
+    /// `None` if unused memory is kept, and once the allocator is dropped.
+    pub(super) period: Mutex<Option<Period>>,
+    /// Notified when `period` becomes `None`.
+    pub(super) closed: Condvar,
+    process: u32,
 }
 
 impl Shared {
-    pub(super) fn new() -> Arc<Self> {
-        let backing = Watched::new(Some(Backing::default()));
-        Arc::new(Self { heap: Mutex::new(Heap::new()), backing })
+    pub(super) fn new(period: Option<Period>) -> Arc<Self> {
+        Arc::new(Self {
+            heap: Mutex::new(Heap::new()),
+            backing: Watched::new(Some(Backing::default())),
+            period: Mutex::new(period),
+            closed: Condvar::new(),
+            process: std::process::id(),
+        })
+    }
+
+    /// Refuses a forked child, where a thread that no longer exists may hold the backing for ever.
+    pub(super) fn check_process(&self) -> Result<()> {
+        let (now, then) = (std::process::id(), self.process);
+        if now == then {
+            return Ok(());
+        }
+        let message =
+            format_args!("process {now} is a fork of {then}, whose allocator it cannot use");
+        Err(Error::new(Code::FailedPrecondition, message))
     }
 
     /// Take this before the heap's lock.
@@ -28,6 +50,16 @@ impl Shared {
         let backing = self.backing.until(0, |backing| backing.take()).await;
         BackingGuard { shared: self.clone(), backing }
     }
+}
+
+/// Says whether the thread started.
+pub(super) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> bool {
+    let marked = move || {
+        // The CUDA backend then keeps this thread's calls from spoiling other code's captures.
+        se_base::completion_thread::enter();
+        body();
+    };
+    thread::Builder::new().name(name.into()).spawn(marked).is_ok()
 }
 
 /// The sole right to call the source. Unlike a mutex, it can be awaited and sent to another thread.
@@ -54,7 +86,7 @@ impl BackingGuard {
             sender.wake(0);
         });
         let elsewhere = run.clone();
-        if thread::Builder::new().name("se-release".into()).spawn(move || elsewhere()).is_err() {
+        if !spawn("se-release", move || elsewhere()) {
             run();
         }
         outcome.until(0, |outcome| outcome.take()).await

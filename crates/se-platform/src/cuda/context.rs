@@ -104,6 +104,10 @@ impl Context {
 
     #[cold]
     fn bind(&self) -> u32 {
+        // A new thread has no context, so this comes before any other call that it makes.
+        if se_base::completion_thread::is_current() {
+            relax_capture_mode();
+        }
         // SAFETY: we hold a reference to our context.
         unsafe { driver::cuCtxSetCurrent(self.handle.0) }
     }

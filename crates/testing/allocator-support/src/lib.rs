@@ -21,7 +21,7 @@ pub use self::source::{FakeSource, SourceState};
 /// The usual granularity of a GPU's virtual memory.
 pub const PAGE_SIZE: usize = 2 << 20;
 
-/// A real allocator whose blocks must never be touched.
+/// A real allocator whose blocks must never be touched. Its figures do not depend on the clock.
 pub fn allocator(options: AllocatorOptions) -> BfcAllocator {
-    BfcAllocator::new(FakeSource::new(PAGE_SIZE), options)
+    BfcAllocator::new(FakeSource::new(PAGE_SIZE), options.release_after(None))
 }

@@ -73,12 +73,23 @@ pub(super) struct Chunk {
     pub(super) newer: ChunkId,
     pub(super) older: ChunkId,
     pub(super) status: Status,
+    /// In a free chunk, nothing from this address up was freed or mapped in the current period.
+    pub(super) used_to: u64,
 }
 
 impl Chunk {
     fn unlinked(span: Range<u64>, status: Status) -> Self {
         let (address, size) = (span.start, span.end - span.start);
-        Self { address, size, below: NONE, above: NONE, newer: NONE, older: NONE, status }
+        Self {
+            address,
+            size,
+            below: NONE,
+            above: NONE,
+            newer: NONE,
+            older: NONE,
+            status,
+            used_to: 0,
+        }
     }
 
     pub(super) fn end(&self) -> u64 {
@@ -87,6 +98,11 @@ impl Chunk {
 
     pub(super) fn span(&self) -> Range<u64> {
         self.address..self.end()
+    }
+
+    /// The part of a pending or deferred chunk that its work may touch.
+    pub(super) fn busy_span(&self) -> Range<u64> {
+        if let Status::Pending { from, to, .. } = self.status { from..to } else { self.span() }
     }
 }
 
@@ -126,9 +142,9 @@ impl Chunks {
 
     /// Cuts a chunk that is in no bin at an address inside it, and returns the upper part.
     pub(super) fn cut(&mut self, id: ChunkId, at: u64, upper_status: Status) -> ChunkId {
-        let (end, above) = (self[id].end(), self[id].above);
-        let upper =
-            self.store(Chunk { below: id, above, ..Chunk::unlinked(at..end, upper_status) });
+        let Chunk { above, used_to, .. } = self[id];
+        let upper = Chunk::unlinked(at..self[id].end(), upper_status);
+        let upper = self.store(Chunk { below: id, above, used_to, ..upper });
         self[above].below = upper;
         let lower = &mut self[id];
         lower.above = upper;
@@ -142,6 +158,7 @@ impl Chunks {
         self[above].below = lower;
         self[lower].above = above;
         self[lower].size += size;
+        self[lower].used_to = self[lower].used_to.max(self[upper].used_to);
         self.remove(upper);
     }
 

@@ -5,9 +5,15 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::Heap;
-use super::chunk::{ChunkId, IDLE, Status};
+use super::chunk::{Chunk, ChunkId, IDLE, Status};
 use super::window::overlap;
 use crate::order::Fence;
+
+pub(super) struct Extent {
+    end: u64,
+    /// Whether a warm-up asked for it, so that it stays although it is unused.
+    is_warm: bool,
+}
 
 impl Heap {
     pub fn live_bytes(&self) -> u64 {
@@ -33,7 +39,8 @@ impl Heap {
             }
             _ => (self.chunks.add(extent.clone(), Status::Idle), 1),
         };
-        self.extents.insert(extent.start, extent.end);
+        self.extents.insert(extent.start, Extent { end: extent.end, is_warm: false });
+        self.mark_used(id);
         let counts = &mut self.counts;
         counts.reserved_bytes += self.chunks[id].size as usize;
         counts.peak_reserved_bytes = counts.peak_reserved_bytes.max(counts.reserved_bytes);
@@ -41,8 +48,15 @@ impl Heap {
         count
     }
 
+    pub fn keep_warm(&mut self, span: Range<u64>) {
+        let below_end = self.extents.range_mut(..span.end).rev().map(|(_, extent)| extent);
+        below_end
+            .take_while(|extent| extent.end > span.start)
+            .for_each(|extent| extent.is_warm = true);
+    }
+
     fn extents_within(&self, span: Range<u64>) -> impl DoubleEndedIterator<Item = Range<u64>> {
-        let starting = self.extents.range(span.clone()).map(|(&start, &end)| start..end);
+        let starting = self.extents.range(span.clone()).map(|(&start, extent)| start..extent.end);
         starting.filter(move |extent| extent.end <= span.end)
     }
 
@@ -50,13 +64,24 @@ impl Heap {
     /// bytes of them, or none if there are fewer than `least`.
     pub fn take_idle(&mut self, least: u64, most: u64, kept: &Range<u64>) -> Vec<Range<u64>> {
         self.collect_settled(IDLE);
+        self.take_extents(least, most, |_, extent, _| overlap(extent, kept).is_none())
+    }
+
+    /// `may_go` is shown an idle chunk, an extent within it, and whether that is warm.
+    pub(super) fn take_extents(
+        &mut self,
+        least: u64,
+        most: u64,
+        may_go: impl Fn(&Chunk, &Range<u64>, bool) -> bool,
+    ) -> Vec<Range<u64>> {
         let (mut chosen, mut bytes) = (Vec::new(), 0);
         // Small chunks come first, since they are the least likely to serve a request.
         for id in self.lists[IDLE as usize].bins.iter(&self.chunks) {
             // From the top down, so that what is left of the chunk keeps its id.
-            let extents = self.extents_within(self.chunks[id].span()).rev();
-            for extent in extents.filter(|extent| overlap(extent, kept).is_none()) {
-                if bytes < most {
+            for extent in self.extents_within(self.chunks[id].span()).rev() {
+                if bytes < most
+                    && may_go(&self.chunks[id], &extent, self.extents[&extent.start].is_warm)
+                {
                     bytes += extent.end - extent.start;
                     chosen.push((id, extent));
                 }
@@ -72,6 +97,7 @@ impl Heap {
         let id = self.isolate(idle, extent.clone());
         self.remove_free(id);
         self.extents.remove(&extent.start);
+        self.recent_peak = self.live_bytes();
         self.counts.reserved_bytes -= self.chunks[id].size as usize;
         if !self.paged.contains(&extent.start) {
             self.chunks.remove(id);

@@ -14,6 +14,7 @@ mod chunk;
 mod extents;
 mod report;
 mod streams;
+mod unused;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -24,7 +25,9 @@ use se_base::Watched;
 use se_platform::DeviceAddress;
 
 use self::chunk::{ChunkId, Chunks, IDLE, ListId, Status};
+use self::extents::Extent;
 use self::streams::{Deferred, FreeList};
+pub(super) use self::unused::SMALL_CACHE;
 pub(super) use self::window::Window;
 use super::{AllocatorStats, TraceEvent};
 use crate::order::{Fences, Timeline};
@@ -87,13 +90,19 @@ pub struct Heap {
     deferred: VecDeque<Deferred>,
     /// The unmapped chunks, by address.
     unmapped: BTreeMap<u64, ChunkId>,
-    /// The end of each extent, by its start.
-    extents: BTreeMap<u64, u64>,
+    /// By address.
+    extents: BTreeMap<u64, Extent>,
     /// The paged range's addresses, empty if there is none.
     paged: Range<u64>,
     page_size: u64,
     /// The figures that are counted as things happen. [`Self::stats`] works out the others.
     pub(super) counts: AllocatorStats,
+    /// The most bytes that were live since memory last went back to the source.
+    recent_peak: u64,
+    /// Whether a thread looks for unused memory, or has been found not to be wanted.
+    pub(super) is_reclaiming: bool,
+    /// Whether memory was freed or mapped in that thread's current period.
+    changed_in_period: bool,
     /// By chunk. An entry holds only for the allocation whose id it has, so freeing clears nothing.
     labels: Vec<(u64, &'static str)>,
     pub(super) recording: Option<Vec<TraceEvent>>,
@@ -154,6 +163,7 @@ impl Heap {
         counts.live_allocations += 1;
         counts.live_bytes += request.size as usize;
         counts.peak_live_bytes = counts.peak_live_bytes.max(counts.live_bytes);
+        self.recent_peak = self.recent_peak.max(counts.live_bytes as u64);
         counts.largest_allocation = counts.largest_allocation.max(request.size as usize);
         if let Some(events) = &mut self.recording {
             events.push(TraceEvent::Allocate { id: counts.allocations, bytes: request.bytes });
@@ -170,6 +180,7 @@ impl Heap {
         {
             events.push(TraceEvent::Free { id });
         }
+        self.mark_used(chunk);
         match &fences[..] {
             [] => _ = self.coalesce(chunk, Status::Idle, list),
             [only] if self.lists[list as usize].serves(&only.timeline) => {
@@ -180,6 +191,11 @@ impl Heap {
                 self.deferred.push_back(Deferred { chunk, fences });
             }
         }
+    }
+
+    fn mark_used(&mut self, id: ChunkId) {
+        self.chunks[id].used_to = self.chunks[id].end();
+        self.changed_in_period = true;
     }
 
     fn coalesce_pending(&mut self, id: ChunkId, list: ListId, number: u64) -> ChunkId {

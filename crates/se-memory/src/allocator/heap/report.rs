@@ -13,11 +13,14 @@ use crate::allocator::{
 };
 
 impl Heap {
+    pub(super) fn free_chunks(&self) -> impl Iterator<Item = ChunkId> {
+        let listed = self.lists.iter().flat_map(|list| list.bins.iter(&self.chunks));
+        listed.chain(self.deferred.iter().map(|deferred| deferred.chunk))
+    }
+
     /// The lowest chunk of each run of adjacent free chunks.
     pub(super) fn free_run_starts(&self) -> impl Iterator<Item = ChunkId> {
-        let listed = self.lists.iter().flat_map(|list| list.bins.iter(&self.chunks));
-        let free = listed.chain(self.deferred.iter().map(|deferred| deferred.chunk));
-        free.filter(|&id| !self.chunks[self.chunks[id].below].status.is_free())
+        self.free_chunks().filter(|&id| !self.chunks[self.chunks[id].below].status.is_free())
     }
 
     pub(super) fn free_run(&self, first: ChunkId) -> impl Iterator<Item = (ChunkId, &Chunk)> {

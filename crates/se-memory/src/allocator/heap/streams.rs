@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::bins::Bins;
-use super::chunk::{ChunkId, IDLE, ListId, Status};
+use super::chunk::{Chunk, ChunkId, IDLE, ListId, Status};
 use super::{Fit, Heap, Request};
 use crate::order::{Fence, Fences, Timeline};
 
@@ -14,11 +14,13 @@ pub(super) struct FreeList {
     pub(super) bins: Bins,
     /// `None` for the idle list, and for one whose stream is gone.
     timeline: Option<Arc<Timeline>>,
+    /// No work after this number touches what has been in the list since before the current period.
+    pub(super) last_before_period: u64,
 }
 
 impl FreeList {
     pub(super) fn new(timeline: Option<Arc<Timeline>>) -> Self {
-        Self { bins: Bins::new(), timeline }
+        Self { bins: Bins::new(), timeline, last_before_period: 0 }
     }
 
     pub(super) fn serves(&self, stream: &Arc<Timeline>) -> bool {
@@ -50,15 +52,27 @@ impl Deferred {
 pub struct Backlog {
     pub first: Fence,
     pub last: u64,
+    /// How much free memory that is.
+    pub bytes: u64,
 }
+
+pub type Backlogs = SmallVec<[Backlog; 4]>;
 
 impl Backlog {
     /// Asks the device about the earliest number, and moves past it if it has settled.
     ///
-    /// An error proves nothing, so it counts as no progress.
-    pub fn advance(&mut self) -> bool {
+    /// An error proves nothing, so it counts as no progress. If the stream is busy and `may_record`,
+    /// an event is left in it, which can show progress to the next call even if the stream never idles.
+    pub fn advance(&mut self, may_record: bool) -> bool {
         let Fence { timeline, number } = &mut self.first;
-        let passed = *number <= self.last && timeline.poll(*number).unwrap_or(false);
+        if *number > self.last {
+            return false;
+        }
+        // Asking comes first: an event that was only just recorded is not ready, even on an idle stream.
+        let passed = timeline.query(*number).unwrap_or(false);
+        if !passed && may_record {
+            let _ = timeline.event_after(*number);
+        }
         *number = timeline.settled().max(*number) + 1;
         passed
     }
@@ -80,7 +94,7 @@ impl Heap {
             self.lists.push(FreeList::new(None));
             self.lists.len() - 1
         });
-        self.lists[id].timeline = Some(stream.clone());
+        self.lists[id] = FreeList::new(Some(stream.clone()));
         self.list_ids.insert(key, id as ListId);
         id as ListId
     }
@@ -108,6 +122,7 @@ impl Heap {
         let (stream, mut fit) = (request.stream?, None);
         self.remove_deferred(|heap, entry| match &entry.fences[..] {
             [only] if fit.is_none() && only.is_on(stream) => {
+                heap.mark_used(entry.chunk);
                 let joined = heap.coalesce_pending(entry.chunk, list, only.number);
                 fit = request.place_in(heap.chunks[joined].span()).map(|part| (joined, part));
                 true
@@ -177,17 +192,37 @@ impl Heap {
     }
 
     /// What each stream that holds up free memory has still to do.
-    pub fn backlogs(&self) -> SmallVec<[Backlog; 4]> {
-        let mut backlogs = SmallVec::<[Backlog; 4]>::new();
-        for (_, fence) in self.fences() {
+    pub fn backlogs(&self) -> Backlogs {
+        self.backlogs_by(|chunk| chunk.busy_span().end - chunk.busy_span().start)
+    }
+
+    pub(super) fn backlogs_by(&self, bytes_of: impl Fn(&Chunk) -> u64) -> Backlogs {
+        let mut backlogs = Backlogs::new();
+        for (id, fence) in self.fences() {
+            let bytes = bytes_of(&self.chunks[id]);
             match backlogs.iter_mut().find(|backlog| backlog.first.is_on(&fence.timeline)) {
-                Some(Backlog { first, last }) => {
-                    (first.number, *last) =
-                        (first.number.min(fence.number), fence.number.max(*last));
+                Some(known) => {
+                    known.first.number = known.first.number.min(fence.number);
+                    known.last = known.last.max(fence.number);
+                    known.bytes += bytes;
                 }
-                None => backlogs.push(Backlog { last: fence.number, first: fence }),
+                None => backlogs.push(Backlog { last: fence.number, first: fence, bytes }),
             }
         }
         backlogs
+    }
+
+    /// The work to wait for in place of growing by `bytes`, if the host is far ahead of other streams.
+    pub fn fence_before_growing(&self, request: Request, bytes: u64, slack: u64) -> Option<Fence> {
+        let peak = self.recent_peak.max(self.live_bytes() + request.size);
+        if self.reserved_bytes() + bytes <= (peak + slack).saturating_add(peak / 2) {
+            return None;
+        }
+        // Fragmentation is no reason to wait, and a buffer of any size can be double-buffered.
+        let mut backlogs = self.backlogs();
+        backlogs.retain(|backlog| request.stream.is_none_or(|own| !backlog.first.is_on(own)));
+        let held: u64 = backlogs.iter().map(|backlog| backlog.bytes).sum();
+        let most = backlogs.into_iter().max_by_key(|backlog| backlog.bytes)?;
+        (held > slack.max(request.size.saturating_mul(2))).then_some(most.first)
     }
 }

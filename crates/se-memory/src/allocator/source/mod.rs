@@ -15,8 +15,8 @@ pub use self::pinned::CudaHostAllocator;
 /// A slow supplier of large pieces of memory, which a [`BfcAllocator`](super::BfcAllocator) divides.
 ///
 /// The allocator never touches the memory itself. It makes one call at a time, and none while it
-/// holds the lock that other threads need to allocate and free. A source must not allocate from,
-/// warm or trim the allocator that is calling it.
+/// holds the lock that other threads need to allocate and free. It may give memory back from a thread
+/// of its own. A source must not allocate from, warm or trim the allocator that is calling it.
 ///
 /// `ResourceExhausted` tells the allocator to try less, or to release its cache and try again. Any
 /// other error is passed to the caller, and the next request starts afresh.

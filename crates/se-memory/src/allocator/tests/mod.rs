@@ -29,3 +29,11 @@ fn work_on(stream: &Arc<Timeline>) -> Fence {
 fn finish(stream: &Timeline, lag: u64) {
     stream.learn(stream.issued().saturating_sub(lag), Status::Done, RawEvent::status).unwrap();
 }
+
+/// Does what the reclaiming thread does when its time is up, and gives the bytes that went back.
+fn end_period(allocator: &BfcAllocator) -> usize {
+    let backing = se_base::block_on(allocator.shared.lock_backing());
+    let unused = allocator.shared.heap.lock().take_unused();
+    allocator.shared.heap.lock().start_period();
+    backing.release(unused).0 as usize
+}

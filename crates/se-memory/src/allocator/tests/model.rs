@@ -33,6 +33,7 @@ enum Action {
         lag: u64,
     },
     Trim,
+    EndPeriod,
     WarmUp {
         bytes: usize,
     },
@@ -53,6 +54,7 @@ fn action() -> impl Strategy<Value = Action> {
         14 => (0..99usize).prop_map(|choice| Action::FreeOnOwnStream { choice }),
         4 => (0..STREAMS, 0..4u64).prop_map(|(stream, lag)| Action::Finish { stream, lag }),
         1 => Just(Action::Trim),
+        3 => Just(Action::EndPeriod),
         1 => bytes().prop_map(|bytes| Action::WarmUp { bytes }),
         1 => (0..3usize, code).prop_map(|(after, code)| Action::FailSource { after, code }),
     ]
@@ -146,6 +148,7 @@ impl Model {
                 let released = self.allocator.trim() as u64;
                 assert_eq!(before - released, self.source.state().held_bytes());
             }
+            Action::EndPeriod => _ = end_period(&self.allocator),
             Action::WarmUp { bytes } => {
                 if self.allocator.warm_up(bytes).is_ok() {
                     assert!(self.allocator.stats().largest_free_bytes >= bytes);
@@ -228,7 +231,7 @@ proptest! {
     ) {
         let source = FakeSource::new(PAGE);
         source.state().budget = budget;
-        let options = AllocatorOptions::new().growth(growth).limit(limit);
+        let options = AllocatorOptions::new().growth(growth).limit(limit).release_after(None);
         let mut model = Model {
             allocator: BfcAllocator::new(source.clone(), options),
             source,

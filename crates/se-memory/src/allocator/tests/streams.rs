@@ -9,7 +9,7 @@ use super::*;
 const MIB: usize = 1 << 20;
 
 fn allocator(options: AllocatorOptions) -> BfcAllocator {
-    BfcAllocator::new(FakeSource::new(2 * MIB), options)
+    BfcAllocator::new(FakeSource::new(2 * MIB), options.release_after(None))
 }
 
 fn after(stream: &Arc<Timeline>) -> Fences {
@@ -113,4 +113,58 @@ fn a_future_is_pending_where_a_thread_would_wait_and_leaves_unmapping_to_another
     let moved = sendable(allocator.allocate_block_async(4 * MIB, 256, Some(&busy)));
     se_base::block_on(moved).unwrap();
     assert_eq!(allocator.stats().unmaps, 1);
+}
+
+#[test]
+fn a_host_that_runs_ahead_waits_only_past_the_slack_and_two_buffers() {
+    for (bytes, most) in [(2 * MIB, 262 * MIB), (1024 * MIB, 3072 * MIB)] {
+        let (allocator, producer, consumer) =
+            (allocator(AllocatorOptions::new()), stream(), stream());
+        for _ in 0..1000 {
+            let (block, _) = allocator.allocate_block(bytes, 256, Some(&producer)).unwrap();
+            allocator.free_block(block, after(&consumer));
+            assert!(consumer.settled() == 0 || allocator.stats().reserved_bytes > 256 * MIB);
+        }
+        assert!(
+            (most - 4 * MIB..=most).contains(&allocator.stats().peak_reserved_bytes),
+            "{allocator:?}"
+        );
+    }
+}
+
+#[test]
+fn a_burst_goes_back_beside_a_trickle_on_a_stream_that_never_catches_up() {
+    let (allocator, busy) = (allocator(AllocatorOptions::new()), stream());
+    let step = |bytes| {
+        let (block, _) = allocator.allocate_block(bytes, 256, Some(&busy)).unwrap();
+        allocator.free_block(block, after(&busy));
+        finish(&busy, 2);
+    };
+    step(200 * MIB);
+    assert_eq!(end_period(&allocator), 0, "it was used in this period");
+    step(256);
+    assert_eq!(end_period(&allocator), 0, "its work is not done");
+    (0..3).for_each(|_| step(256));
+    assert!(end_period(&allocator) >= 184 * MIB);
+}
+
+#[test]
+fn real_models_lose_nothing_that_their_next_step_needs() {
+    for script in TRACES.map(recorded) {
+        let (allocator, stream) = (allocator(AllocatorOptions::new()), stream());
+        let maps = [(); 4].map(|()| {
+            let allocate =
+                |bytes| allocator.allocate_block(bytes, 256, Some(&stream)).map(|it| it.0);
+            let free = |block: &mut Option<_>| {
+                block.take().into_iter().for_each(|it| allocator.free_block(it, after(&stream)));
+            };
+            let mut table = script.table();
+            play(&script.steps, &mut table, allocate, free).unwrap();
+            table.iter_mut().for_each(free);
+            finish(&stream, 0);
+            end_period(&allocator);
+            (allocator.stats().maps, allocator.stats().unmaps)
+        });
+        assert_eq!(maps[2], maps[3]);
+    }
 }

@@ -1,5 +1,6 @@
 //! The allocators: alone, under streams, and on the traces of real models.
 
+mod cache;
 mod exhaustion;
 mod formats;
 mod pinned;
@@ -22,7 +23,7 @@ fn limited(bytes: usize) -> AllocatorOptions {
 
 fn over_fake_source(options: AllocatorOptions) -> (BfcAllocator, FakeSource) {
     let source = FakeSource::new(PAGE);
-    (BfcAllocator::new(source.clone(), options), source)
+    (BfcAllocator::new(source.clone(), options.release_after(None)), source)
 }
 
 fn device_with(rig: &Rig, memory: AllocatorOptions) -> Device {

@@ -1,0 +1,78 @@
+//! Finding the memory that nothing has used for a whole period.
+//!
+//! Blocks are cut from the low end of a free chunk, so one address in each chunk,
+//! [`used_to`](super::chunk::Chunk::used_to), divides what was used in this period from what was not.
+
+use std::ops::Range;
+
+use super::Heap;
+use super::chunk::{Chunk, IDLE, Status};
+use super::streams::Backlogs;
+
+/// A cache of up to this many bytes is not worth a thread.
+pub const SMALL_CACHE: u64 = 16 << 20;
+
+impl Heap {
+    pub fn has_large_cache(&self) -> bool {
+        self.reserved_bytes() - self.live_bytes() > SMALL_CACHE
+    }
+
+    /// True once, until [`Self::should_go_on_reclaiming`] has said no.
+    pub fn should_start_reclaiming(&mut self) -> bool {
+        let should = !self.is_reclaiming && self.has_large_cache();
+        self.is_reclaiming |= should;
+        should
+    }
+
+    /// Whether another period could find more, even if nobody calls the allocator meanwhile.
+    pub fn should_go_on_reclaiming(&mut self) -> bool {
+        self.is_reclaiming = self.has_large_cache()
+            && (self.changed_in_period || !self.backlogs_over_unused().is_empty());
+        self.is_reclaiming
+    }
+
+    /// Counts all free memory as unused, until it is allocated and freed again.
+    pub fn start_period(&mut self) {
+        self.changed_in_period = false;
+        let mut free = std::mem::take(&mut self.scratch);
+        free.extend(self.free_chunks());
+        for id in free.drain(..) {
+            self.chunks[id].used_to = 0;
+            if let Status::Pending { list, number, .. } = self.chunks[id].status {
+                let last = &mut self.lists[list as usize].last_before_period;
+                *last = number.max(*last);
+            }
+        }
+        self.scratch = free;
+    }
+
+    /// The streams that hold up unused memory, if that is more than a small cache.
+    pub fn backlogs_over_unused(&self) -> Backlogs {
+        let unused = |chunk: &Chunk| {
+            let busy = chunk.busy_span();
+            busy.end.saturating_sub(busy.start.max(chunk.used_to))
+        };
+        let mut backlogs = self.backlogs_by(unused);
+        let total: u64 = backlogs.iter().map(|backlog| backlog.bytes).sum();
+        backlogs.retain(|backlog| total > SMALL_CACHE && backlog.bytes > 0);
+        backlogs
+    }
+
+    /// Removes the idle extents that were not used in this period, for the caller to give back.
+    pub fn take_unused(&mut self) -> Vec<Range<u64>> {
+        // A trickle of small blocks keeps a large chunk pending, though the work on most of it is done.
+        for id in self.pending_chunks().collect::<Vec<_>>() {
+            let chunk = self.chunks[id];
+            if let Status::Pending { list, .. } = chunk.status
+                && let theirs = &self.lists[list as usize]
+                && theirs.has_settled(theirs.last_before_period)
+            {
+                self.coalesce_again(id, chunk.status.within(chunk.address..chunk.used_to), list);
+            }
+        }
+        self.collect_settled(IDLE);
+        self.take_extents(0, u64::MAX, |chunk, extent, is_warm| {
+            !is_warm && extent.start >= chunk.used_to
+        })
+    }
+}

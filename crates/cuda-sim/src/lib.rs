@@ -80,7 +80,7 @@ pub use engine::Kernel;
 pub use error::Error;
 pub use finding::{Finding, Kind, Leak, Operation};
 pub use lease::{Gate, Lease};
-pub use options::{Builder, Mode};
+pub use options::{Builder, MappingQuirk, Mode};
 
 /// For [`export_driver!`], and for comparing the simulator with a real driver. It is not public API.
 #[doc(hidden)]

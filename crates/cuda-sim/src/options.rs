@@ -45,6 +45,20 @@ impl Mode {
     }
 }
 
+/// A way in which some drivers that advertise virtual memory fall short of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MappingQuirk {
+    /// On a full device `cuMemCreate` succeeds and `cuMemSetAccess` answers 600, as under WSL2.
+    NotReadyWhenFull,
+    /// `cuMemSetAccess` answers 999 for memory that was created for RDMA, as under some WSL2 drivers.
+    RefusesRdma,
+    /// `cuMemCreate` answers 800 when it is asked for a shareable handle.
+    RefusesSharing,
+    /// `cuMemCreate` always answers 801.
+    RefusesAll,
+}
+
 /// The queue depth under `CUDA_SIM_MODES=all`, unless another is set.
 const USUAL_QUEUE_DEPTH: usize = 1024;
 
@@ -59,6 +73,7 @@ pub struct Builder {
     excluded_modes: Vec<Mode>,
     pub(crate) queue_depth: Option<usize>,
     pub(crate) virtual_memory: bool,
+    pub(crate) mapping_quirk: Option<MappingQuirk>,
     pub(crate) peer_access: bool,
     pub(crate) upload_delay: Duration,
     pub(crate) kernel_delay: Duration,
@@ -75,6 +90,7 @@ impl Default for Builder {
             excluded_modes: Vec::new(),
             queue_depth: None,
             virtual_memory: true,
+            mapping_quirk: None,
             peer_access: true,
             upload_delay: Duration::ZERO,
             kernel_delay: Duration::ZERO,
@@ -130,6 +146,12 @@ impl Builder {
     /// Whether the devices support `cuMemCreate` and its family. They do by default.
     pub fn virtual_memory(mut self, supported: bool) -> Self {
         self.virtual_memory = supported;
+        self
+    }
+
+    /// Makes the devices' virtual memory fall short of what they advertise.
+    pub fn mapping_quirk(mut self, quirk: MappingQuirk) -> Self {
+        self.mapping_quirk = Some(quirk);
         self
     }
 

@@ -50,10 +50,15 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
     /// Aligned to the page size, as is every address and size in the next three methods.
     fn reserve(&self, bytes: usize) -> Result<DeviceAddress>;
     unsafe fn release(&self, address: DeviceAddress, bytes: usize);
-    /// All or nothing. Any one of the pages can later be decommitted alone.
-    unsafe fn commit(&self, address: DeviceAddress, bytes: usize) -> Result<()>;
-    /// Takes one page, which stays usable if this fails.
-    unsafe fn decommit(&self, page: DeviceAddress) -> Result<()>;
+    /// All or nothing, as mappings of `mapping_bytes` each, but for a shorter last one.
+    unsafe fn commit(
+        &self,
+        address: DeviceAddress,
+        bytes: usize,
+        mapping_bytes: usize,
+    ) -> Result<()>;
+    /// Takes one whole mapping, which stays usable if this fails.
+    unsafe fn decommit(&self, address: DeviceAddress, bytes: usize) -> Result<()>;
 
     fn create_stream(&self, priority: Priority) -> Result<Box<dyn StreamBackend>>;
     unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>>;

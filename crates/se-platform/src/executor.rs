@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::DeviceBackend;
-use crate::{AddressRange, DeviceAddress, DeviceDescription, Error, Platform, Result};
+use crate::{DeviceAddress, DeviceDescription, Error, Platform, Result};
 
 /// One device, and the maker of everything that lives on it. Clones share it.
 ///
@@ -127,15 +127,6 @@ impl StreamExecutor {
     pub fn synchronize(&self) -> Result<()> {
         self.check_process()?;
         self.backend().synchronize()
-    }
-
-    /// Reserves device addresses, rounded up to whole pages, with no memory behind them yet.
-    ///
-    /// # Errors
-    /// `Unimplemented` if the device has no [page size](DeviceDescription::page_size),
-    /// `ResourceExhausted` if it has too few addresses, or the driver's error.
-    pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
-        AddressRange::new(self, bytes)
     }
 }
 

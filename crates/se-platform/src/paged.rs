@@ -1,12 +1,12 @@
 //! Reserved device addresses, backed page by page.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
 use crate::{Code, DeviceAddress, Error, Result, StreamExecutor};
 
-/// A run of device addresses whose pages get and give up memory one by one.
+/// A run of device addresses whose pages get and give up memory, alone or in groups.
 ///
 /// Pages are numbered from 0. Dropping the range frees them all, which may block.
 pub struct AddressRange {
@@ -14,11 +14,23 @@ pub struct AddressRange {
     base: DeviceAddress,
     page_size: usize,
     page_count: usize,
-    committed: BTreeSet<usize>,
+    /// The page after each group, by its first page.
+    committed: BTreeMap<usize, usize>,
+}
+
+impl StreamExecutor {
+    /// Reserves device addresses, rounded up to whole pages, with no memory behind them yet.
+    ///
+    /// # Errors
+    /// `Unimplemented` if the device has no [page size](crate::DeviceDescription::page_size),
+    /// `ResourceExhausted` if it has too few addresses, or the driver's error.
+    pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
+        AddressRange::new(self, bytes)
+    }
 }
 
 impl AddressRange {
-    pub(crate) fn new(executor: &StreamExecutor, bytes: usize) -> Result<Self> {
+    fn new(executor: &StreamExecutor, bytes: usize) -> Result<Self> {
         let page_size = executor.description().page_size.ok_or_else(|| {
             Error::new(Code::Unimplemented, format!("{executor} has no virtual memory"))
         })?;
@@ -34,7 +46,7 @@ impl AddressRange {
             base,
             page_size,
             page_count,
-            committed: BTreeSet::new(),
+            committed: BTreeMap::new(),
         })
     }
 
@@ -57,8 +69,17 @@ impl AddressRange {
     ///
     /// # Errors
     /// `OutOfRange`, `FailedPrecondition` if one of them has memory already, `ResourceExhausted` if
-    /// the device is full, or the driver's error.
+    /// the device is full, `Unimplemented` if it refuses virtual memory after all, or the driver's error.
     pub fn commit(&mut self, pages: Range<usize>) -> Result<()> {
+        self.commit_grouped(pages, 1)
+    }
+
+    /// As [`Self::commit`], but each `group` pages from the first are one mapping. That takes fewer
+    /// driver calls, and they can only be given back together.
+    ///
+    /// # Errors
+    /// As [`Self::commit`].
+    pub fn commit_grouped(&mut self, pages: Range<usize>, group: usize) -> Result<()> {
         if pages.is_empty() {
             return Ok(());
         }
@@ -66,34 +87,42 @@ impl AddressRange {
             let message = format!("pages {pages:?} pass the end of a range of {}", self.page_count);
             return Err(Error::new(Code::OutOfRange, message));
         }
-        if let Some(page) = self.committed.range(pages.clone()).next() {
+        if let Some((&first, &end)) = self.committed.range(..pages.end).next_back()
+            && end > pages.start
+        {
+            let page = first.max(pages.start);
             return Err(Error::new(
                 Code::FailedPrecondition,
                 format!("page {page} is backed already"),
             ));
         }
-        let bytes = pages.len() * self.page_size;
+        let (bytes, group) = (pages.len() * self.page_size, group.clamp(1, pages.len()));
+        let (start, backend) = (self.page_address(pages.start), self.executor.backend());
         // SAFETY: the pages lie within our reservation, and none of them is backed.
-        unsafe { self.executor.backend().commit(self.page_address(pages.start), bytes) }.map_err(
-            |error| error.context(format!("mapping {bytes} bytes on {}", self.executor)),
-        )?;
-        self.committed.extend(pages);
+        unsafe { backend.commit(start, bytes, group * self.page_size) }.map_err(|error| {
+            error.context(format!("mapping {bytes} bytes on {}", self.executor))
+        })?;
+        let firsts = pages.clone().step_by(group);
+        self.committed.extend(firsts.map(|first| (first, pages.end.min(first + group))));
         Ok(())
     }
 
-    /// Gives one page's memory back to the device. This may block.
+    /// Gives back the memory of one page, and of the rest of the group that it starts. This may block.
     ///
     /// # Safety
-    /// No queued work, and nothing else, may touch the page until it is committed again.
+    /// No queued work, and nothing else, may touch those pages until they are committed again.
     ///
     /// # Errors
-    /// `FailedPrecondition` if it has no memory, or the driver's error, after which it still has.
+    /// `FailedPrecondition` if it has no memory or is not the first of its group, or the driver's
+    /// error, after which it still has.
     pub unsafe fn decommit(&mut self, page: usize) -> Result<()> {
-        if !self.committed.contains(&page) {
-            return Err(Error::new(Code::FailedPrecondition, format!("page {page} is not backed")));
-        }
-        // SAFETY: the page is ours and backed, and the caller says that it is idle.
-        unsafe { self.executor.backend().decommit(self.page_address(page)) }?;
+        let Some(&end) = self.committed.get(&page) else {
+            let message = format!("page {page} is not backed, or is not the first of its group");
+            return Err(Error::new(Code::FailedPrecondition, message));
+        };
+        let bytes = (end - page) * self.page_size;
+        // SAFETY: the mapping is ours, and the caller says that it is idle.
+        unsafe { self.executor.backend().decommit(self.page_address(page), bytes) }?;
         self.committed.remove(&page);
         Ok(())
     }
@@ -108,9 +137,11 @@ impl Drop for AddressRange {
         let backend = self.executor.backend();
         // SAFETY: we own the range, and whoever queued work on it promised to keep it alive.
         unsafe {
-            for address in self.committed.iter().map(|&page| self.page_address(page)) {
+            for (&first, &end) in &self.committed {
+                let decommit =
+                    || backend.decommit(self.page_address(first), (end - first) * self.page_size);
                 // There is nobody to report to, so a passing failure gets one more try.
-                let _ = backend.decommit(address).or_else(|_| backend.decommit(address));
+                let _ = decommit().or_else(|_| decommit());
             }
             if self.page_count > 0 {
                 backend.release(self.base, self.page_count * self.page_size);
@@ -121,7 +152,8 @@ impl Drop for AddressRange {
 
 impl fmt::Debug for AddressRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (backed, total) = (self.committed.len(), self.page_count);
+        let backed: usize = self.committed.iter().map(|(first, end)| end - first).sum();
+        let total = self.page_count;
         write!(
             f,
             "AddressRange({backed} of {total} pages backed, at {:?} on {})",

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering;
 use super::call::{Call, Via, enter};
 use super::header::*;
 use super::pointer::{In, Out};
-use crate::Mode;
 use crate::code::{Code, Result, valid};
 use crate::handle::Handle;
 use crate::log::describe;
 use crate::memory::{Class, Physical, Region, Storage};
+use crate::{MappingQuirk, Mode};
 
 const GRANULARITY: u64 = 2 << 20;
 
@@ -36,8 +36,8 @@ impl CUmemAllocationProp {
 
     fn device(self, call: &mut Call<'_>) -> Result<usize> {
         valid(self.type_ == CU_MEM_ALLOCATION_TYPE_PINNED)?;
-        if self.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE {
-            return Err(call.lacks("memory that is shared with other processes"));
+        if self.requestedHandleTypes & !CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR != 0 {
+            return Err(call.lacks("shareable handles other than file descriptors"));
         }
         self.location.device(call)
     }
@@ -82,7 +82,7 @@ impl Call<'_> {
     }
 
     fn physical(&mut self, handle: Handle) -> Result<&mut Physical> {
-        if self.memory.physical.get(&handle).is_none_or(|physical| physical.released) {
+        if self.memory.physical.get(&handle).is_none_or(|physical| physical.references == 0) {
             return Err(self.violation(
                 Code::INVALID_VALUE,
                 format_args!("{handle} is not a live allocation"),
@@ -148,20 +148,71 @@ pub extern "C" fn cuMemCreate(
         handle.check()?;
         valid(flags == 0)?;
         call.granules(0, bytes)?;
-        call.charge(device, bytes)?;
-        let storage =
-            Storage::device(bytes).inspect_err(|_| call.devices[device].free_bytes += bytes)?;
-        let (new, storage) = (call.new_handle(), Arc::new(storage));
-        call.memory
-            .physical
-            .insert(new, Physical { storage, device, released: false, mappings: 0 });
+        let CUmemAllocationProp { requestedHandleTypes: handle_types, allocFlags, .. } =
+            properties.get()?;
+        let quirk = call.world.options.mapping_quirk;
+        match quirk {
+            Some(MappingQuirk::RefusesAll) => return Err(Code::NOT_SUPPORTED),
+            Some(MappingQuirk::RefusesSharing) if handle_types != 0 => {
+                return Err(Code::NOT_PERMITTED);
+            }
+            _ => {}
+        }
+        let storage = Arc::new(Storage::device(bytes)?);
+        let is_resident = match call.charge(device, bytes) {
+            Err(_) if quirk == Some(MappingQuirk::NotReadyWhenFull) => false,
+            charged => charged.map(|()| true)?,
+        };
+        let (new, is_rdma_capable) = (call.new_handle(), allocFlags.gpuDirectRDMACapable != 0);
+        let physical = Physical {
+            storage,
+            device,
+            references: 1,
+            handle_types,
+            is_rdma_capable,
+            is_resident,
+            mappings: 0,
+        };
+        call.memory.physical.insert(new, physical);
         handle.put(new)
+    })
+}
+
+pub extern "C" fn cuMemRetainAllocationHandle(handle: Out<Handle>, address: u64) -> Code {
+    enter_mapping("cuMemRetainAllocationHandle", Via::Address(address), |call| {
+        let region =
+            call.memory.overlapping(address..address.saturating_add(1)).find(|it| it.is_live());
+        let Some(Class::Mapped(mapped)) = region.map(|region| region.class) else {
+            return Err(Code::INVALID_VALUE);
+        };
+        handle.put(mapped)?;
+        call.memory.physical.entry(mapped).and_modify(|physical| physical.references += 1);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuMemGetAllocationPropertiesFromHandle(
+    properties: Out<CUmemAllocationProp>,
+    handle: Handle,
+) -> Code {
+    enter_mapping("cuMemGetAllocationPropertiesFromHandle", Via::Handle(handle), |call| {
+        let &mut Physical { device, handle_types, is_rdma_capable, .. } = call.physical(handle)?;
+        // SAFETY: the fields are numbers and a pointer, for all of which zero is valid.
+        let mut answer: CUmemAllocationProp = unsafe { std::mem::zeroed() };
+        answer.type_ = CU_MEM_ALLOCATION_TYPE_PINNED;
+        answer.requestedHandleTypes = handle_types;
+        answer.location = CUmemLocation {
+            type_: CU_MEM_LOCATION_TYPE_DEVICE,
+            id: call.world.ordinals[device] as i32,
+        };
+        answer.allocFlags.gpuDirectRDMACapable = is_rdma_capable.into();
+        properties.put(answer)
     })
 }
 
 pub extern "C" fn cuMemRelease(handle: Handle) -> Code {
     enter_mapping("cuMemRelease", Via::Handle(handle), |call| {
-        call.physical(handle)?.released = true;
+        call.physical(handle)?.references -= 1;
         call.drop_physical_if_unused(handle);
         Ok(())
     })
@@ -214,6 +265,18 @@ pub extern "C" fn cuMemSetAccess(
         let mappings = call.whole_mappings(address, bytes)?;
         call.health(mappings[0].device)?;
         valid(count > 0)?;
+        for region in &mappings {
+            let Class::Mapped(handle) = region.class else { continue };
+            let physical = &call.memory.physical[&handle];
+            if !physical.is_resident {
+                return Err(Code::NOT_READY);
+            }
+            if physical.is_rdma_capable
+                && call.world.options.mapping_quirk == Some(MappingQuirk::RefusesRdma)
+            {
+                return Err(Code::UNKNOWN);
+            }
+        }
         for index in 0..count {
             let CUmemAccessDesc { location, flags } = descriptions.at(index)?;
             let device = location.device(call)?;

@@ -25,10 +25,13 @@ impl State {
     }
 
     pub fn drop_physical_if_unused(&mut self, handle: Handle) {
-        let is_unused =
-            |_: &Handle, physical: &mut Physical| physical.released && physical.mappings == 0;
+        let is_unused = |_: &Handle, physical: &mut Physical| {
+            physical.references == 0 && physical.mappings == 0
+        };
         for (_, physical) in self.memory.physical.extract_if(handle..=handle, is_unused) {
-            self.devices[physical.device].free_bytes += physical.storage.len;
+            if physical.is_resident {
+                self.devices[physical.device].free_bytes += physical.storage.len;
+            }
             physical.storage.discard();
         }
     }

@@ -38,7 +38,12 @@ pub struct AddressSpace {
 pub struct Physical {
     pub storage: Arc<Storage>,
     pub device: usize,
-    pub released: bool,
+    /// Handles that have not been released.
+    pub references: usize,
+    pub handle_types: u32,
+    pub is_rdma_capable: bool,
+    /// False if it was created on a full device, and so can never be made accessible.
+    pub is_resident: bool,
     pub mappings: usize,
 }
 
@@ -118,7 +123,7 @@ impl AddressSpace {
             handle,
             bytes,
         });
-        let physical = self.physical.iter().filter(|(_, physical)| !physical.released).map(
+        let physical = self.physical.iter().filter(|(_, physical)| physical.references > 0).map(
             |(handle, physical)| Leak {
                 made_by: "cuMemCreate",
                 handle: handle.0,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use se_base::sync::Mutex;
-use se_platform::{Code, Error, Result};
+use se_platform::{Code, Result};
 
 use super::heap::{Heap, MIN_BLOCK, Request};
 use super::{Growth, PagedRange, Region, SubAllocator};
@@ -92,10 +92,31 @@ impl Backing {
         }
     }
 
-    /// Puts memory behind unmapped pages, and gives the size of each mapping.
-    pub(super) fn commit(&mut self, pages: &Range<u64>) -> Result<u64> {
-        let paged = self.paged.as_mut().ok_or_else(|| Error::new(Code::Internal, "no pages"))?;
-        paged.range.commit(paged.numbers(pages)).map(|()| paged.page_size)
+    pub(super) fn grows_by_pages(&self) -> bool {
+        self.growth == Some(Growth::Paged)
+    }
+
+    /// Puts memory behind unmapped pages, for a pool that will then hold `total` bytes.
+    ///
+    /// Gives the size of each mapping, or `None` if the source has no pages after all.
+    pub(super) fn commit(
+        &mut self,
+        pages: &Range<u64>,
+        total: u64,
+        ceiling: u64,
+    ) -> Result<Option<u64>> {
+        let Some(paged) = &mut self.paged else { return Ok(None) };
+        // Large mappings take few driver calls, but one live byte keeps a whole mapping in place.
+        let group = ((total / 16).min(ceiling / 256) / paged.page_size).max(1);
+        match paged.range.commit_grouped(paged.numbers(pages), group as usize) {
+            Ok(group) => Ok(Some(group.max(1) as u64 * paged.page_size)),
+            Err(error) if error.code() == Code::Unimplemented => {
+                tracing::warn!(%error, "could not map pages; growing by regions");
+                self.growth = Some(Growth::Regions);
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// The size of region to try first for a request, of at most `room` bytes.

@@ -142,7 +142,7 @@ impl<'a> Miss<'a> {
             return Ok(Step::Done(found));
         }
         let room = self.room(&heap);
-        let ready = heap.ready_window(self.request);
+        let ready = heap.ready_window(self.request).filter(|_| backing.grows_by_pages());
         let needed = ready.as_ref().map_or(self.request.size, Window::missing_bytes);
         let slack = (self.allocator.ceiling() / 8).clamp(SLACK.start, SLACK.end);
         if self.may_throttle
@@ -152,7 +152,12 @@ impl<'a> Miss<'a> {
             return Ok(Step::Throttle(fence));
         }
         match ready {
-            Some(window) if needed <= room => self.map(backing, heap, &window),
+            Some(mut window) if needed <= room => {
+                if self.refusal.is_none() && self.caller != Caller::WarmUp {
+                    heap.map_ahead(&mut window, room);
+                }
+                self.map(backing, heap, &window)
+            }
             None if needed <= room => self.add_region(backing, heap),
             _ if heap.live_bytes() + self.request.size > self.ceiling => {
                 Err(self.exhaustion(&heap))
@@ -169,7 +174,8 @@ impl<'a> Miss<'a> {
         ready: Option<Window>,
     ) -> Result<Step> {
         let room = self.room(&heap);
-        let busy = heap.busy_window(self.request).filter(|window| window.missing_bytes() <= room);
+        let mappable = if backing.grows_by_pages() { room } else { 0 };
+        let busy = heap.busy_window(self.request).filter(|it| it.missing_bytes() <= mappable);
         if let (Some(window), Some(_)) = (&busy, self.request.stream) {
             if !window.gaps.is_empty() {
                 return self.map(backing, heap, window);
@@ -208,8 +214,10 @@ impl<'a> Miss<'a> {
     fn map(&mut self, backing: &mut Backing, mut heap: Locked, window: &Window) -> Result<Step> {
         let total = heap.reserved_bytes() + window.missing_bytes();
         for gap in &window.gaps {
-            let size = match MutexGuard::unlocked(&mut heap, || backing.commit(gap)) {
-                Ok(size) => size,
+            let commit = || backing.commit(gap, total, self.allocator.ceiling());
+            let size = match MutexGuard::unlocked(&mut heap, commit) {
+                Ok(Some(size)) => size,
+                Ok(None) => return Ok(Step::Retry),
                 Err(error) => return self.refused(error, total),
             };
             for start in gap.clone().step_by(size as usize) {

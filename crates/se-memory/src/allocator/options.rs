@@ -8,7 +8,7 @@ use std::time::Duration;
 pub enum Growth {
     /// One range of addresses, backed page by page, so that all free memory can serve any request.
     ///
-    /// It becomes [`Self::Regions`] if the source has no pages or cannot reserve the addresses, and
+    /// It becomes [`Self::Regions`] if the source has no pages or refuses them after all, and
     /// [`Self::Arena`] if the limit is under 32 pages and not a whole number of them.
     #[default]
     Paged,

@@ -5,13 +5,13 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use cust::device::{Device, DeviceAttribute};
-use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdevice_attribute, CUpointer_attribute};
+use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUcomputemode, CUdevice_attribute, CUpointer_attribute};
 
 use super::context::{Context, relax_capture_mode};
 use super::driver::{self, status};
 use super::event::CudaEvent;
 use super::module::CudaModule;
-use super::pages::Pages;
+use super::pages::{Pages, recognise_exhaustion};
 use super::release;
 use super::stream::CudaStream;
 use crate::backend::{DeviceBackend, EventBackend, Image, ModuleBackend, StreamBackend};
@@ -27,9 +27,19 @@ impl CudaDevice {
     pub(super) fn open(ordinal: usize) -> Result<Self> {
         let device = Device::get_device(ordinal as u32)
             .map_err(|failure| status::from_cust("cuDeviceGet", failure))?;
-        let context = Arc::new(Context::retain(ordinal, device.as_raw())?);
-        let description = describe(device, &context)?;
-        let pages = Pages::new(context.clone(), description.page_size.unwrap_or(0));
+        let context = Context::retain(ordinal, device.as_raw()).map_err(|error| {
+            // The driver's only word for this is "unknown error".
+            match device.get_attribute(DeviceAttribute::ComputeMode) {
+                Ok(mode) if mode == CUcomputemode::CU_COMPUTEMODE_PROHIBITED as i32 => Error::new(
+                    Code::Unavailable,
+                    format_args!("cuda:{ordinal} is in prohibited compute mode: {error}"),
+                ),
+                _ => error,
+            }
+        });
+        let context = Arc::new(context?);
+        let pages = Pages::new(context.clone())?;
+        let description = describe(device, &context, pages.page_size())?;
         Ok(Self { context, pages, description })
     }
 
@@ -61,11 +71,12 @@ impl CudaDevice {
     }
 }
 
-fn describe(device: Device, context: &Context) -> Result<DeviceDescription> {
-    use CUdevice_attribute::{
-        CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN as SHARED_OPT_IN,
-        CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED as VIRTUAL_MEMORY,
-    };
+fn describe(
+    device: Device,
+    context: &Context,
+    page_size: Option<usize>,
+) -> Result<DeviceDescription> {
+    use CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN as SHARED_OPT_IN;
     use DeviceAttribute::*;
 
     let get = |attribute| match device.get_attribute(attribute) {
@@ -92,7 +103,7 @@ fn describe(device: Device, context: &Context) -> Result<DeviceDescription> {
         max_block: [get(MaxBlockDimX)?, get(MaxBlockDimY)?, get(MaxBlockDimZ)?],
         max_grid: [get(MaxGridDimX)?, get(MaxGridDimY)?, get(MaxGridDimZ)?],
         max_shared_bytes: get(MaxSharedMemoryPerBlock)?.max(get_newer(SHARED_OPT_IN)?),
-        page_size: if get_newer(VIRTUAL_MEMORY)? == 0 { None } else { Pages::size(context)? },
+        page_size,
     })
 }
 
@@ -164,7 +175,7 @@ impl DeviceBackend for CudaDevice {
         let mut address = 0;
         // SAFETY: the driver writes one address.
         let mut allocate = || unsafe { call!(self.context, cuMemAlloc_v2(&mut address, bytes)) };
-        self.obtain(|| allocate().map_err(status::blame_the_size))?;
+        self.obtain(|| allocate().map_err(status::blame_the_size).map_err(recognise_exhaustion))?;
         Ok(DeviceAddress::new(address))
     }
 
@@ -177,7 +188,8 @@ impl DeviceBackend for CudaDevice {
         let mut start = null_mut();
         // SAFETY: the driver writes one pointer.
         unsafe { call!(self.context, cuMemHostAlloc(&mut start, bytes, CU_MEMHOSTALLOC_PORTABLE)) }
-            .map_err(status::blame_the_size)?;
+            .map_err(status::blame_the_size)
+            .map_err(recognise_exhaustion)?;
         let start = NonNull::new(start.cast::<u8>())
             .ok_or_else(|| Error::new(Code::Internal, "cuMemHostAlloc gave a null pointer"))?;
         // SAFETY: the bytes were just allocated.
@@ -199,14 +211,19 @@ impl DeviceBackend for CudaDevice {
         unsafe { self.pages.release(address, bytes) }
     }
 
-    unsafe fn commit(&self, address: DeviceAddress, bytes: usize) -> Result<()> {
+    unsafe fn commit(
+        &self,
+        address: DeviceAddress,
+        bytes: usize,
+        mapping_bytes: usize,
+    ) -> Result<()> {
         // SAFETY: the caller's contract.
-        self.obtain(|| unsafe { self.pages.commit(address, bytes) })
+        self.obtain(|| unsafe { self.pages.commit(address, bytes, mapping_bytes) })
     }
 
-    unsafe fn decommit(&self, page: DeviceAddress) -> Result<()> {
+    unsafe fn decommit(&self, address: DeviceAddress, bytes: usize) -> Result<()> {
         // SAFETY: the caller's contract.
-        unsafe { self.pages.decommit(page) }
+        unsafe { self.pages.decommit(address, bytes) }
     }
 
     fn create_stream(&self, priority: Priority) -> Result<Box<dyn StreamBackend>> {

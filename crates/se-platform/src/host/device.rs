@@ -101,14 +101,14 @@ impl DeviceBackend for HostDevice {
         unsafe { pages::unmap(address.as_ptr(), bytes) }
     }
 
-    unsafe fn commit(&self, address: DeviceAddress, bytes: usize) -> Result<()> {
+    unsafe fn commit(&self, address: DeviceAddress, bytes: usize, _: usize) -> Result<()> {
         // SAFETY: the caller reserved the range.
         self.charged(bytes, || unsafe { pages::commit(address.as_ptr(), bytes) })
     }
 
-    unsafe fn decommit(&self, page: DeviceAddress) -> Result<()> {
-        // SAFETY: the caller reserved the page, and says that it is idle.
-        unsafe { pages::decommit(page.as_ptr(), PAGE_SIZE) }.map(|()| self.refund(PAGE_SIZE))
+    unsafe fn decommit(&self, address: DeviceAddress, bytes: usize) -> Result<()> {
+        // SAFETY: the caller reserved the pages, and says that they are idle.
+        unsafe { pages::decommit(address.as_ptr(), bytes) }.map(|()| self.refund(bytes))
     }
 
     fn create_stream(&self, _: Priority) -> Result<Box<dyn StreamBackend>> {

@@ -1,6 +1,7 @@
 //! Address ranges.
 
 use se_platform::{Code, Result};
+use test_support::cuda_sim::Call;
 use test_support::{Rig, on_every_platform, on_simulator};
 
 use crate::support::*;
@@ -27,6 +28,22 @@ on_every_platform!(
         Ok(())
     }
 
+    fn a_group_of_pages_goes_back_whole(rig: &Rig) -> Result<()> {
+        let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
+        let page = device.description().page_size.unwrap();
+        let mut range = device.reserve_addresses(6 * page)?;
+        range.commit_grouped(1..6, 3)?;
+        let seam = range.address().offset(4 * page - 1);
+        write(&stream, seam, &[1u8, 2])?;
+        refused(range.commit(2..3), Code::FailedPrecondition, &["page 2"]);
+        refused(unsafe { range.decommit(2) }, Code::FailedPrecondition, &["page 2"]);
+        unsafe { range.decommit(1) }?;
+        range.commit(0..4)?;
+        assert_eq!(read::<u8>(&stream, seam.offset(1), 1)?, [2]);
+        Ok(())
+    }
+
+    /// A device of a fixed size is the test's own, so its free memory is exact.
     #[with(memory(16 << 20))]
     fn a_commit_that_does_not_fit_takes_nothing(rig: &Rig) -> Result<()> {
         let device = rig.executor(0);
@@ -70,6 +87,28 @@ fn copy_between_ranges(rig: &Rig) -> Result<()> {
 }
 
 on_simulator!(
+    /// The first refusal comes as the devices meet, and the second when a later page is mapped.
+    #[with(devices(2))]
+    fn a_peer_that_is_refused_access_stops_neither_copies_nor_growth(rig: &Rig) -> Result<()> {
+        let (near, far) = (new_stream(rig, 0)?, new_stream(rig, 1)?);
+        let (mut here, mut there) =
+            (rig.executor(0).reserve_addresses(1)?, rig.executor(1).reserve_addresses(1)?);
+        let (ours, theirs) = (rig.executor(0).allocate(1)?, rig.executor(1).allocate(1)?);
+        here.commit(0..1)?;
+        write(&near, ours.address(), &[9u8])?;
+        let refusal = rig.lease().fail(Call::named("cuMemSetAccess"), 101);
+        unsafe { far.copy_from_device(rig.executor(0), ours.address(), theirs.address(), 1) }?;
+        assert!(refusal.fired() && read::<u8>(&far, theirs.address(), 1)? == [9]);
+
+        unsafe { near.copy_from_device(rig.executor(1), theirs.address(), ours.address(), 1) }?;
+        near.synchronize()?;
+        let refusal = rig.lease().fail(Call::named("cuMemSetAccess"), 101);
+        rig.lease().reset_calls();
+        there.commit(0..1)?;
+        assert!(refusal.fired() && rig.lease().calls().count("cuMemCreate") == 1);
+        Ok(())
+    }
+
     #[with(simulator(|options| options.virtual_memory(false)))]
     fn a_device_without_virtual_memory_says_so(rig: &Rig) {
         assert_eq!(rig.executor(0).description().page_size, None);

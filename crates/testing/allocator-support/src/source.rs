@@ -10,7 +10,7 @@ use se_memory::{Code, DeviceAddress, Error, Result};
 
 #[derive(Default)]
 pub struct SourceState {
-    /// The pages and regions that are out: their ends, by their starts.
+    /// The mappings and regions that are out: their ends, by their starts.
     pub held: BTreeMap<u64, u64>,
     /// What has come back, in order.
     pub returned: Vec<Range<u64>>,
@@ -128,14 +128,22 @@ unsafe impl PagedRange for Addresses {
     }
 
     fn commit(&mut self, pages: Range<usize>) -> Result<()> {
+        self.commit_grouped(pages, 1).map(drop)
+    }
+
+    fn commit_grouped(&mut self, pages: Range<usize>, group: usize) -> Result<usize> {
         assert!(self.page(pages.end) <= self.addresses.end, "{pages:?} pass the end");
         let mut state = self.source.state();
         state.admit((pages.len() * self.source.page_size) as u64)?;
-        for page in pages {
-            let earlier = state.held.insert(self.page(page), self.page(page + 1));
-            assert_eq!(earlier, None, "page {page} is committed twice");
+        let below = state.held.range(..self.page(pages.end)).next_back();
+        assert!(
+            below.is_none_or(|(_, &end)| end <= self.page(pages.start)),
+            "{pages:?} are committed twice"
+        );
+        for first in pages.clone().step_by(group) {
+            state.held.insert(self.page(first), self.page(pages.end.min(first + group)));
         }
-        Ok(())
+        Ok(group)
     }
 
     unsafe fn decommit(&mut self, page: usize) -> Result<()> {

@@ -20,10 +20,14 @@ pub fn mix(number: u64) -> u64 {
 }
 
 /// The same program with other shapes: each distinct size is scaled by 0.8 to 1.2.
-pub fn perturbed(mut script: Script, seed: u64) -> Script {
+pub fn perturbed(script: Script, seed: u64) -> Script {
+    scaled(script, |bytes| bytes * (800 + mix(mix(seed) ^ bytes as u64) as usize % 401) / 1000)
+}
+
+pub fn scaled(mut script: Script, scale: impl Fn(usize) -> usize) -> Script {
     for step in &mut script.steps {
         if let Step::Allocate { bytes, .. } = step {
-            *bytes = *bytes * (800 + mix(mix(seed) ^ *bytes as u64) as usize % 401) / 1000;
+            *bytes = scale(*bytes);
         }
     }
     script

@@ -114,6 +114,21 @@ impl Heap {
         windows.min_by_key(Window::missing_bytes)
     }
 
+    /// Makes a window map more than it needs, within `room`, if the heap is large and nearly all live.
+    ///
+    /// Loading hundreds of tensors then takes tens of steps. The heap grows by no more than a
+    /// sixteenth for that, and to no more than a sixteenth above what will be live.
+    pub fn map_ahead(&self, window: &mut Window, room: u64) {
+        let (reserved, missing) = (self.reserved_bytes(), window.missing_bytes());
+        let base = reserved.min(self.live_bytes() + (window.span.end - window.span.start));
+        let extra = (base + base / 16).min(reserved + room).saturating_sub(reserved + missing);
+        if let Some(gap) = window.gaps.last_mut()
+            && let Some((_, &hole)) = self.unmapped.range(..=gap.start).next_back()
+        {
+            gap.end = self.chunks[hole].end().min(gap.end + (extra & !(self.page_size - 1)));
+        }
+    }
+
     /// The work that may still touch a window.
     pub fn fences_under(&self, window: &Window) -> Fences {
         let mut fences = Fences::new();

@@ -52,6 +52,10 @@ unsafe impl PagedRange for AddressRange {
         AddressRange::commit(self, pages)
     }
 
+    fn commit_grouped(&mut self, pages: Range<usize>, group: usize) -> Result<usize> {
+        AddressRange::commit_grouped(self, pages, group).map(|()| group)
+    }
+
     unsafe fn decommit(&mut self, page: usize) -> Result<()> {
         // SAFETY: the two contracts are the same.
         unsafe { AddressRange::decommit(self, page) }

@@ -62,7 +62,7 @@ pub unsafe trait SubAllocator: Send + Sync {
     }
 }
 
-/// Reserved addresses whose pages, numbered from 0, get and give up memory one by one.
+/// Reserved addresses whose pages, numbered from 0, get and give up memory, alone or in groups.
 ///
 /// Dropping it frees every page and the addresses.
 ///
@@ -75,13 +75,25 @@ pub unsafe trait PagedRange: Send {
     /// Puts memory behind all of these pages or none. None of them has any yet.
     ///
     /// # Errors
-    /// `ResourceExhausted` if there is not that much, or whatever else went wrong.
+    /// `ResourceExhausted` if there is not that much, or whatever else went wrong. After
+    /// `Unimplemented` the allocator grows by regions.
     fn commit(&mut self, pages: Range<usize>) -> Result<()>;
 
-    /// Gives one page's memory back.
+    /// As [`Self::commit`], but up to `group` pages may share a mapping, where that is cheaper.
+    ///
+    /// Gives the number of pages in each mapping, counted from the first. The last may have fewer.
+    ///
+    /// # Errors
+    /// As [`Self::commit`].
+    fn commit_grouped(&mut self, pages: Range<usize>, group: usize) -> Result<usize> {
+        let _ = group;
+        self.commit(pages).map(|()| 1)
+    }
+
+    /// Gives back the memory of one page, and of the rest of the mapping that it starts.
     ///
     /// # Safety
-    /// The page is committed, and nothing touches it until it is committed again.
+    /// The page is the first of a mapping, which nothing touches until it is committed again.
     ///
     /// # Errors
     /// Any, after which the page must still have its memory.

@@ -46,7 +46,8 @@ enum Action {
 fn action() -> impl Strategy<Value = Action> {
     let bytes = || prop_oneof![1..1024usize, 1..2 * PAGE, 1..16 * PAGE];
     let alignment = prop_oneof![4 => Just(1usize), 1 => (0..15).prop_map(|power| 1usize << power)];
-    let code = prop_oneof![Just(Code::Internal), Just(Code::ResourceExhausted)];
+    let code =
+        prop_oneof![Just(Code::Internal), Just(Code::ResourceExhausted), Just(Code::Unimplemented)];
     prop_oneof![
         30 => (bytes(), alignment, proptest::option::weighted(0.8, 0..STREAMS))
             .prop_map(|(bytes, alignment, stream)| Action::Allocate { bytes, alignment, stream }),
@@ -199,7 +200,12 @@ impl Model {
         };
         assert_eq!(snapshot.stats, expected);
         assert_eq!(total(BlockState::Live), expected.live_bytes);
-        assert_eq!(expected.maps - expected.unmaps, state.held.len() as u64);
+        let paged = snapshot.segments.iter().find(|segment| segment.page_size.is_some());
+        let paged = paged.map_or(0..0, |segment| segment.address..segment.address + segment.size);
+        let count = |(start, end): (&u64, &u64)| {
+            if paged.contains(start) { (end - start) / PAGE as u64 } else { 1 }
+        };
+        assert_eq!(expected.maps - expected.unmaps, state.held.iter().map(count).sum::<u64>());
         assert!(expected.peak_reserved_bytes <= self.allocator.limit());
     }
 
@@ -225,7 +231,7 @@ proptest! {
     #[test]
     fn any_program_agrees_with_the_model(
         growth in prop::sample::select(&[Growth::Paged, Growth::Paged, Growth::Regions, Growth::Arena][..]),
-        limit in prop_oneof![(8..64usize).prop_map(|pages| pages * PAGE), 8 * PAGE..200 * PAGE],
+        limit in prop_oneof![(8..64usize).prop_map(|pages| pages * PAGE), 8 * PAGE..200 * PAGE, 512 * PAGE..1024 * PAGE],
         budget in proptest::option::weighted(0.25, 8 * PAGE as u64..64 * PAGE as u64),
         actions in prop::collection::vec(action(), 1..200),
     ) {

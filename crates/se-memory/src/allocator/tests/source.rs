@@ -33,6 +33,10 @@ unsafe impl PagedRange for Box<dyn allocator_support::PagedRange> {
         (**self).commit(pages)
     }
 
+    fn commit_grouped(&mut self, pages: Range<usize>, group: usize) -> Result<usize> {
+        (**self).commit_grouped(pages, group)
+    }
+
     unsafe fn decommit(&mut self, page: usize) -> Result<()> {
         // SAFETY: the two contracts are the same.
         unsafe { (**self).decommit(page) }

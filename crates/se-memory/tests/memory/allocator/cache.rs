@@ -31,9 +31,7 @@ fn let_the_device_run(rig: &Rig) {
 
 on_every_platform!(
     #[with(memory(512 << 20))]
-    fn a_host_that_runs_ahead_of_a_reader_waits_instead_of_filling_the_device(
-        rig: &Rig,
-    ) -> Result<()> {
+    fn a_host_that_runs_ahead_waits_before_it_fills_the_device(rig: &Rig) -> Result<()> {
         let device = device(rig);
         let [producer, consumer] = streams(&device);
         let mut last = consumer.allocate::<u32>(1)?;
@@ -72,7 +70,7 @@ on_every_platform!(
             stream.copy(staged.view(..1)?, &mut last)?;
         }
         let reserved = device.pinned_allocator().stats().reserved_bytes;
-        assert!((16 * MIB..=24 * MIB).contains(&reserved), "{reserved}");
+        assert!((16 * MIB..=32 * MIB).contains(&reserved), "{reserved}");
         gate.open();
         assert_eq!(stream.download(&last)?, [7]);
         Ok(())

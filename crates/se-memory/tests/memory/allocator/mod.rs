@@ -3,6 +3,7 @@
 mod cache;
 mod exhaustion;
 mod formats;
+mod pages;
 mod pinned;
 mod sources;
 mod standalone;

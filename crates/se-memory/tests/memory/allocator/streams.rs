@@ -4,12 +4,15 @@ use std::collections::VecDeque;
 use std::thread;
 
 use se_memory::Result;
+use test_support::cuda_sim::Mode;
 use test_support::{on_every_platform, on_simulator};
 
 use super::*;
 use crate::support::*;
 
 on_every_platform!(
+    /// With room, one stream must pass the other's gate.
+    #[with(simulator(|options| options.without_mode(Mode::SharedQueue)))]
     fn a_stalled_copy_of_a_dropped_buffer_delivers_the_old_bytes(rig: &Rig) -> Result<()> {
         // With room the new buffer goes elsewhere. Without, it follows the copy.
         for (limit, has_room) in [(MIB, true), (2048, false)] {

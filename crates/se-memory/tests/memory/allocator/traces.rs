@@ -1,7 +1,7 @@
 //! Memory needed by the traces of real models, and by variations of them.
 
 use super::space::{self, arena_efficiency, fits_our_arena, fits_xalloc_arena};
-use super::workloads::{TRACES, churn, perturbed, recorded};
+use super::workloads::{TRACES, churn, perturbed, recorded, scaled};
 use super::*;
 
 #[test]
@@ -17,7 +17,12 @@ fn with_no_limit_nine_tenths_of_what_is_reserved_is_used_and_nothing_is_unmapped
 #[test]
 fn a_limit_four_percent_above_the_peak_is_enough() {
     for name in TRACES {
-        for script in [recorded(name), perturbed(recorded(name), 1)] {
+        // Mappings grow with the limit, so the largest is tried at the size of a real card.
+        for script in [
+            recorded(name),
+            perturbed(recorded(name), 1),
+            scaled(recorded(name), |bytes| 24 * bytes),
+        ] {
             assert!(space::run(&script, limited(space::tight_limit(&script))).is_some(), "{name}");
         }
     }

@@ -21,6 +21,13 @@ fn addresses_for(ceiling: u64) -> u64 {
 /// Small requests share regions of about a 64th of what is held, within these bounds.
 const SHARED_REGION: Range<u64> = 1 << 20..32 << 20;
 
+/// Large mappings take few driver calls, but one live byte keeps a whole mapping in place. So each is
+/// a small share of the pool and of its limit, and a limit of few pages has them mapped one by one.
+fn pages_per_mapping(total: u64, ceiling: u64, page_size: u64) -> u64 {
+    let bytes = if ceiling / page_size < 2048 { 0 } else { (total / 16).min(ceiling / 256) };
+    (bytes / page_size).clamp(1, 64)
+}
+
 struct Paged {
     range: Box<dyn PagedRange>,
     base: u64,
@@ -106,8 +113,7 @@ impl Backing {
         ceiling: u64,
     ) -> Result<Option<u64>> {
         let Some(paged) = &mut self.paged else { return Ok(None) };
-        // Large mappings take few driver calls, but one live byte keeps a whole mapping in place.
-        let group = ((total / 16).min(ceiling / 256) / paged.page_size).max(1);
+        let group = pages_per_mapping(total, ceiling, paged.page_size);
         match paged.range.commit_grouped(paged.numbers(pages), group as usize) {
             Ok(group) => Ok(Some(group.max(1) as u64 * paged.page_size)),
             Err(error) if error.code() == Code::Unimplemented => {

@@ -66,15 +66,22 @@ impl<'a> Miss<'a> {
             let mut backing = shared.lock_backing().await;
             backing.prepare(&**source, options.growth, self.allocator.ceiling(), &shared.heap);
             let before = self.allocator.usage()[1];
-            let step = self.step(&mut backing)?;
-            let reserved = self.allocator.usage()[1];
-            if reserved > before {
-                let (requested, bytes) = (self.request.bytes, reserved - before);
-                tracing::debug!(requested, bytes, reserved, "allocator grew");
-            }
-            match step {
-                Step::Done(found) => return Ok(found),
-                Step::Retry => {}
+            match self.step(&mut backing)? {
+                step @ (Step::Done(_) | Step::Retry) => {
+                    let (requested, reserved) = (self.request.bytes, self.allocator.usage()[1]);
+                    drop(backing);
+                    if reserved > before {
+                        tracing::debug!(
+                            requested,
+                            bytes = reserved - before,
+                            reserved,
+                            "allocator grew"
+                        );
+                    }
+                    if let Step::Done(found) = step {
+                        return Ok(found);
+                    }
+                }
                 Step::Wait(fences) => {
                     drop(backing);
                     self.wait(&fences).await?;

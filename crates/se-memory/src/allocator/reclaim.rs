@@ -31,6 +31,9 @@ fn run_period(shared: &Arc<Shared>) -> bool {
         return false;
     };
     while period.is_some() && !shared.closed.wait_until(&mut period, end).timed_out() {}
+    if period.is_none() {
+        return false;
+    }
     drop(period);
 
     // A stream that nobody waits for would otherwise keep its memory for ever.

@@ -99,7 +99,7 @@ impl Pages {
             unsafe { call!(context, cuDeviceGetAttribute(&mut value, attribute, context.device)) }
                 .map(|()| value != 0)
         };
-        let (mut choices, mut page_size) = (Vec::new(), 0);
+        let mut choices = Vec::new();
         if has(CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)? {
             let has_rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)?;
             let has_descriptors =
@@ -112,20 +112,19 @@ impl Pages {
                 }
             }
         }
-        while let Some(&best) = choices.first() {
+        let granularity = |&sharing: &Sharing| {
             let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-            let properties = properties(context.device, best);
+            let (mut size, properties) = (0, properties(context.device, sharing));
             // SAFETY: the driver reads the properties and writes one number.
-            match unsafe {
-                call!(context, cuMemGetAllocationGranularity(&mut page_size, &properties, least))
-            } {
-                Ok(()) => break,
-                Err(error) if is_refusal(&error) || error.code() == Code::InvalidArgument => {
-                    _ = choices.remove(0)
-                }
-                Err(error) => return Err(error),
-            }
-        }
+            unsafe { call!(context, cuMemGetAllocationGranularity(&mut size, &properties, least)) }
+                .map(|()| size)
+        };
+        // It depends on the properties, and a page must suit whichever are granted.
+        let page_size = match choices.last().map(granularity) {
+            Some(Ok(plain)) => plain.max(granularity(&choices[0]).unwrap_or(0)),
+            Some(Err(error)) if !is_refusal(&error) => return Err(error),
+            _ => 0,
+        };
         let users = vec![context.device];
         let mapped = Mapped { mappings: BTreeMap::new(), users, choices, has_worked: false };
         Ok(Self { context, page_size, mapped: Mutex::new(mapped), admitted: Mutex::default() })

@@ -231,7 +231,7 @@ proptest! {
     #[test]
     fn any_program_agrees_with_the_model(
         growth in prop::sample::select(&[Growth::Paged, Growth::Paged, Growth::Regions, Growth::Arena][..]),
-        limit in prop_oneof![(8..64usize).prop_map(|pages| pages * PAGE), 8 * PAGE..200 * PAGE, 512 * PAGE..1024 * PAGE],
+        limit in prop_oneof![(8..64usize).prop_map(|pages| pages * PAGE), 8 * PAGE..200 * PAGE, 2048 * PAGE..4096 * PAGE],
         budget in proptest::option::weighted(0.25, 8 * PAGE as u64..64 * PAGE as u64),
         actions in prop::collection::vec(action(), 1..200),
     ) {

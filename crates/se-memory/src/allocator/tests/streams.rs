@@ -1,5 +1,7 @@
 //! What streams cost in memory.
 
+use std::time::{Duration, Instant};
+
 use allocator_support::script::{Script, play};
 use allocator_support::workloads::{TRACES, recorded};
 use allocator_support::{FakeSource, space};
@@ -167,4 +169,19 @@ fn real_models_lose_nothing_that_their_next_step_needs() {
         });
         assert_eq!(maps[2], maps[3]);
     }
+}
+
+#[test]
+fn the_reclaiming_thread_ends_once_nothing_more_can_go_back() {
+    let options = AllocatorOptions::new().release_after(Some(Duration::ZERO));
+    let allocator = BfcAllocator::new(FakeSource::new(2 * MIB), options);
+    allocator.warm_up(64 * MIB).unwrap();
+    drop([(); 2].map(|()| allocator.allocate(64 * MIB, 1).unwrap()));
+    // The thread has the only other reference.
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while Arc::strong_count(&allocator.shared) > 1 {
+        assert!(Instant::now() < deadline, "the thread goes on");
+        std::thread::yield_now();
+    }
+    assert_eq!(allocator.stats().reserved_bytes, 64 * MIB);
 }

@@ -175,3 +175,26 @@ fn next_free_misses_no_free_after_the_call_and_sees_none_before() -> Result<()> 
     run(orphan);
     Ok(())
 }
+
+#[test]
+#[cfg_attr(miri, ignore = "Miri cannot fork")]
+fn a_forked_child_neither_grows_nor_waits_for_its_parents_thread() -> Result<()> {
+    let patient = AllocatorOptions::new().release_after(Some(Duration::MAX));
+    let (source, mut status) = (FakeSource::new(PAGE), -1);
+    let allocator = BfcAllocator::new(source.clone(), patient);
+    drop(allocator.allocate(100 * MIB, 1)?);
+    // SAFETY: the child leaves by `_exit`, and the parent waits for that one child.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            let refused =
+                allocator.warm_up(200 * MIB).is_err_and(|it| it.to_string().contains("fork"));
+            let untouched = allocator.trim() == 0;
+            drop(allocator);
+            libc::_exit(i32::from(!refused || !untouched || source.state().held_bytes() == 0));
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!((status, allocator.trim()), (0, 100 * MIB));
+    Ok(())
+}

@@ -14,7 +14,8 @@ impl StreamExecutor {
     pub fn allocate(&self, bytes: usize) -> Result<DeviceMemory> {
         let address = match bytes {
             0 => DeviceAddress::NULL,
-            _ => check_addressable(bytes)
+            _ => self
+                .check_request(bytes)
                 .and_then(|()| self.backend().allocate(bytes))
                 .map_err(|error| error.context(format!("allocating {bytes} bytes on {self}")))?,
         };
@@ -28,19 +29,21 @@ impl StreamExecutor {
     pub fn allocate_pinned(&self, bytes: usize) -> Result<PinnedMemory> {
         let pointer = match bytes {
             0 => NonNull::dangling(),
-            _ => check_addressable(bytes)
+            _ => self
+                .check_request(bytes)
                 .and_then(|()| self.backend().allocate_pinned(bytes))
                 .map_err(|error| error.context(format!("pinning {bytes} bytes for {self}")))?,
         };
         Ok(PinnedMemory { executor: self.clone(), pointer, bytes })
     }
-}
 
-fn check_addressable(bytes: usize) -> Result<()> {
-    if isize::try_from(bytes).is_ok() {
-        return Ok(());
+    fn check_request(&self, bytes: usize) -> Result<()> {
+        self.check_process()?;
+        if isize::try_from(bytes).is_ok() {
+            return Ok(());
+        }
+        Err(Error::new(Code::ResourceExhausted, "that is more than can be addressed"))
     }
-    Err(Error::new(Code::ResourceExhausted, "that is more than can be addressed"))
 }
 
 /// Device memory, aligned to at least 256 bytes. Dropping it frees it, which may block.

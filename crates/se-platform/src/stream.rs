@@ -33,6 +33,7 @@ impl StreamExecutor {
     /// # Errors
     /// `ResourceExhausted` if no thread can be started, or the driver's error.
     pub fn create_stream(&self, priority: Priority) -> Result<RawStream> {
+        self.check_process()?;
         Ok(RawStream::new(self, self.backend().create_stream(priority)?, false))
     }
 

@@ -1,7 +1,7 @@
 //! One device of several faults, while the others go on.
 
 use se_memory::{Code, Device, PinnedBuffer, Result, Stream};
-use test_support::{Gate, Rig, on_every_platform};
+use test_support::{Gate, Rig, on_cuda, on_every_platform};
 
 use crate::support::*;
 
@@ -115,6 +115,31 @@ on_every_platform!(
         gate.open();
         assert_eq!(code(faulty.block_host_until_done()), Code::Internal);
         assert_eq!((other.download(&input)?, other.download(&copy)?), (vec![2, 3], vec![5, 6]));
+        Ok(())
+    }
+);
+
+// The host's error names the one kernel.
+on_cuda!(
+    fn a_fault_names_the_kernels_that_could_have_been_running(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        stream.set_name("decode");
+        let x = new_iota(rig, &stream, 0, 4)?;
+        stream.block_host_until_done()?;
+        let mut graph = stream.capture(x, |stream, x| add_constant(rig, stream, x, 1))?;
+
+        let gate = stall(rig, &stream);
+        stream.replay(&mut graph)?;
+        fault(rig, &stream)?;
+        launch_empty(rig, &stream)?;
+        gate.open();
+        let message = stream.download(graph.buffers()).unwrap_err().to_string();
+        for part in
+            ["`a graph of add_constant`, `fault`, `empty` on decode", "CUDA_LAUNCH_BLOCKING=1"]
+        {
+            assert!(message.contains(part), "{message}");
+        }
+        assert!(!message.contains("iota"), "it was known to have finished: {message}");
         Ok(())
     }
 );

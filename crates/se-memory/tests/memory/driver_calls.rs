@@ -122,6 +122,17 @@ on_simulator!(
         Ok(())
     }
 
+    #[with(devices(2))]
+    fn nor_do_streams_of_two_devices_collect_them(rig: &Rig) -> Result<()> {
+        let ([a], [b]) = (streams(&device(rig)), streams(&warm_device(rig, 1)));
+        let (mut x, mut y) = (a.zeros::<u32>(1)?, b.zeros::<u32>(1)?);
+        let made =
+            calls(rig, || (0..2000).try_for_each(|_| b.copy(&x, &mut y).and(a.copy(&y, &mut x))));
+        let created = made.iter().find(|(name, _)| *name == "cuEventCreate").unwrap().1;
+        assert!(created < 1000, "{made:?}");
+        Ok(())
+    }
+
     fn empty_work_and_idle_waits_reach_no_driver(rig: &Rig) {
         let [stream] = streams(&device(rig));
         let made = calls(rig, || {

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use se_memory::allocator::AllocatorOptions;
-use se_memory::{Code, Device, DeviceOptions, Error, HostKernel, LaunchDims, Result};
+use se_memory::{Code, Device, DeviceOptions, Error, HostKernel, LaunchDims, Result, Stream};
 use test_support::{Rig, on_every_platform, on_host};
 
 use crate::support::*;
@@ -103,6 +103,22 @@ on_every_platform!(
         Ok(())
     }
 
+    fn a_host_functions_failure_reaches_only_readers_of_later_work(rig: &Rig) -> Result<()> {
+        let [failing, spared, spoiled] = streams(&device(rig));
+        let gate = stall(rig, &failing);
+        let before = new_iota(rig, &failing, 1, 2)?;
+        let error = Error::new(Code::Aborted, "disk full");
+        let theirs = error.clone();
+        // SAFETY: the function touches nothing, and calls no driver.
+        unsafe { failing.foreign((), |raw, _| raw.call_host(|_| Err(theirs))) }?;
+        let after = new_iota(rig, &failing, 3, 2)?;
+        let (good, bad) = (spared.download_pinned(&before)?, spoiled.download_pinned(&after)?);
+        gate.open();
+        assert_fails_with(bad.as_slice(), &error);
+        assert_eq!(good.as_slice()?, [1, 2]);
+        Ok(())
+    }
+
     #[with(devices(2))]
     fn a_refused_request_leaves_the_stream_and_its_buffers_as_they_were(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
@@ -130,8 +146,58 @@ on_every_platform!(
     }
 );
 
-// Only here does a failed kernel leave anything to spare.
+// A kernel's fault on CUDA loses the device, and leaves nothing on it to spare: see `device_loss`.
+// Nor can a GPU kernel wait for a stream.
 on_host!(
+    fn a_kernel_that_waits_for_itself_is_told_so(rig: &Rig) -> Result<()> {
+        let waits: [fn(&Stream, &Stream) -> Result<()>; 5] = [
+            |own, _| own.block_host_until_done(),
+            |own, _| own.record_event()?.wait(),
+            |own, _| own.download(&own.zeros::<u32>(1)?).map(drop),
+            |own, _| own.device().executor().synchronize(),
+            |own, other| other.download(&own.zeros::<u32>(1)?).map(drop),
+        ];
+        for wait in waits {
+            let [stream, other] = streams(&device(rig));
+            let (own, gate) = (stream.clone(), stall(rig, &stream));
+            stream.launch_host(&HostKernel::new("waiter", move || wait(&own, &other)), ONE, ())?;
+            gate.open();
+            let error = stream.block_host_until_done().unwrap_err();
+            assert_eq!(error.code(), Code::FailedPrecondition);
+            assert!(error.to_string().contains("waiting for its own stream"), "{error}");
+        }
+        Ok(())
+    }
+
+    fn a_kernel_may_wait_for_a_stream_that_does_not_need_it(rig: &Rig) -> Result<()> {
+        let [stream, other] = streams(&device(rig));
+        let (gate, (entered, has_entered)) = (stall(rig, &other), mpsc::channel());
+        let waiter = HostKernel::new("waiter", move || {
+            entered.send(()).map_err(Error::other)?;
+            other.block_host_until_done()
+        });
+        stream.launch_host(&waiter, ONE, ())?;
+        has_entered.recv().unwrap();
+        gate.open();
+        stream.block_host_until_done()
+    }
+
+    fn a_kernel_never_sees_what_a_failed_writer_left(rig: &Rig) -> Result<()> {
+        let [failing, reader] = streams(&device(rig));
+        let (gate, (saw, seen)) = (stall(rig, &failing), mpsc::channel());
+        fault(rig, &failing)?;
+        let x = failing.zeros::<u32>(1)?;
+        reader.launch_host(
+            &HostKernel::new("spy", move |x: &[u32]| saw.send(x[0]).unwrap()),
+            ONE,
+            &x,
+        )?;
+        gate.open();
+        assert_eq!(code(reader.block_host_until_done()), Code::Internal);
+        assert!(seen.try_recv().is_err());
+        Ok(())
+    }
+
     fn a_failed_write_reaches_readers_of_readers(rig: &Rig) -> Result<()> {
         let [failing, first, second, late] = streams(&device(rig));
         let [mut x, mut y, mut z] = [(); 3].map(|()| failing.allocate::<u32>(2).unwrap());

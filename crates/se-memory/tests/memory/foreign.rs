@@ -114,6 +114,26 @@ on_every_platform!(
 );
 
 on_cuda!(
+    #[with(devices(2))]
+    fn foreign_work_runs_in_its_devices_context(rig: &Rig) -> Result<()> {
+        use cudarc::driver::result::ctx;
+        let ([first], [second]) = (streams(&device(rig)), streams(&warm_device(rig, 1)));
+        let current = || ctx::get_current().unwrap().map(|context| context.addr());
+        // SAFETY: no work is queued.
+        let inside = |stream: &Stream| unsafe { stream.foreign((), |_, _| Ok(current())) }.unwrap();
+        let on_a_new_thread = || {
+            let (of_first, of_second) = (inside(&first), inside(&second));
+            assert!(of_first.is_some() && of_second.is_some() && of_first != of_second);
+            // SAFETY: as above.
+            let panics =
+                || unsafe { second.foreign((), |_, _| -> Result<()> { panic!("cuBLAS") }) };
+            assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
+            assert_eq!(current(), of_first, "the thread gets its own back");
+        };
+        std::thread::scope(|scope| scope.spawn(on_a_new_thread).join().unwrap());
+        Ok(())
+    }
+
     fn a_borrowed_stream_is_ordered_with_its_owners_work_and_left_alive(rig: &Rig) -> Result<()> {
         let (device, owner) = (device(rig), rig.executor(0).create_stream(Default::default())?);
         let [other] = streams(&device);

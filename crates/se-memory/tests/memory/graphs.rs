@@ -23,6 +23,20 @@ fn affine(rig: &Rig, stream: &Stream) -> Result<Graph<Pair>> {
 }
 
 on_every_platform!(
+    fn a_replay_needs_and_writes_only_the_ranges_that_its_work_does(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let mut graph = stream.capture(stream.allocate::<u32>(6)?, |stream, x| {
+            stream.fill(x.view_mut(4..)?, 7)?;
+            add_constant(rig, stream, x.view_mut(3..5)?, 1)
+        })?;
+        assert_eq!(code(stream.replay(&mut graph)), Code::FailedPrecondition);
+        stream.fill(graph.buffers_mut().view_mut(3..4)?, 1)?;
+        stream.replay(&mut graph)?;
+        assert_eq!(stream.download(graph.buffers().view(3..)?)?, [2, 8, 7]);
+        assert_eq!(code(stream.download(graph.buffers())), Code::FailedPrecondition);
+        Ok(())
+    }
+
     fn nothing_runs_until_a_replay_and_inputs_are_refilled_between_them(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
         let mut graph = affine(rig, &stream)?;

@@ -11,11 +11,15 @@ mod driver_failures;
 mod exit;
 mod failures;
 mod foreign;
+mod fork;
 mod futures;
 mod graphs;
 mod heap;
 mod interop;
+#[cfg(feature = "cuda")]
+mod not_blocking;
 mod ordering;
+mod pinned;
 mod random;
 mod recording;
 mod stream_pool;

@@ -32,7 +32,7 @@ pub fn stall(rig: &Rig, stream: &Stream) -> Gate {
 }
 
 pub fn kernels<'a>(rig: &'a Rig, stream: &Stream) -> &'a Kernels {
-    rig.kernels(usize::from(stream.device().executor() != rig.executor(0)))
+    rig.kernels((0..).find(|&index| rig.executor(index) == stream.device().executor()).unwrap())
 }
 
 pub fn counting(first: u32, len: usize) -> Vec<u32> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
-use se_platform::{DeviceAddress, PinnedMemory, RawStream, StreamExecutor};
+use se_platform::{DeviceAddress, PinnedMemory, RawStream, Result, StreamExecutor};
 
 use crate::run::not_run;
 
@@ -20,16 +20,14 @@ impl Gate {
         Self { _opens_on_drop: Box::new(opens_on_drop) }
     }
 
-    #[track_caller]
-    pub(crate) fn in_host_function(stream: &RawStream) -> Self {
+    pub(crate) fn in_host_function(stream: &RawStream) -> Result<Self> {
         let (closed, opened) = mpsc::channel::<()>();
         let wait = move |_| {
             let _ = opened.recv();
             Ok(())
         };
         // SAFETY: the function calls no driver, and waits only for the test.
-        unsafe { stream.call_host(wait) }.expect("a healthy stream");
-        Self::new(closed)
+        unsafe { stream.call_host(wait) }.map(|()| Self::new(closed))
     }
 
     /// Lets the work run.
@@ -73,7 +71,10 @@ impl Flags {
         if Arc::strong_count(&self.host_functions) > 1 {
             not_run("it closes two gates at once, and the driver has no cuStreamWaitValue32");
         }
-        Gate::new((self.host_functions.clone(), Gate::in_host_function(stream)))
+        Gate::new((
+            self.host_functions.clone(),
+            Gate::in_host_function(stream).expect("a healthy stream"),
+        ))
     }
 }
 

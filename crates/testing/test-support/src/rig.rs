@@ -1,7 +1,7 @@
 //! The devices of one test run, and the checks that end it.
 
 use cuda_sim::Lease;
-use se_platform::{HostOptions, Platform, PlatformKind, RawStream, StreamExecutor};
+use se_platform::{HostOptions, Platform, PlatformKind, RawStream, Result, StreamExecutor};
 
 use crate::gate::Flags;
 use crate::run::{comes_true, not_run};
@@ -145,13 +145,22 @@ impl Rig {
     /// If the stream has failed or is capturing.
     #[track_caller]
     pub fn stall(&self, stream: &RawStream) -> Gate {
-        match (stream.native_handle(), &self.lease, &self.flags) {
+        self.try_stall(stream).expect("a healthy stream")
+    }
+
+    /// [`Self::stall`] for a stream that may have failed.
+    ///
+    /// # Errors
+    /// The failure of a host stream.
+    #[track_caller]
+    pub fn try_stall(&self, stream: &RawStream) -> Result<Gate> {
+        Ok(match (stream.native_handle(), &self.lease, &self.flags) {
             (Some(handle), Some(lease), _) => {
                 Gate::new(lease.stall(handle).expect("a live stream"))
             }
             (Some(handle), _, Some(flags)) => flags.stall(stream, handle),
-            _ => Gate::in_host_function(stream),
-        }
+            _ => Gate::in_host_function(stream)?,
+        })
     }
 }
 

@@ -1,7 +1,10 @@
 //! Seeded programs over streams, devices and threads, compared with a sequential model.
 //!
+//! Two programs in three run a second time, read as steps among which one device faults.
+//!
 //! `SE_RANDOM_PROGRAMS` sets how many run on each platform, and `SE_RANDOM_SEED` the first seed.
 
+mod loss;
 mod model;
 mod program;
 mod worker;
@@ -130,7 +133,13 @@ fn check_programs(rig: &Rig, forget: bool) {
         let outcome = TestRunner::new(config).run(&programs(forget), |program| {
             let describe =
                 || format!("program {seed} hung: {program:?}\nrepeat it with `{repeat}`");
-            or_report_a_hang(describe, || rig.with_fresh(|rig| execute(rig, &program).unwrap()));
+            or_report_a_hang(describe, || {
+                rig.with_fresh(|rig| execute(rig, &program).unwrap());
+                // On hardware a fault outlasts its rig.
+                if !forget && (rig.is_host() || rig.simulator().is_some()) {
+                    rig.with_fresh(|rig| loss::execute(rig, &program).unwrap());
+                }
+            });
             Ok(())
         });
         match outcome {

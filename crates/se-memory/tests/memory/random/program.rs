@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use se_memory::allocator::Growth;
 
-pub const DEVICES: usize = 2;
+pub const DEVICES: usize = 3;
 pub const STREAMS: usize = 3;
 pub const MOST_ELEMENTS: usize = 200;
 

@@ -43,16 +43,19 @@ pub struct Key {
     pub target: f64,
 }
 
+/// For times of nanoseconds, which a real launch of 2 to 4 microseconds dwarfs. It is null in JSON.
+pub const NO_TARGET: f64 = f64::INFINITY;
+
 const fn key(name: &'static str, suite: Suite, measure: Measure, target: f64) -> Key {
     Key { name, suite, measure, target }
 }
 
 pub const KEYS: &[Key] = &[
-    key("launch", HOST_COST, Measure::TimeAndCalls(1), 0.5),
-    key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), 1.0),
-    key("pipeline_step", HOST_COST, Measure::TimeAndCalls(7), 1.0),
-    key("decode_step", HOST_COST, Measure::TimeAndCalls(4), 1.0),
-    key("host_enqueue", HOST_ENQUEUE, Measure::Time, 1.0),
+    key("launch", HOST_COST, Measure::TimeAndCalls(1), NO_TARGET),
+    key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), NO_TARGET),
+    key("pipeline_step", HOST_COST, Measure::TimeAndCalls(7), NO_TARGET),
+    key("decode_step", HOST_COST, Measure::TimeAndCalls(3), NO_TARGET),
+    key("host_enqueue", HOST_ENQUEUE, Measure::Time, NO_TARGET),
     key("execute", RUNTIME, Measure::TimeIfAwake(1e-6), 8.0),
     key("infeed_small", RUNTIME, Measure::Time, 1.5),
     key("infeed_large", RUNTIME, Measure::Time, 1.1),
@@ -62,9 +65,9 @@ pub const KEYS: &[Key] = &[
     key("flat_streams", HOST_COST, Measure::Time, 1.25),
     key("flat_buffers", HOST_COST, Measure::Time, 1.25),
     key("flat_executions", HOST_COST, Measure::Time, 1.25),
-    key("allocate_free", ALLOCATOR, Measure::Time, 1.5),
-    key("typed_buffer", ALLOCATOR, Measure::Time, 3.0),
-    key("live_blocks", ALLOCATOR, Measure::Time, 2.0),
+    key("allocate_free", ALLOCATOR, Measure::Time, NO_TARGET),
+    key("typed_buffer", ALLOCATOR, Measure::Time, NO_TARGET),
+    key("live_blocks", ALLOCATOR, Measure::Time, NO_TARGET),
     key("paged_limit", ALLOCATOR, Measure::Space(Space::TightLimit), 0.0),
     key("paged_reserved", ALLOCATOR, Measure::Space(Space::Reserved), 1.0 / 0.9),
     key("arena", ALLOCATOR, Measure::Space(Space::Arena), 1.0),

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::figures::Row;
+use super::keys::NO_TARGET;
 use crate::shell;
 
 const HEADINGS: [&str; 7] =
@@ -53,14 +54,20 @@ pub fn machine(busy_share: f64) -> Result<String> {
 
 fn cells(row: &Row, quote: &str) -> [String; 7] {
     let label = if is_simulated(row) { " (simulated)" } else { "" };
+    let has_target = row.key.target != NO_TARGET;
     [
         format!("{quote}{}{quote}{label}", row.key.name),
         row.ours.clone(),
         row.baseline.clone(),
         format!("{:.2}", row.ratio),
-        format!("{:.2}", row.key.target),
+        if has_target { format!("{:.2}", row.key.target) } else { "none".into() },
         row.calls.map(|[ours, theirs]| format!("{ours} against {theirs}")).unwrap_or_default(),
-        if row.is_met { "met" } else { "MISSED" }.into(),
+        match row.is_met {
+            true if has_target || row.calls.is_some() => "met",
+            true => "",
+            false => "MISSED",
+        }
+        .into(),
     ]
 }
 

@@ -25,6 +25,11 @@ impl Stream {
         let from = from.into();
         let mut pinned: PinnedBuffer<T> =
             Buffer::allocate(self.device(), Pool::Downloads, from.len(), None)?;
+        // Recording may block, which under this stream's lock would hold up its other users too. If the
+        // driver refuses, the copy tries again.
+        for write in from.storage.history.writes().iter().filter(|it| !it.is_on(self.timeline())) {
+            let _ = write.timeline.event_after(write.number);
+        }
         self.copy(from, &mut pinned)?;
         Ok(pinned)
     }

@@ -89,6 +89,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn parts_are_ordered_alone_and_rejoin_with_all_their_work(rig: &Rig) -> Result<()> {
         let [a, b, c] = streams(&device(rig));
         let mut front = a.upload(&counting(0, 4))?;

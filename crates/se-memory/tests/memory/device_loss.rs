@@ -30,7 +30,7 @@ fn written_by_two(rig: &Rig, faulty: &Stream) -> Result<(PinnedBuffer<u32>, Stre
 }
 
 on_every_platform!(
-    #[with(devices(2))]
+    #[with(devices(2), overtaking)]
     fn a_lost_write_is_not_over_until_what_it_waited_for_is(rig: &Rig) -> Result<()> {
         let faulty = stream_on(rig, 1);
         let (mut pinned, busy, gate) = written_by_two(rig, &faulty)?;
@@ -45,7 +45,7 @@ on_every_platform!(
         Ok(())
     }
 
-    #[with(devices(2))]
+    #[with(devices(2), overtaking)]
     fn memory_dropped_behind_a_lost_write_is_not_reused_early(rig: &Rig) -> Result<()> {
         let faulty = stream_on(rig, 1);
         let (pinned, busy, gate) = written_by_two(rig, &faulty)?;
@@ -60,7 +60,7 @@ on_every_platform!(
     }
 
     /// The third device's wait for the second ends when that one is lost, with the first still busy.
-    #[with(devices(3))]
+    #[with(devices(3), overtaking)]
     fn order_through_a_lost_device_still_holds(rig: &Rig) -> Result<()> {
         for is_lost_first in [false, true] {
             rig.with_fresh(|rig| -> Result<()> {
@@ -87,6 +87,7 @@ on_every_platform!(
         let (faulty, other) = (stream_on(rig, 0), stream_on(rig, 1));
         let (mut input, mut spoiled) = (other.upload(&[1u32, 2])?, faulty.zeros::<u32>(2)?);
         let mut copy = other.allocate(2)?;
+        link(&other, &faulty)?;
         let gate = stall(rig, &faulty);
         fault(rig, &faulty)?;
         faulty.copy(&input, &mut spoiled)?;

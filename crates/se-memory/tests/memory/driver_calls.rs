@@ -1,6 +1,6 @@
 //! Exactly which driver calls each operation costs, and how long modules stay loaded.
 
-use se_memory::{LaunchDims, Module, Result, Stream};
+use se_memory::{Kernel, LaunchDims, Result, Stream};
 use test_support::{Kernels, Rig, eventually, on_simulator};
 
 use crate::support::*;
@@ -18,12 +18,15 @@ fn steady_calls(rig: &Rig, mut round: impl FnMut() -> Result<()>) -> Vec<(&'stat
     calls(rig, round)
 }
 
-fn launch_from_new_module(rig: &Rig, stream: &Stream) -> Result<()> {
+fn new_kernel(rig: &Rig) -> Result<Kernel> {
     const PTX: &str =
         ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry empty() { ret; }";
-    let module: Module = rig.executor(0).load_ptx(PTX)?;
+    rig.executor(0).load_ptx(PTX)?.kernel("empty")
+}
+
+fn launch_and_drop(stream: &Stream, kernel: Kernel) -> Result<()> {
     // SAFETY: the kernel touches nothing.
-    unsafe { stream.launch(&module.kernel("empty")?, ONE, ()) }
+    unsafe { stream.launch(&kernel, ONE, ()) }
 }
 
 on_simulator!(
@@ -150,8 +153,9 @@ on_simulator!(
     fn a_module_stays_loaded_until_its_launches_have_run(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
         let unloaded = || rig.lease().calls().count("cuModuleUnload");
+        let kernels = [new_kernel(rig)?, new_kernel(rig)?, new_kernel(rig)?];
         let gate = stall(rig, &stream);
-        (0..3).try_for_each(|_| launch_from_new_module(rig, &stream))?;
+        kernels.into_iter().try_for_each(|kernel| launch_and_drop(&stream, kernel))?;
         assert_eq!(unloaded(), 0);
         gate.open();
         stream.block_host_until_done()?;
@@ -172,7 +176,7 @@ on_simulator!(
 
     fn a_stream_that_is_never_waited_on_lets_go_of_modules(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
-        (0..400).try_for_each(|_| launch_from_new_module(rig, &stream))?;
+        (0..400).try_for_each(|_| launch_and_drop(&stream, new_kernel(rig)?))?;
         assert!(eventually(|| rig.lease().calls().count("cuModuleUnload") >= 400 - 128));
         Ok(())
     }

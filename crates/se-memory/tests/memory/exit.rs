@@ -18,8 +18,7 @@ thread_local! {
     static KEPT: RefCell<Option<Everything>> = const { RefCell::new(None) };
 }
 
-fn leave_work_queued(rig: &Rig) -> Result<()> {
-    let device = device(rig);
+fn leave_work_queued(rig: &Rig, device: Device) -> Result<()> {
     let stream = device.create_stream()?;
     let mut x = stream.upload(&[1u32; 64])?;
     std::mem::forget(stall(rig, &stream));
@@ -33,8 +32,9 @@ on_every_platform!(
     #[with(seeds(1))]
     fn a_thread_local_with_work_queued_ends_quietly(rig: &Rig) -> Result<()> {
         if env::var_os(CHILD).is_some() {
-            thread::scope(|scope| scope.spawn(|| leave_work_queued(rig)).join().unwrap())?;
-            leave_work_queued(rig)?;
+            let (first, second) = (device(rig), device(rig));
+            thread::scope(|scope| scope.spawn(|| leave_work_queued(rig, first)).join().unwrap())?;
+            leave_work_queued(rig, second)?;
             println!("{LAST_WORDS}");
             process::exit(0);
         }

@@ -71,6 +71,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn adopted_memory_is_released_after_the_work_of_all_its_parts(rig: &Rig) -> Result<()> {
         let [a, b] = streams(&device(rig));
         let owner = new_iota(rig, &a, 1, 4)?;

@@ -95,6 +95,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn graphs_share_weights_and_reuse_their_scratch(rig: &Rig) -> Result<()> {
         let [a, b] = streams(&device(rig));
         let weights = Arc::new(a.upload(&[1u32, 2])?);

@@ -13,7 +13,7 @@ const QUEUE_DEPTH: usize = 4;
 // The host's calls block only on a queue of 65,536 operations, and never on another stream's work.
 on_simulator!(
     /// Recording an event on the full stream would block until the gate opens, which comes last.
-    #[with(simulator(|options| options.queue_depth(QUEUE_DEPTH).without_mode(Mode::SharedQueue)))]
+    #[with(simulator(|options| options.queue_depth(QUEUE_DEPTH)), overtaking)]
     fn a_full_launch_queue_blocks_no_poll_and_no_drop(rig: &Rig) -> Result<()> {
         let [full, other] = streams(&device(rig));
         let mut x = full.zeros::<u32>(1)?;
@@ -36,7 +36,7 @@ on_simulator!(
         Ok(())
     }
 
-    #[with(simulator(|options| options.mode(Mode::BlockingFree).mode(Mode::BlockingMapping).without_mode(Mode::SharedQueue)))]
+    #[with(simulator(|options| options.mode(Mode::BlockingFree).mode(Mode::BlockingMapping)), overtaking)]
     fn dropping_a_devices_last_buffer_does_not_wait_for_another_user(rig: &Rig) -> Result<()> {
         let [theirs] = streams(&device(rig));
         let free = rig.executor(0).free_memory()?;

@@ -30,6 +30,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn a_write_follows_the_reads_of_every_stream(rig: &Rig) -> Result<()> {
         let [writer, readers @ ..] = streams::<4>(&device(rig));
         for last in 0..readers.len() {
@@ -49,6 +50,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn reads_do_not_wait_for_each_other(rig: &Rig) -> Result<()> {
         let [stalled, free] = streams(&device(rig));
         let (x, mut y) = (free.upload(&[1u32, 2])?, free.allocate(2)?);
@@ -101,6 +103,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn an_unordered_argument_causes_no_wait_but_is_kept_alive(rig: &Rig) -> Result<()> {
         let [stalled, free] = streams(&device(rig));
         let mut cache = free.zeros::<u32>(4)?;

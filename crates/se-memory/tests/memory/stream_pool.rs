@@ -50,6 +50,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn the_waits_of_a_refused_request_count_as_work(rig: &Rig) -> Result<()> {
         let device = device(rig);
         let (pool, [writer]) = (StreamPool::new(device.clone()), streams(&device));

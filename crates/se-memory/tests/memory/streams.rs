@@ -26,6 +26,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn a_stalled_stream_does_not_hold_up_another(rig: &Rig) -> Result<()> {
         let [stalled, free] = streams(&device(rig));
         let x = free.upload(&[1u32, 2])?;
@@ -63,6 +64,7 @@ on_every_platform!(
         a.block_host_until_done().and(b.block_host_until_done())
     }
 
+    #[with(overtaking)]
     fn an_event_marks_a_point_and_may_be_dropped_while_waited_for(rig: &Rig) -> Result<()> {
         let [a, b] = streams(&device(rig));
         assert!(a.record_event()?.is_complete()?);

@@ -142,3 +142,9 @@ impl<F: FnMut()> Drop for OnDrop<F> {
         (self.0)();
     }
 }
+
+/// The first copy from one GPU to another links them, which may wait for the source's work.
+pub fn link(to: &Stream, from: &Stream) -> Result<()> {
+    to.copy(&from.zeros::<u32>(1)?, &mut to.allocate(1)?)?;
+    to.block_host_until_done()
+}

@@ -17,7 +17,8 @@ fn tightly_pinned(rig: &Rig) -> Device {
 }
 
 fn copy_between_devices(rig: &Rig) -> Result<()> {
-    let [[a], [b]] = [0, 1].map(|index| streams(&Device::new(rig.executor(index).clone())));
+    let [[a], [b]] = [0, 1].map(|index| streams(&warm_device(rig, index)));
+    link(&b, &a)?;
     let (mut x, mut y) = (a.allocate(4)?, b.zeros::<u32>(4)?);
     let gate = stall(rig, &a);
     iota(rig, &a, &mut x, 1)?;
@@ -149,7 +150,8 @@ on_every_platform!(
 
     #[with(devices(2))]
     fn pinned_memory_carries_data_between_devices(rig: &Rig) -> Result<()> {
-        let [[a], [b]] = [0, 1].map(|index| streams(&Device::new(rig.executor(index).clone())));
+        let [[a], [b]] = [0, 1].map(|index| streams(&warm_device(rig, index)));
+        link(&b, &a)?;
         let (x, mut y) = (new_iota(rig, &a, 1, 3)?, b.allocate(3)?);
         let gate = stall(rig, &a);
         b.copy(&a.download_pinned(&x)?, &mut y)?;

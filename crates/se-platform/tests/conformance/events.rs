@@ -29,6 +29,7 @@ on_every_platform!(
         stream.synchronize()
     }
 
+    #[with(overtaking)]
     fn a_wait_keeps_its_point_when_the_event_is_reused_or_dropped(rig: &Rig) -> Result<()> {
         let (writer, reader, idle) =
             (new_stream(rig, 0)?, new_stream(rig, 0)?, new_stream(rig, 0)?);
@@ -47,6 +48,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn a_wait_ignores_work_queued_after_the_event(rig: &Rig) -> Result<()> {
         let (first, second) = (new_stream(rig, 0)?, new_stream(rig, 0)?);
         launch(&first, &rig.kernels(0).empty, &[], &[])?;

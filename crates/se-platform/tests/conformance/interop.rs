@@ -46,6 +46,7 @@ on_cuda!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn our_streams_do_not_wait_for_the_default_stream(rig: &Rig) -> Result<()> {
         let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
         let legacy = unsafe { device.wrap_stream(null_mut()) }?;

@@ -25,6 +25,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn a_stalled_stream_holds_up_no_other_of_any_priority(rig: &Rig) -> Result<()> {
         let priorities = [Priority::Normal, Priority::High, Priority::Highest];
         let streams = priorities.map(|priority| rig.executor(0).create_stream(priority).unwrap());

@@ -4,6 +4,15 @@
 //! runtime and cudarc that way, and the tests hold the same work to exact numbers of driver calls and
 //! heap allocations.
 
+#![allow(
+    missing_docs,
+    clippy::missing_errors_doc,
+    reason = "the benchmark's page describes each step"
+)]
+
+pub mod ours;
+pub mod peer;
+
 use std::path::Path;
 use std::sync::LazyLock;
 

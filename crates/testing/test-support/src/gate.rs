@@ -112,7 +112,10 @@ mod tests {
     #[test]
     fn the_gates_of_a_gpu_open_in_any_order_and_need_no_host_function() {
         crate::watchdog(|| {
-            let lease = cuda_sim::Lease::new().unwrap();
+            let lease = cuda_sim::Lease::builder()
+                .without_mode(cuda_sim::Mode::SharedQueue)
+                .build()
+                .unwrap();
             let device = Platform::cuda().unwrap().executor(lease.ordinal()).unwrap();
             let flags = Flags::new(&device);
             let [(first, first_gate), (second, second_gate)] = [(); 2].map(|()| {

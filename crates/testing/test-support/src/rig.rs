@@ -1,6 +1,6 @@
 //! The devices of one test run, and the checks that end it.
 
-use cuda_sim::Lease;
+use cuda_sim::{Lease, Mode};
 use se_platform::{HostOptions, Platform, PlatformKind, RawStream, Result, StreamExecutor};
 
 use crate::gate::Flags;
@@ -38,6 +38,11 @@ impl Rig {
             Target::Simulator { seed } => {
                 let options = Lease::builder().seed(seed).devices(setup.devices);
                 let options = setup.memory.iter().fold(options, |all, &n| all.memory(n as u64));
+                let options = if setup.overtaking {
+                    options.without_mode(Mode::SharedQueue)
+                } else {
+                    options
+                };
                 Some((setup.simulator)(options).build().expect("a simulator lease"))
             }
             _ => None,

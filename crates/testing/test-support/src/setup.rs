@@ -15,6 +15,7 @@ pub struct Setup {
     pub(crate) simulator: fn(Builder) -> Builder,
     pub(crate) seeds: u64,
     pub(crate) may_leak: bool,
+    pub(crate) overtaking: bool,
     pub(crate) time_limit: Duration,
 }
 
@@ -27,6 +28,7 @@ impl Setup {
             simulator: |options| options,
             seeds: 4,
             may_leak: false,
+            overtaking: false,
             time_limit: TIME_LIMIT,
         }
     }
@@ -50,6 +52,12 @@ impl Setup {
     pub fn seeds(self, seeds: u64) -> Self {
         assert!(seeds > 0, "a test with no seed would pass without running");
         Self { seeds, ..self }
+    }
+
+    /// For a test in which one stream must get past another of its device that is held at a gate.
+    /// No driver promises that, so it never runs in the simulator's mode of one shared queue.
+    pub fn overtaking(self) -> Self {
+        Self { overtaking: true, ..self }
     }
 
     /// Skips the check for leaks, for a test that calls `mem::forget`.

@@ -54,6 +54,7 @@ fn cublas_and_nccl_take_loans(
 }
 
 on_cuda!(
+    #[with(overtaking)]
     fn order_holds_both_ways_on_the_shared_stream_and_on_others(rig: &Rig) -> Result<()> {
         let Both { context, theirs, shared, ours } = both(rig)?;
         for user in [theirs, context.new_stream()?, context.default_stream()] {

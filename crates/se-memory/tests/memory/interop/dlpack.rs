@@ -101,6 +101,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn an_import_follows_its_producer_and_is_deleted_once_after_its_work(rig: &Rig) -> Result<()> {
         let [handed_on, reader] = streams(&device(rig));
         let mut address = DeviceAddress::NULL;

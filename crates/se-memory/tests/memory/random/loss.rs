@@ -48,9 +48,8 @@ pub fn execute(rig: &Rig, program: &Program) -> Result<()> {
         streams,
         gates: Vec::new(),
     };
-    // The first copy between two devices links them, which may wait for both.
     for (to, from) in (0..DEVICES).flat_map(|to| (0..DEVICES).map(move |from| (to, from))) {
-        run.streams[to][0].copy(&run.on_device[from][0].0, &mut run.streams[to][0].allocate(1)?)?;
+        link(&run.streams[to][0], &run.streams[from][0])?;
     }
     run.streams.as_flattened().iter().try_for_each(Stream::block_host_until_done)?;
 

@@ -2,10 +2,6 @@
 
 mod heap;
 mod idle;
-#[path = "../../benches/host_cost/ours.rs"]
-mod ours;
-#[path = "../../benches/host_cost/peer.rs"]
-mod peer;
 mod steps;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -6,9 +6,10 @@ use se_memory::{Device, Platform};
 use xla_literal::Literal;
 use xla_service::{GenericTransferManager, TransferManager};
 
+use crate::alone;
 use crate::heap::count_allocations;
-use crate::ours::Step;
-use crate::{alone, ours, peer};
+use null_driver::ours::Step;
+use null_driver::{ours, peer};
 
 const STEPS: u64 = 400;
 

@@ -2,15 +2,11 @@
 //!
 //! The driver calls of each step are printed as lines of JSON.
 
-mod ours;
-mod peer;
-
 use anyhow::Result;
 use criterion::Criterion;
-use null_driver::NullDriver;
+use null_driver::ours::{self, Step};
+use null_driver::{NullDriver, peer};
 use serde_json::json;
-
-use crate::ours::Step;
 
 /// Enough for every pool to have filled, and every stream and buffer to have had its turn.
 const WARM_STEPS: usize = 20_000;

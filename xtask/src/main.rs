@@ -11,6 +11,7 @@ mod compare_gpu;
 mod fuzz;
 #[cfg(test)]
 mod imports;
+mod miri;
 mod model_check;
 mod ptx;
 mod random_programs;
@@ -41,6 +42,8 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Type-check the scripts, and check files and tensors against NumPy and safetensors.
     CheckPython,
+    /// Run the host platform's tests of buffers, ordering and the allocator under Miri.
+    Miri(miri::Options),
     /// Run the runtime's threads under a model checker, in many schedules.
     ModelCheck(model_check::Options),
     /// Rebuild the committed PTX from its CUDA source and check it with ptxas.
@@ -68,6 +71,7 @@ fn main() -> anyhow::Result<()> {
         Task::CompareGpu(options) => compare_gpu::run(options),
         Task::Fuzz(options) => fuzz::run(options),
         Task::CheckPython => check_python::run(),
+        Task::Miri(options) => miri::run(options),
         Task::ModelCheck(options) => model_check::run(options),
         Task::Ptx(options) => ptx::run(options),
         Task::RandomPrograms(options) => random_programs::run(options),

@@ -116,7 +116,7 @@ impl Stream {
         };
         match { attempt }() {
             Ok(replays) => Ok(Graph { buffers, replays }),
-            Err(error) => Err(Rejected::new(error, buffers)),
+            Err(error) => Err(Rejected::new(self.device().timelines().explain(error), buffers)),
         }
     }
 

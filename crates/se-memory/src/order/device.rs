@@ -34,8 +34,13 @@ impl DeviceTimelines {
         timelines.push(Arc::downgrade(timeline));
     }
 
+    /// A lost device gives everybody the same error, whatever they were doing.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        self.loss().cloned().unwrap_or(error)
+    }
+
     /// The fault that ruined the device, if one has been seen. A driver does not say what caused it.
-    pub(crate) fn loss(&self) -> Option<&Error> {
+    pub(super) fn loss(&self) -> Option<&Error> {
         let fault = self.executor.loss()?;
         Some(self.loss.get_or_init(|| {
             let timelines: Vec<_> = self.timelines.lock().iter().filter_map(Weak::upgrade).collect();

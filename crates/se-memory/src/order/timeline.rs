@@ -247,7 +247,11 @@ impl Timeline {
         let number = self.issued();
         let event = self.device.events.take(self.executor(), timed);
         let event = event.and_then(|event| raw.record(&event).map(|()| event));
-        let recorded = Recorded { number, event: event.inspect_err(|_| self.note_failures())? };
+        let explain = |error| {
+            self.note_failures();
+            self.device.explain(error)
+        };
+        let recorded = Recorded { number, event: event.map_err(explain)? };
         let mut state = self.state.lock();
         if number > self.settled() {
             state.events.push(recorded.clone());
@@ -282,12 +286,6 @@ impl Timeline {
             }
         };
         Ok(has_settled || self.settled() >= number)
-    }
-
-    /// As [`Self::query`], but first records an event if there is none, which may block.
-    pub(crate) fn poll(&self, number: u64) -> Result<bool> {
-        let _held = self.recorded_after(number);
-        self.query(number)
     }
 
     /// Sleeps until `number` has settled.

@@ -104,8 +104,7 @@ impl Storage {
         bytes: usize,
         block: Result<Option<(Block, Fences)>>,
     ) -> Result<Self> {
-        // A lost device gives everybody the same error.
-        let block = block.map_err(|error| device.timelines().loss().cloned().unwrap_or(error))?;
+        let block = block.map_err(|error| device.timelines().explain(error))?;
         let (address, owner, earlier_users) = match block {
             Some((block, earlier_users)) => (block.address(), Owner::Alone(block), earlier_users),
             None => (DeviceAddress::NULL, Owner::Nobody, Fences::new()),

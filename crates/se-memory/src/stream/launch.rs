@@ -95,7 +95,8 @@ impl Stream {
         let addresses: SmallVec<[_; 16]> =
             list.push(buffers).uses.iter().map(Use::address).collect();
         self.submit_many(Activity::Foreign, &mut list.uses, |raw| {
-            raw.executor().with_context(|| work(raw, &addresses))?
+            let outcome = raw.executor().with_context(|| work(raw, &addresses));
+            outcome.map_err(|error| self.refused(error, Activity::Foreign))?
         })
     }
 }

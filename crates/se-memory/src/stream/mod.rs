@@ -89,7 +89,12 @@ impl Device {
     /// # Errors
     /// As [`Self::create_stream`].
     pub fn create_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        Ok(Stream::live(self, self.executor().create_stream(priority)?, Ownership::Ours))
+        let raw = self.executor().create_stream(priority);
+        Ok(Stream::live(
+            self,
+            raw.map_err(|error| self.timelines().explain(error))?,
+            Ownership::Ours,
+        ))
     }
 
     /// Wraps a `CUstream` that other code owns, and may go on queueing work to.

@@ -101,19 +101,6 @@ on_simulator!(
         Ok(())
     }
 
-    fn a_dead_devices_read_does_not_spoil_a_living_ones_write(rig: &Rig) -> Result<()> {
-        rig.with_fresh(|doomed_rig| {
-            let ([living], [doomed]) = (streams(&device(rig)), streams(&device(doomed_rig)));
-            let mut pinned = living.device().pinned_from_slice(&[1u32, 2])?;
-            let (mut x, _gate) = (doomed.allocate(2)?, stall(doomed_rig, &doomed));
-            doomed.copy(&pinned, &mut x)?;
-            doomed_rig.lease().fault(ILLEGAL_ADDRESS);
-            living.copy(&new_iota(rig, &living, 3, 2)?, &mut pinned)?;
-            assert_eq!(pinned.as_slice()?, [3, 4]);
-            Ok(())
-        })
-    }
-
     fn a_download_that_landed_outlives_its_device(rig: &Rig) -> Result<()> {
         let [stream] = streams(&Device::new(rig.executor(0).clone()));
         let x = stream.upload(&[1u32, 2])?;

@@ -98,8 +98,8 @@ impl CudaStream {
         let status = self.context.status_of(call);
         if driver::status::is_fatal(status) {
             // SAFETY: the handle is live.
-            self.context
-                .poll("cuStreamQuery", || unsafe { driver::cuStreamQuery(self.handle.0) })?;
+            let query = || unsafe { driver::cuStreamQuery(self.handle.0) };
+            self.context.poll("cuStreamQuery", query)?;
             return Err(other.health.error(name, status));
         }
         self.context.check(name, status)

@@ -58,7 +58,8 @@ impl DeviceBackend for HostDevice {
             max_block: [1024, 1024, 64],
             max_grid: [i32::MAX as u32, 65535, 65535],
             max_shared_bytes: 227 << 10,
-            page_size: Some(PAGE_SIZE),
+            // Miri cannot reserve addresses.
+            page_size: (!cfg!(miri)).then_some(PAGE_SIZE),
         }
     }
 

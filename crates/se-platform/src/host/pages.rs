@@ -12,6 +12,9 @@ const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 pub(super) fn machine_memory() -> usize {
+    if cfg!(miri) {
+        return 1 << 30;
+    }
     // SAFETY: `sysconf` only reads settings.
     let (pages, size) =
         unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
@@ -35,7 +38,7 @@ unsafe fn map(at: *mut u8, bytes: usize, protection: i32, flags: i32) -> Result<
     let start = unsafe { libc::mmap(at.cast(), bytes, protection, ANONYMOUS | flags, -1, 0) };
     let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED).ok_or_else(refusal)?;
     // Large copies run up to a third faster on huge pages. It is only advice, so it may fail.
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", not(miri)))]
     if bytes >= PAGE_SIZE {
         // SAFETY: the range was just mapped, and the advice changes none of its contents.
         unsafe { libc::madvise(start.as_ptr(), bytes, libc::MADV_HUGEPAGE) };

@@ -87,6 +87,8 @@ pub fn watchdog<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) ->
 }
 
 fn within<T: Send + 'static>(limit: Duration, body: impl FnOnce() -> T + Send + 'static) -> T {
+    // Miri runs code about a thousand times slower.
+    let limit = if cfg!(miri) { 30 * limit } else { limit };
     let name = thread::current().name().unwrap_or("the test").to_owned();
     let (running, ended) = mpsc::channel::<()>();
     let worker = thread::Builder::new().name(name.clone()).spawn(move || {

@@ -34,7 +34,7 @@ fn both(rig: &Rig) -> Result<Both> {
 }
 
 fn stall_theirs(rig: &Rig, stream: &Arc<CudaStream>) -> Result<Gate> {
-    Ok(stall(rig, &*share(&device(rig), stream)?))
+    Ok(stall(rig, &*share(&Device::new(rig.executor(0).clone()), stream)?))
 }
 
 /// The libraries are not there to run, so this only has to compile.

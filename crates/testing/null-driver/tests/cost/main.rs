@@ -11,8 +11,12 @@ fn alone() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
     null_driver::NullDriver::install();
     let guard = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
+    outwait_clean_up();
+    guard
+}
+
+fn outwait_clean_up() {
     idle::outwait_runtime_threads();
     // A thread that gives memory back may be too new to have its name.
     se_memory::Platform::cuda().and_then(|cuda| cuda.executor(0)?.synchronize()).unwrap();
-    guard
 }

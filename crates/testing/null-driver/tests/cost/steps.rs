@@ -26,6 +26,8 @@ fn steady_cost(step: Result<impl Step>) -> Cost {
     run();
     let mut allocations = 0;
     let calls = NullDriver::install().count_calls(|| allocations = count_allocations(run));
+    drop(step);
+    crate::outwait_clean_up();
     Cost { calls: calls as f64 / STEPS as f64, allocations: allocations as f64 / STEPS as f64 }
 }
 

@@ -15,4 +15,5 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run

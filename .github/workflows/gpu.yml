@@ -12,5 +12,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: cargo xtask test-gpu --require-gpu
-      - run: cargo run --release --features cuda --example classify -- --platform cuda
+      - run: cargo xtask compare-gpu target/gpu-report.json
+        if: always()
       - run: cargo xtask bench --gpu

@@ -79,6 +79,8 @@ impl AsyncQueues for AsyncRunContext<'_> {
     }
 
     async fn send_outfeed(&mut self, value: &DeviceValue) -> Result<()> {
+        // The download needs this event, and would wait for the work itself if another thread queued it.
+        self.stream().await?.record_event()?;
         self.wait(outfeed_of(self)?.send_async(value)).await
     }
 }

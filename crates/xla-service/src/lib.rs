@@ -41,6 +41,9 @@
 //! [`TransferManager`]), an [`AllocationTracker`] for data handles and an [`ExecutionTracker`] for
 //! executions. Each can be used alone.
 //!
+//! Executions share a few threads and streams. One that is [a future](Executable::run_async) holds
+//! neither while it waits.
+//!
 //! Order and lifetime on the device are left to `se-memory`. Queues and ready-made executables are
 //! left to `xla-gpu`, which reaches executions through an [`Extension`].
 //!

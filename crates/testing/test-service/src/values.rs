@@ -67,7 +67,15 @@ pub fn upload(on: &Stream, literal: &Literal) -> Result<DeviceValue> {
     GenericTransferManager::new().transfer_literal_to_device(on, literal, literal.shape())
 }
 
+/// Growing a pool may wait for the device, so this comes before a gate is closed.
+pub fn warm_up(device: &Device) {
+    for pool in [device.allocator(), device.pinned_allocator(), device.download_allocator()] {
+        pool.warm_up((pool.limit() / 2).min(4 << 20)).unwrap();
+    }
+}
+
 pub fn behind_gate(rig: &Rig, device: &Device, value: u32) -> (DeviceValue, Gate) {
+    warm_up(device);
     let stream = device.create_stream().unwrap();
     let gate = stall(rig, &stream);
     (upload(&stream, &number(value)).unwrap(), gate)

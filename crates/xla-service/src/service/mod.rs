@@ -78,7 +78,7 @@ impl Service {
     ///
     /// # Errors
     /// `InvalidArgument` if there is no such device, `FailedPrecondition` if the caller is one of those
-    /// executions, or a fault of the device, which no reset cures.
+    /// executions or a kernel of the device, or a fault of the device, which no reset cures.
     pub fn reset_device(&self, number: usize) -> Result<()> {
         self.backend.check_process()?;
         let device = self.backend.device(number)?;
@@ -92,6 +92,12 @@ impl Service {
         let reason = Error::new(Code::Cancelled, format!("{device} was reset"));
         running.iter().for_each(|replica| _ = replica.cancellation.cancel_with(reason.clone()));
         let closed = self.backend.transfer_manager().reset_device(device);
+        // This refuses a host kernel, whose execution may be waiting for it.
+        if let Err(refusal) = device.executor().synchronize()
+            && refusal.code() == Code::FailedPrecondition
+        {
+            return Err(refusal);
+        }
         running.iter().for_each(|replica| _ = block_on(replica.status.issued()));
         let drained = device.executor().synchronize();
         self.scheduler.streams[number].clear();

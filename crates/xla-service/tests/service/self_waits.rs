@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use test_support::{Rig, on_every_platform};
+use se_memory::HostKernel;
+use test_support::{Rig, on_every_platform, on_host};
 use xla_service::*;
 
 use crate::support::*;
@@ -69,5 +70,20 @@ on_every_platform!(
         };
         assert_refused(reset(0), Code::FailedPrecondition, &["resets", &site.device.to_string()]);
         reset(1).map(drop)
+    }
+);
+
+on_host!(
+    /// Only the host platform has kernels that can call the service.
+    fn a_kernel_cannot_reset_the_device_on_which_its_execution_waits_for_it(rig: &Rig) {
+        let (site, refusal) = (Arc::new(Site::new(rig)), Arc::new(OnceLock::new()));
+        let (inner, told) = (site.clone(), refusal.clone());
+        let reset = HostKernel::new("reset", move || told.set(inner.reset_device(0)).unwrap());
+        let script = Script::new(Signature::new(), true, move |run, _| {
+            run.stream().launch_host(&reset, ONE, ())?;
+            run.stream().block_host_until_done().map(|()| DeviceValue::unit())
+        });
+        site.execute(script, &[], ExecuteOptions::new()).unwrap();
+        assert_refused(refusal.get().unwrap().clone(), Code::FailedPrecondition, &["own"]);
     }
 );

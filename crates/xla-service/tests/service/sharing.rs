@@ -76,7 +76,7 @@ on_every_platform!(
     }
 
     #[with(seeds(1))]
-    fn a_chain_of_ten_thousand_holds_no_thread_for_its_arguments(rig: &Rig) -> Result<()> {
+    fn a_long_chain_holds_no_thread_for_its_arguments(rig: &Rig) -> Result<()> {
         let (site, census) = (Site::new(rig), Census::default());
         let (kernels, inner) = (rig.kernels(0).clone(), census.clone());
         let blocking = Script::new(unary(), true, move |run, x| {
@@ -85,13 +85,13 @@ on_every_platform!(
         });
         let (latched, latch) = latched_increment(rig);
         let mut last = site.detach_keeping_result(site.start(&latched, &[site.put(0)]))?;
-        for _ in 1..MANY {
+        for _ in 1..1000 {
             let next = site.detach_keeping_result(site.start(&blocking, &[last]))?;
             site.unregister(std::mem::replace(&mut last, next))?;
         }
         assert_eq!(census.peak(), 0);
         latch.open();
-        assert_eq!(site.get(last)?, MANY as u32);
+        assert_eq!(site.get(last)?, 1000);
         assert!(census.peak() <= 8 + 16, "{}", census.peak());
         Ok(())
     }

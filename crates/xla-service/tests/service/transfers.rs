@@ -123,6 +123,7 @@ on_every_platform!(
 
     fn a_literal_is_free_on_return_and_a_download_ignores_later_work(rig: &Rig) -> Result<()> {
         let stream = device(rig).create_stream()?;
+        warm_up(stream.device());
         let (original, gate) = (patterned("u32[20000]")?, stall(rig, &stream));
         let mut literal = original.clone();
         let mut value = upload(&stream, &literal)?;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use xla_gpu::{GpuTransferManager, InfeedManager, QueueOptions, Queues};
+use se_memory::HostKernel;
+use xla_gpu::{GpuTransferManager, InfeedManager, ProgramBuilder, QueueOptions, Queues};
 use xla_literal::Literal;
 use xla_service::{
     Backend, Code, DeviceValue, Executable, ExecuteOptions, ExecutionHandle, Finished, Result,
@@ -134,11 +135,55 @@ fn a_cancelled_execution_either_takes_an_item_or_leaves_it() {
         let options = ExecuteOptions::new().extension(0, queue.clone());
         let handle = service.execute_async(giving_an_item(), &[], options).unwrap();
         race(
-            move || producer.send(&Literal::scalar(7)).unwrap(),
+            move || producer.finish_with(|it| it.send(&Literal::scalar(7))).unwrap(),
             || service.cancel(handle).unwrap(),
         );
         let outcome = (result(&service, service.wait(handle)), queue.recv().unwrap().is_some());
         assert!(matches!(outcome, (Ok(7), false) | (Err(Code::Cancelled), true)), "{outcome:?}");
+    });
+}
+
+fn updating(wait: fn(&mut ProgramBuilder)) -> Arc<dyn Executable> {
+    let mut builder = ProgramBuilder::new("update");
+    let x = builder.in_place::<i32>([]);
+    builder.host_kernel(&HostKernel::new("increment", |x: &mut [i32]| x[0] += 1), x.updated());
+    wait(&mut builder);
+    Arc::new(builder.build().unwrap())
+}
+
+/// The model has one stream, which the first must give up.
+#[test]
+fn a_waiting_program_lends_its_stream_to_the_execution_that_feeds_it() {
+    explore(|| {
+        let device = device();
+        let (service, (producer, queue)) =
+            (service(&device), InfeedManager::open(&device, QueueOptions::new()));
+        let mut builder = ProgramBuilder::new("item");
+        let item = builder.result::<i32>([]);
+        builder.infeed(item);
+        let options = ExecuteOptions::new().extension(0, queue);
+        let first =
+            service.execute_async(Arc::new(builder.build().unwrap()), &[], options).unwrap();
+        let second =
+            straight(Signature::new().returning(scalar()), |it, _| Ok(value(it.stream(), 7)));
+        let seven = result(&service, service.wait(launch(&service, second))).unwrap();
+        producer.finish_with(|producer| producer.send(&Literal::scalar(seven))).unwrap();
+        assert_eq!(result(&service, service.wait(first)), Ok(7));
+    });
+}
+
+#[test]
+fn a_cancelled_update_is_made_or_not_and_the_next_one_always_is() {
+    explore(|| {
+        let service = service(&device());
+        let x = service.transfer_to_device(&Literal::scalar(0), 0).unwrap();
+        let [first, second] = [updating(|it| _ = it.repeat(0, |_| {})), updating(|_| {})]
+            .map(|program| service.execute_async(program, &[x], ExecuteOptions::new()).unwrap());
+        let (_, waited) = race(|| service.cancel(first).unwrap(), || service.wait(second));
+        waited.unwrap();
+        let total = number(&service.transfer_from_device(x, 0).unwrap());
+        let outcome = (total, service.wait(first).map(drop).map_err(|error| error.code()));
+        assert!(matches!(outcome, (2, Ok(())) | (1 | 2, Err(Code::Cancelled))), "{outcome:?}");
     });
 }
 

@@ -117,6 +117,7 @@ pub struct Census {
 impl Census {
     pub fn note(&self) {
         thread_local!(static MEMBER: RefCell<Option<Arc<()>>> = const { RefCell::new(None) });
+        MEMBER.take();
         MEMBER.set(Some(Arc::clone(&self.alive)));
         self.peak.fetch_max(self.alive(), Ordering::Relaxed);
     }

@@ -11,7 +11,7 @@ use super::steps::Draft;
 use super::thunk::{Action, Argument, Array, ArrayKind, Binding, Loop, Thunk};
 use crate::{Error, Result};
 
-/// What is known of a array at one point of the program.
+/// What is known of an array at one point of the program.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Contents {
     Unwritten,

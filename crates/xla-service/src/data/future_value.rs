@@ -8,7 +8,7 @@ use super::DeviceValue;
 use crate::{Code, Error, Result};
 
 enum State {
-    /// With the futures of each deconstruction so far, which are filled along with this one.
+    /// With the elements of each deconstruction so far, which are filled along with this one.
     Unissued { deconstructions: Vec<Vec<Issuer>>, has_readers: bool },
     /// The buffers' own fences say when the work is over.
     Issued(Result<DeviceValue>),
@@ -21,7 +21,7 @@ pub(crate) struct FutureValue(Arc<Readers>);
 
 struct Readers(Arc<Watched<State>>);
 
-/// The writer's side. Dropping it unused fails the future, so no reader waits for ever.
+/// The writer's side. Dropping it unused fails the value, so no reader waits for ever.
 pub(crate) struct Issuer(Option<Arc<Watched<State>>>);
 
 impl FutureValue {
@@ -49,9 +49,9 @@ impl FutureValue {
         self.state().until(0, |state| state.outcome()).await
     }
 
-    /// A future for each of a tuple's `count` elements, without waiting for it.
+    /// One for each of a tuple's `count` elements, without waiting for it.
     pub(crate) fn deconstruct(&self, count: usize) -> Vec<Self> {
-        let (futures, issuers) = (0..count).map(|_| Self::unissued()).unzip();
+        let (elements, issuers) = (0..count).map(|_| Self::unissued()).unzip();
         let mut state = self.state().lock();
         match &mut *state {
             State::Unissued { deconstructions, .. } => deconstructions.push(issuers),
@@ -61,7 +61,7 @@ impl FutureValue {
                 issue_elements(issuers, &outcome);
             }
         }
-        futures
+        elements
     }
 }
 
@@ -108,9 +108,9 @@ impl Issuer {
     }
 }
 
-fn fill(future: &Watched<State>, outcome: Result<DeviceValue>) {
+fn fill(value: &Watched<State>, outcome: Result<DeviceValue>) {
     loop {
-        let mut state = future.lock();
+        let mut state = value.lock();
         let State::Unissued { deconstructions, has_readers } = &mut *state else { return };
         if let Some(issuers) = deconstructions.pop() {
             drop(state);

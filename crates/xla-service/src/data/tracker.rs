@@ -154,9 +154,9 @@ impl AllocationTracker {
                 origin: tuple.origin.clone(),
             })
             .collect();
-        for (device, future) in &tuple.replicas {
-            for (element, future) in elements.iter_mut().zip(future.deconstruct(shapes.len())) {
-                element.replicas.push((device.clone(), future));
+        for (device, value) in &tuple.replicas {
+            for (element, value) in elements.iter_mut().zip(value.deconstruct(shapes.len())) {
+                element.replicas.push((device.clone(), value));
             }
         }
         Ok(elements.into_iter().map(|element| self.insert(element)).collect())

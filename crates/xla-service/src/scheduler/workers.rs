@@ -7,6 +7,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use se_base::sync::{Condvar, IS_MODEL, Instant, Mutex, MutexGuard, thread};
+use se_base::unwind::catch;
 
 use crate::{CancellationToken, Code, Error};
 
@@ -45,7 +46,6 @@ struct TaskState {
 }
 
 impl Workers {
-    /// The future must not panic.
     pub(crate) fn spawn(
         self: &Arc<Self>,
         cancellation: Option<CancellationToken>,
@@ -153,7 +153,9 @@ impl Task {
     /// Gives the future back if it is to be polled again.
     fn poll(self: &Arc<Self>, mut future: BoxedFuture) -> Option<BoxedFuture> {
         let waker = Waker::from(self.clone());
-        if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
+        // An error may hold a user's value, whose drop must not cost the pool a thread.
+        let polled = catch("", || future.as_mut().poll(&mut Context::from_waker(&waker)));
+        if !polled.is_ok_and(|polled| polled.is_pending()) {
             return None;
         }
         let mut state = self.state.lock();

@@ -8,6 +8,8 @@ use xla_service::*;
 use crate::support::*;
 
 const MANY: usize = 10_000;
+/// The pool has 8, and those that are ending still count.
+const FEW_THREADS: usize = 2 * 8;
 
 /// Gives its argument, once the latch is open. It holds no thread until then.
 struct Waiter(Signature, Latch, Census);
@@ -54,7 +56,7 @@ on_every_platform!(
         assert_eq!(site.answer(executions.remove(MANY - 1))?, 2);
         collect(&site, executions)?;
         assert!(site.spare_streams() <= 16 + 1, "{}", site.spare_streams());
-        assert!(census.peak() <= 8 + 1, "{}", census.peak());
+        assert!(census.peak() <= FEW_THREADS, "{}", census.peak());
         Ok(())
     }
 
@@ -71,7 +73,7 @@ on_every_platform!(
         site.detach(site.start(&releaser, &[]))?;
         collect(&site, executions)?;
         assert!(site.spare_streams() <= 16 + 1, "{}", site.spare_streams());
-        assert!(census.peak() <= 8 + 2, "{}", census.peak());
+        assert!(census.peak() <= FEW_THREADS, "{}", census.peak());
         Ok(())
     }
 
@@ -92,7 +94,7 @@ on_every_platform!(
         assert_eq!(census.peak(), 0);
         latch.open();
         assert_eq!(site.get(last)?, 1000);
-        assert!(census.peak() <= 8 + 16, "{}", census.peak());
+        assert!(census.peak() <= FEW_THREADS, "{}", census.peak());
         Ok(())
     }
 

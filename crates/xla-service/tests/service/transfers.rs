@@ -150,6 +150,7 @@ on_every_platform!(
     #[with(devices(2))]
     fn a_copy_between_devices_follows_the_work_that_writes_it(rig: &Rig) -> Result<()> {
         let site = Site::with_devices(rig, 2);
+        warm_up(site.backend().device(1)?);
         let (x, gate) = site.put_behind_gate(rig, 9);
         let copy = site.copy_to_device(x, 0, 1)?;
         site.unregister(x)?;

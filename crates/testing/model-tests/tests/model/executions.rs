@@ -153,7 +153,7 @@ fn updating(wait: fn(&mut ProgramBuilder)) -> Arc<dyn Executable> {
 
 /// The model has one stream, which the first must give up.
 #[test]
-fn a_waiting_program_lends_its_stream_to_the_execution_that_feeds_it() {
+fn a_waiting_program_gives_its_stream_to_the_execution_that_feeds_it() {
     explore(|| {
         let device = device();
         let (service, (producer, queue)) =

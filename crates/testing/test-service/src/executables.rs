@@ -109,21 +109,28 @@ impl Extension for Told {
 /// Counts the threads that have called [`Self::note`] and have not ended.
 #[derive(Clone, Default)]
 pub struct Census {
-    /// Each such thread has a reference.
-    alive: Arc<Arc<()>>,
+    alive: Arc<AtomicUsize>,
     peak: Arc<AtomicUsize>,
+}
+
+struct Member(Arc<AtomicUsize>);
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Census {
     pub fn note(&self) {
-        thread_local!(static MEMBER: RefCell<Option<Arc<()>>> = const { RefCell::new(None) });
-        MEMBER.take();
-        MEMBER.set(Some(Arc::clone(&self.alive)));
-        self.peak.fetch_max(self.alive(), Ordering::Relaxed);
+        thread_local!(static MEMBER: RefCell<Option<Member>> = const { RefCell::new(None) });
+        MEMBER.set(Some(Member(self.alive.clone())));
+        let alive = self.alive.fetch_add(1, Ordering::Relaxed) + 1;
+        self.peak.fetch_max(alive, Ordering::Relaxed);
     }
 
     pub fn alive(&self) -> usize {
-        Arc::strong_count(&*self.alive) - 1
+        self.alive.load(Ordering::Relaxed)
     }
 
     pub fn peak(&self) -> usize {

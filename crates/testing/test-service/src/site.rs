@@ -33,7 +33,7 @@ impl<M: TransferManager + Default + 'static> Site<M> {
     }
 
     pub fn get(&self, handle: GlobalDataHandle) -> Result<u32> {
-        Ok(self.transfer_from_device(handle, 0)?.to_scalar()?)
+        self.transfer_from_device(handle, 0)?.to_scalar()
     }
 
     /// A value that is not written until the gate opens, which holds back whatever reads it.

@@ -82,7 +82,7 @@ pub fn behind_gate(rig: &Rig, device: &Device, value: u32) -> (DeviceValue, Gate
 }
 
 pub fn read(value: &DeviceValue) -> Result<Literal> {
-    let Some(device) = value.device() else { return Ok(Literal::zeros(value.shape())?) };
+    let Some(device) = value.device() else { return Literal::zeros(value.shape()) };
     let stream = device.create_stream()?;
     GenericTransferManager::new().transfer_literal_from_device(&stream, value, value.shape())
 }

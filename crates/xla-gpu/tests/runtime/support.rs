@@ -42,5 +42,5 @@ pub fn landed(item: Result<Option<Download>>) -> u32 {
 /// Every number up to the end of the feed.
 pub fn drain(infeed: &InfeedManager) -> Result<Vec<u32>> {
     let items = std::iter::from_fn(|| infeed.recv().transpose());
-    items.map(|item| Ok(read(&*item?)?.to_scalar()?)).collect()
+    items.map(|item| read(&*item?)?.to_scalar()).collect()
 }

@@ -8,7 +8,7 @@ use xla_service::*;
 use crate::support::*;
 
 fn nested() -> Result<Literal> {
-    Ok(Literal::tuple([number(1), Literal::tuple([number(2), Literal::token(), number(3)])?])?)
+    Literal::tuple([number(1), Literal::tuple([number(2), Literal::token(), number(3)])?])
 }
 
 on_every_platform!(

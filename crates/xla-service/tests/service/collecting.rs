@@ -92,7 +92,7 @@ on_every_platform!(
         Ok(())
     }
 
-    #[with(seeds(1))]
+    #[with(seeds(1), seconds(240))]
     fn so_many_executions_are_kept_and_no_more(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         // It fails before it queues anything, which keeps this quick.

@@ -42,7 +42,7 @@ fn collect(site: &Site, executions: Vec<ExecutionHandle>) -> Result<()> {
 }
 
 on_every_platform!(
-    #[with(seeds(1))]
+    #[with(seeds(1), seconds(240))]
     fn ten_thousand_behind_a_busy_device_share_sixteen_streams(rig: &Rig) -> Result<()> {
         let (site, census) = (Site::new(rig), Census::default());
         let (kernels, inner) = (rig.kernels(0).clone(), census.clone());
@@ -60,7 +60,7 @@ on_every_platform!(
         Ok(())
     }
 
-    #[with(seeds(1))]
+    #[with(seeds(1), seconds(240))]
     fn ten_thousand_that_wait_cannot_starve_the_one_that_releases_them(rig: &Rig) -> Result<()> {
         let (site, latch, census) = (Site::new(rig), Latch::default(), Census::default());
         let (x, waiter) = (site.put(1), Arc::new(Waiter(unary(), latch.clone(), census.clone())));

@@ -150,7 +150,9 @@ on_every_platform!(
     #[with(devices(2))]
     fn a_copy_between_devices_follows_the_work_that_writes_it(rig: &Rig) -> Result<()> {
         let site = Site::with_devices(rig, 2);
-        warm_up(site.backend().device(1)?);
+        // The first copy gives one device access to the other, which may wait for it.
+        site.backend().devices().iter().for_each(warm_up);
+        site.get(site.copy_to_device(site.put(0), 0, 1)?)?;
         let (x, gate) = site.put_behind_gate(rig, 9);
         let copy = site.copy_to_device(x, 0, 1)?;
         site.unregister(x)?;

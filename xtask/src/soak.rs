@@ -6,7 +6,7 @@ use crate::shell;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Flags for the run: --executions N, --items N, --platform host|cuda.
+    /// Flags for the run: --executions N, --items N, --bursts N, --platform host|cuda.
     #[arg(allow_hyphen_values = true)]
     flags: Vec<String>,
 }

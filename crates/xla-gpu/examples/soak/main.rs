@@ -2,6 +2,7 @@
 
 mod executions;
 mod feed;
+mod mishaps;
 
 use std::fs;
 use std::time::Instant;
@@ -18,6 +19,11 @@ const WARM_ROUNDS: usize = 5;
 const SPARE_BYTES: u64 = 6 << 20;
 /// A pool may meet a busier moment late in the run, and add a few streams for it.
 const SPARE_THREADS: u64 = 16;
+/// A round abandons one execution, and drops one producer, for this many of its other executions.
+const EXECUTIONS_PER_MISHAP: u64 = 50;
+/// Each burst waits some seconds for its memory to go back, so there are few.
+const BURST_ROUNDS: [u64; 3] = [2, 10, 18];
+const BURST_BYTES: usize = 128 << 20;
 
 #[derive(Parser)]
 struct Flags {
@@ -27,6 +33,9 @@ struct Flags {
     items: u64,
     #[arg(long, default_value = "host")]
     platform: PlatformKind,
+    /// Up to 3.
+    #[arg(long, default_value_t = BURST_ROUNDS.len())]
+    bursts: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,19 +73,28 @@ fn main() -> Result<()> {
     let service = Service::new(Backend::new([device.clone()])?);
     let mut feed = feed::Feed::open(&device);
     let (started, mut history) = (Instant::now(), Vec::new());
-    let (mut executions, mut items, mut cancellations) = (0, 0, 0);
+    let (mut executions, mut items, mut cancellations, mut abandoned) = (0, 0, 0, 0);
+    let burst_rounds = BURST_ROUNDS.get(..flags.bursts).context("there are at most 3 bursts")?;
 
     for round in 1..=ROUNDS {
+        let pairs = flags.executions.div_ceil(ROUNDS * EXECUTIONS_PER_MISHAP);
         let (executed, fed) = std::thread::scope(|scope| {
             let executing =
                 scope.spawn(|| executions::run(&service, flags.executions.div_ceil(ROUNDS)));
-            let fed = feed.run(&service, flags.items.div_ceil(ROUNDS));
+            let fed = mishaps::abandon(&service, &device, pairs)
+                .and_then(|()| feed.run(&service, flags.items.div_ceil(ROUNDS)));
             (executing.join().unwrap_or_else(|_| Err(anyhow!("a thread panicked"))), fed)
         });
         let (executed, fed) = (executed?, fed?);
         (executions, items) = (executions + executed.done, items + fed.done);
         cancellations += executed.cancelled + fed.cancelled;
+        abandoned += pairs;
+        if burst_rounds.contains(&round) {
+            mishaps::burst(&device, BURST_BYTES)?;
+        }
 
+        // Abandoned executions end in the background. What they leave is reported below.
+        mishaps::eventually(|| device.allocator().stats().live_bytes == 0);
         let usage = Usage::of(&service)?;
         println!("round {round:2}: {executions} executions, {items} items, {usage:?}");
         ensure!(usage.handles == 0, "{} handles were left", usage.handles);
@@ -90,8 +108,10 @@ fn main() -> Result<()> {
     ensure!(last.threads <= most(|usage| usage.threads) + SPARE_THREADS, "threads grew");
     ensure!(last.files as u64 <= most(|usage| usage.files as u64), "open files grew");
     println!(
-        "{executions} executions, {items} items and {cancellations} cancellations in {:.1?}: nothing \
-         lost, repeated or reordered, and nothing grew",
+        "{executions} executions, {items} items and {cancellations} cancellations, with {abandoned} \
+         abandoned executions, as many dropped producers and {} bursts, in {:.1?}: nothing lost, \
+         repeated or reordered, and nothing grew",
+        flags.bursts,
         started.elapsed()
     );
     Ok(())

@@ -34,7 +34,7 @@ impl InfeedSlot {
             channel.timed(Cause::Memory, Staging::allocate(channel.stream()?, shape, true)).await
         };
         let staging = permit.with_memory(wait, allocate).await?;
-        permit.is_owed = true;
+        permit.fails_feed_if_dropped = true;
         Ok(Self { staging, permit })
     }
 
@@ -99,7 +99,7 @@ impl InfeedSlot {
 
     /// Gives the room back and sends nothing. The feed goes on.
     pub fn cancel(mut self) {
-        self.permit.is_owed = false;
+        self.permit.fails_feed_if_dropped = false;
     }
 
     /// Fails the feed with the reason why this item cannot be filled.

@@ -22,8 +22,7 @@ pub(crate) struct Permit<T: Item> {
     /// The queue's count of releases when the latest attempt to get memory began.
     releases: u64,
     is_spent: bool,
-    /// Whether dropping it unspent fails the feed.
-    pub(crate) is_owed: bool,
+    pub(crate) fails_feed_if_dropped: bool,
 }
 
 impl<T: Item> Permit<T> {
@@ -36,7 +35,7 @@ impl<T: Item> Permit<T> {
             holder: None,
             releases: 0,
             is_spent: false,
-            is_owed: false,
+            fails_feed_if_dropped: false,
         };
         permit.begin_attempt(state);
         permit
@@ -124,7 +123,7 @@ impl<T: Item> Drop for Permit<T> {
         if self.is_spent {
             return;
         }
-        if self.is_owed {
+        if self.fails_feed_if_dropped {
             self.channel
                 .fail(self.channel.error(Code::Aborted, "had an item abandoned half filled"));
         }

@@ -80,7 +80,7 @@ on_every_platform!(
     }
 
     #[with(may_leak)]
-    fn dropped_and_forgotten_futures_lose_no_item_and_no_turn(rig: &Rig) -> Result<()> {
+    fn dropped_and_forgotten_futures_lose_no_item_and_no_wake(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         let ((producer, infeed), stray, wakes) =
             (infeed_of(&site.device, 1), number(9), Wakes::new());

@@ -1,5 +1,6 @@
 //! Sending when there is room in the queue but no memory.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use futures_lite::future::block_on;
 use se_memory::allocator::AllocatorOptions;
 use se_memory::{Device, DeviceOptions};
 use test_support::{Rig, eventually, on_every_platform};
-use xla_gpu::{Bottleneck, InfeedManager, InfeedProducer, OutfeedManager, QueueOptions};
+use xla_gpu::{
+    Bottleneck, InfeedManager, InfeedProducer, OutfeedManager, ProgramBuilder, QueueOptions,
+};
 use xla_literal::Literal;
 use xla_service::*;
 
@@ -58,6 +61,31 @@ on_every_platform!(
             feeding.join().unwrap()?;
         }
         Ok(())
+    }
+
+    fn it_waits_for_a_program_too_which_keeps_its_item_as_a_plain_value(rig: &Rig) -> Result<()> {
+        let device = device_for(rig, 1);
+        let (producer, infeed) = InfeedManager::open(&device, unlimited());
+        let (results, outfeed) = OutfeedManager::open(&device, QueueOptions::new().max_items(1));
+        let mut builder = ProgramBuilder::new("echo");
+        let batch = builder.temporary::<u8>([BYTES]);
+        builder.for_each_infeed(batch, |body| _ = body.outfeed(batch));
+        let service = Service::new(Backend::new([device])?);
+        let options = ExecuteOptions::new().extension(0, infeed.clone()).extension(0, results);
+        let execution = service.execute_async(Arc::new(builder.build()?), &[], options)?;
+        thread::scope(|scope| {
+            let send_all = |it: &InfeedProducer| (0..5).try_for_each(|value| it.send(&item(value)));
+            let sender = producer.clone();
+            scope.spawn(move || sender.finish_with(send_all));
+            // The program now holds the second item, for which the outfeed has no room.
+            assert!(eventually(|| infeed.stats().received == 2) && waits_for_memory(&producer));
+            for value in 0..5 {
+                assert_eq!(outfeed.recv()?.unwrap().to_literal()?, item(value));
+            }
+            Ok::<_, Error>(())
+        })?;
+        producer.finish();
+        service.wait(execution).map(drop)
     }
 
     fn the_other_forms_give_up_and_the_wait_is_blamed_on_memory(rig: &Rig) -> Result<()> {

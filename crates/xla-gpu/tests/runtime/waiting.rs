@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures_lite::future::block_on;
 use se_memory::Device;
-use test_support::cuda_sim::Mode;
 use test_support::{Gate, Rig, eventually, on_every_platform, on_simulator};
 use xla_gpu::{Bottleneck, InfeedProducer, OutfeedManager, QueueOptions, Queues};
 use xla_literal::Literal;
@@ -157,7 +156,6 @@ on_every_platform!(
         Ok(())
     }
 
-    #[with(simulator(|it| it.without_mode(Mode::SharedQueue)))]
     fn a_reader_that_waits_for_a_kernel_blames_the_producer(rig: &Rig) -> Result<()> {
         let device = device(rig);
         let (results, outfeed) = OutfeedManager::open(&device, QueueOptions::new().max_items(1));
@@ -173,6 +171,15 @@ on_every_platform!(
             (after.copy_wait, after.producer_wait),
             (before.copy_wait, before.producer_wait)
         );
+        Ok(())
+    }
+
+    fn an_execution_that_fills_the_infeed_that_only_it_reads_is_told(rig: &Rig) -> Result<()> {
+        let site = Site::new(rig);
+        let (producer, infeed) = infeed_of(&site.device, 2);
+        let options = ExecuteOptions::new().extension(0, infeed);
+        let refused = site.execute(overfilling(producer, false), &[], options);
+        assert_refused(refused, Code::FailedPrecondition, &["full", "only the execution"]);
         Ok(())
     }
 

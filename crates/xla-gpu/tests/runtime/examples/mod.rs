@@ -55,6 +55,13 @@ fn assert_close(actual: &[f32], expected: &[f32]) {
 
 #[test]
 fn a_short_soak_loses_nothing() {
-    let report = stdout_of(example("soak").args(["--executions", "400", "--items", "4000"]));
+    let report = stdout_of(example("soak").args([
+        "--executions",
+        "400",
+        "--items",
+        "4000",
+        "--bursts",
+        "1",
+    ]));
     assert!(report.lines().last().unwrap().starts_with("400 executions, 4000 items"), "{report}");
 }

@@ -75,6 +75,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn a_loop_runs_only_as_far_ahead_of_its_stream_as_it_may(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         let given = |iterations| ExecuteOptions::new().run_ahead(iterations);

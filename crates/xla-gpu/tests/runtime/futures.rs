@@ -79,7 +79,7 @@ on_every_platform!(
         Ok(())
     }
 
-    #[with(may_leak)]
+    #[with(may_leak, overtaking)]
     fn dropped_and_forgotten_futures_lose_no_item_and_no_wake(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         let ((producer, infeed), stray, wakes) =

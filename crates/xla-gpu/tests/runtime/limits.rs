@@ -160,8 +160,7 @@ on_every_platform!(
         let value = upload(&device.create_stream()?, &bytes(1 << 14))?;
         let (producer, _infeed) =
             InfeedManager::open(&device, QueueOptions::new().max_bytes(usize::MAX));
-        let slots: Vec<_> =
-            std::iter::from_fn(|| producer.try_reserve(value.shape()).ok()).collect();
+        let slots: Vec<_> = std::iter::from_fn(|| producer.reserve(value.shape()).ok()).collect();
         assert_refused(producer.reserve(value.shape()), Code::ResourceExhausted, &[]);
         let (results, outfeed) = OutfeedManager::open(&device, QueueOptions::new());
         for _ in 0..10 {

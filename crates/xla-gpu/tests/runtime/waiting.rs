@@ -109,18 +109,24 @@ on_every_platform!(
         let mut value = upload(&stream, &number(0))?;
         results.send(&value)?;
         outfeed.recv()?;
-        let gate = stall(rig, &stream);
-        let fill_its_queue =
-            || (0..3).try_for_each(|_| add_to(rig.kernels(0), &stream, &mut value, 1));
-        thread::scope(|scope| scope.spawn(fill_its_queue).join().unwrap())?;
-
-        assert_refused(results.try_send(&value), Code::Unavailable, &[]);
-        assert_refused(results.send_timeout(&value, BRIEFLY), Code::DeadlineExceeded, &[]);
-        drop(waiting(results.send_async(&value)));
-        let sending = waiting(results.send_async(&value));
-        gate.open();
-        block_on(sending)?;
-        assert_eq!(landed(outfeed.recv()), 3);
+        // Each form has the stream's completion thread record the event, so each needs new work.
+        for form in 1..=3 {
+            let gate = stall(rig, &stream);
+            let add = |_| add_to(rig.kernels(0), &stream, &mut value, 1);
+            thread::scope(|scope| scope.spawn(|| (0..3).try_for_each(add)).join().unwrap())?;
+            match form {
+                1 => assert_refused(results.try_send(&value), Code::Unavailable, &[]),
+                2 => assert_refused(
+                    results.send_timeout(&value, Duration::ZERO),
+                    Code::DeadlineExceeded,
+                    &[],
+                ),
+                _ => drop(waiting(results.send_async(&value))),
+            }
+            gate.open();
+            block_on(results.send_async(&value))?;
+            assert_eq!(landed(outfeed.recv()), 3 * form);
+        }
         Ok(())
     }
 

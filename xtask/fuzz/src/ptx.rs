@@ -40,7 +40,8 @@ pub fn run(input: &[u8]) {
 
 /// The backend reads signatures from the text itself, and must find those of `kernels`.
 fn load_in_the_backend(text: &str, kernels: &[Kernel]) {
-    let executor = Platform::cuda().unwrap().executor(image::leased_ordinal()).unwrap();
+    let ordinal = image::leased_ordinal();
+    let executor = Platform::cuda().unwrap().executor(ordinal).unwrap();
     let Ok(module) = executor.load_ptx(text) else { return };
     for kernel in kernels {
         let sizes: Vec<_> = kernel.params().iter().map(|param| param.size()).collect();

@@ -103,7 +103,7 @@ on_every_platform!(
         Ok(())
     }
 
-    #[with(simulator(|it| it.without_mode(test_support::cuda_sim::Mode::SharedQueue)))]
+    #[with(overtaking)]
     fn waits_give_up_harmlessly_and_a_freed_argument_lives_on(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         let (x, gate) = site.put_behind_gate(rig, 41);

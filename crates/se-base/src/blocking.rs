@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use crate::completion_thread;
+use crate::runtime_thread;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Instant, Mutex, spin_until};
 
@@ -88,7 +88,7 @@ fn poll_until<F: Future>(
             return None;
         }
         let next_poll =
-            completion_thread::is_current().then(|| Instant::now() + CALLBACK_POLL_INTERVAL);
+            runtime_thread::is_current().then(|| Instant::now() + CALLBACK_POLL_INTERVAL);
         signal.wait(deadline.into_iter().chain(next_poll).min());
     }
 }

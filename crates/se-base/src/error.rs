@@ -106,8 +106,7 @@ impl Error {
     }
 
     /// The same error, holding nothing of the caller's.
-    #[must_use]
-    pub fn without_detail(&self) -> Self {
+    pub(crate) fn without_detail(&self) -> Self {
         self.clone().edit(|fields| fields.detail = None)
     }
 

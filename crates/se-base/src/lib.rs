@@ -6,12 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod blocking;
-pub mod completion_thread;
 mod error;
+mod failure;
+pub mod runtime_thread;
 pub mod sync;
 pub mod unwind;
 mod watched;
 
 pub use self::blocking::{block_on, block_on_timeout};
 pub use self::error::{Code, Error, Result};
+pub use self::failure::Failure;
 pub use self::watched::{Watched, WatchedGuard};

@@ -12,17 +12,18 @@ use crate::order::{Fence, Settling, SharedEvent};
 
 /// The work queued on a stream before [`Stream::record_event`](crate::Stream::record_event).
 ///
-/// Later work on that stream does not delay it. It can be awaited on any executor.
+/// Later work on that stream does not delay it. One from [`Buffer::last_writes`](crate::Buffer::last_writes)
+/// is recorded only when it is first waited for. Either can be awaited on any executor.
 #[derive(Clone)]
 pub struct Event {
     pub(crate) fence: Fence,
     /// Holding the event keeps it from being reused. There is none if the work had already settled.
-    recorded: Option<SharedEvent>,
+    raw: Option<SharedEvent>,
 }
 
 impl Event {
-    pub(crate) fn new(fence: Fence, recorded: Option<SharedEvent>) -> Self {
-        Self { fence, recorded }
+    pub(crate) fn new(fence: Fence, raw: Option<SharedEvent>) -> Self {
+        Self { fence, raw }
     }
 
     /// Whether the work has finished. This never blocks.
@@ -59,7 +60,7 @@ impl Event {
     /// `InvalidArgument` unless both are [timed](crate::Stream::record_timed_event) and of one device,
     /// or as [`Self::is_complete`].
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
-        let (Some(from), Some(to)) = (&start.recorded, &self.recorded) else {
+        let (Some(from), Some(to)) = (&start.raw, &self.raw) else {
             return Err(Error::new(Code::InvalidArgument, "elapsed time needs two timed events"));
         };
         start.wait()?;

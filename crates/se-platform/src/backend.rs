@@ -97,6 +97,7 @@ pub(crate) enum Pattern {
 pub(crate) trait StreamBackend: Send + Sync {
     fn native_handle(&self) -> Option<*mut c_void>;
     fn health(&self) -> &StreamHealth;
+    fn wait_for_room(&self) {}
     unsafe fn copy_to_device(&self, from: *const u8, to: DeviceAddress, bytes: usize)
     -> Result<()>;
     unsafe fn copy_to_host(&self, from: DeviceAddress, to: *mut u8, bytes: usize) -> Result<()>;

@@ -90,7 +90,7 @@ impl RawEvent {
         let Some((health, checkpoint)) = self.recorded.lock().clone() else {
             return Ok(Status::Done);
         };
-        Ok(health.qualify(checkpoint, question(&*self.backend)?))
+        Ok(health.add_failure_to(checkpoint, question(&*self.backend)?))
     }
 
     /// Device time from `start` to this event, or zero if `start` came later.

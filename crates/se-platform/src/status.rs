@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use se_base::sync::OnceLock;
+use se_base::Failure;
 use se_base::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use se_base::unwind::{catch, drop_quietly};
 
@@ -46,7 +46,7 @@ pub struct StreamHealth(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     last_checkpoint: AtomicU64,
-    failure: OnceLock<(u64, Error)>,
+    failure: Failure,
     runs_host_kernels: bool,
     unfinished_host_functions: AtomicUsize,
 }
@@ -55,16 +55,16 @@ impl StreamHealth {
     pub(crate) fn new(runs_host_kernels: bool) -> Self {
         Self(Arc::new(Shared {
             last_checkpoint: AtomicU64::new(0),
-            failure: OnceLock::new(),
+            failure: Failure::default(),
             runs_host_kernels,
             unfinished_host_functions: AtomicUsize::new(0),
         }))
     }
 
     /// The first error, and the first [checkpoint](crate::RawStream::checkpoint) that covers it.
-    #[inline]
-    pub fn failure(&self) -> Option<&(u64, Error)> {
-        self.0.failure.get()
+    pub fn failure(&self) -> Option<(u64, Error)> {
+        let first = self.0.failure.first_spoiled();
+        (first < u64::MAX).then(|| self.outcome(first).err().map(|error| (first, error))).flatten()
     }
 
     /// How the work up to a checkpoint has fared so far.
@@ -73,22 +73,19 @@ impl StreamHealth {
     /// Its first failure.
     #[inline]
     pub fn outcome(&self, checkpoint: u64) -> Result<()> {
-        match self.failure() {
-            Some((first, error)) if *first <= checkpoint => Err(error.clone()),
-            _ => Ok(()),
-        }
+        self.0.failure.outcome(checkpoint)
     }
 
     /// Whether work queued so far has failed or still could, without the device being lost.
     pub fn can_fail(&self) -> bool {
         self.0.runs_host_kernels
             || self.0.unfinished_host_functions.load(Ordering::Acquire) > 0
-            || self.failure().is_some()
+            || self.check().is_err()
     }
 
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.outcome(u64::MAX)
+        self.0.failure.check()
     }
 
     #[inline]
@@ -102,12 +99,18 @@ impl StreamHealth {
         self.0.last_checkpoint.load(Ordering::Acquire) + 1
     }
 
-    pub(crate) fn fail(&self, checkpoint: u64, error: Error) {
-        drop_quietly(self.0.failure.set((checkpoint, error)));
+    /// For when the stream is dropped. What is left holds nothing of the user's.
+    pub(crate) fn drop_detail(&self) {
+        self.0.failure.drop_detail();
     }
 
-    /// Completes a backend's answer, which knows only of the device.
-    pub(crate) fn qualify(&self, checkpoint: u64, status: Status) -> Status {
+    pub(crate) fn fail(&self, checkpoint: u64, error: Error) {
+        self.0.failure.set(checkpoint, &error);
+        drop_quietly(error);
+    }
+
+    /// Turns a backend's `Done` into `Failed` if the work up to `checkpoint` has failed.
+    pub(crate) fn add_failure_to(&self, checkpoint: u64, status: Status) -> Status {
         match (status, self.outcome(checkpoint)) {
             (Status::Done, Err(error)) => Status::Failed(error),
             (status, _) => status,

@@ -84,6 +84,13 @@ impl RawStream {
         &self.health
     }
 
+    /// Waits while a host stream's queue is long. Queueing itself blocks only at twice that length, so
+    /// a caller that does this before taking a lock does not sleep under it.
+    #[inline]
+    pub fn wait_for_room(&self) {
+        self.backend.wait_for_room();
+    }
+
     /// Queues a copy from host memory.
     ///
     /// # Safety
@@ -286,7 +293,7 @@ impl RawStream {
     pub fn status(&self) -> Result<Status> {
         self.refuse_in_capture("polling the stream")?;
         self.executor.check_process()?;
-        Ok(self.health.qualify(self.health.next_checkpoint(), self.backend.query()?))
+        Ok(self.health.add_failure_to(self.health.next_checkpoint(), self.backend.query()?))
     }
 
     /// Waits until nothing that is queued so far is pending.
@@ -297,7 +304,7 @@ impl RawStream {
     pub fn wait(&self) -> Result<Status> {
         self.refuse_in_capture("waiting for the stream")?;
         self.executor.check_process()?;
-        Ok(self.health.qualify(self.health.next_checkpoint(), self.backend.synchronize()?))
+        Ok(self.health.add_failure_to(self.health.next_checkpoint(), self.backend.synchronize()?))
     }
 
     /// Whether everything queued so far has succeeded.
@@ -345,6 +352,12 @@ fn pattern_of(bytes: &[u8]) -> Pattern {
         [a, b, c, d] => Pattern::U32(u32::from_ne_bytes([a, b, c, d])),
         [a, b] => Pattern::U16(u16::from_ne_bytes([a, b])),
         _ => Pattern::U8(bytes[0]),
+    }
+}
+
+impl Drop for RawStream {
+    fn drop(&mut self) {
+        self.health.drop_detail();
     }
 }
 

@@ -56,7 +56,7 @@ impl Shared {
 pub(super) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> bool {
     let marked = move || {
         // The CUDA backend then keeps this thread's calls from spoiling other code's captures.
-        se_base::completion_thread::enter();
+        se_base::runtime_thread::enter();
         body();
     };
     thread::Builder::new().name(name.into()).spawn(marked).is_ok()

@@ -4,7 +4,6 @@ mod buffer_set;
 
 use std::fmt;
 use std::mem::take;
-use std::sync::Arc;
 
 use se_platform::Result;
 
@@ -80,15 +79,6 @@ impl<B: fmt::Debug> fmt::Debug for Graph<B> {
     }
 }
 
-/// Ends the capture even if the closure panics while a clone of its stream lives on.
-struct Abandon(Arc<Capture>);
-
-impl Drop for Abandon {
-    fn drop(&mut self) {
-        self.0.abandon();
-    }
-}
-
 impl Stream {
     /// Records work into a graph, which takes over `buffers`. Nothing runs, and this stream goes on.
     ///
@@ -106,10 +96,11 @@ impl Stream {
     ) -> Result<Graph<B>, Rejected<B>> {
         let attempt = || {
             self.raw_unless_capturing("another capture")?;
-            let capture =
-                Abandon(Capture::begin(self.device(), BufferVisitor::describe(&mut buffers))?);
-            record(&Self::capturing(self.device(), capture.0.clone()), &mut buffers)?;
-            let captured = capture.0.finish()?;
+            let capture = Capture::begin(self.device(), BufferVisitor::describe(&mut buffers))?;
+            // Ends the capture even if `record` panics while a clone of its stream lives on.
+            let capture = scopeguard::guard(capture, |capture| capture.abandon());
+            record(&Self::capturing(self.device(), capture.clone()), &mut buffers)?;
+            let captured = capture.finish()?;
             let uses =
                 emptied(BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?);
             Ok(Replays { captured: Some(captured), last: None, uses })

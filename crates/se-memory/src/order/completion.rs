@@ -140,7 +140,7 @@ impl Timeline {
     }
 
     fn serve(&self) {
-        se_base::completion_thread::enter();
+        se_base::runtime_thread::enter();
         while let Some((key, settled)) = self.next_key() {
             // One event at a time: sleeping on a later one would delay a job added for an earlier.
             let proof = if settled >= key.number { Ok(()) } else { self.wait(settled + 1) };

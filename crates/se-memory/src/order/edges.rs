@@ -15,24 +15,24 @@ use super::{Fence, Timeline};
 #[derive(Clone)]
 pub(super) struct Edge {
     /// The first number of the waiting timeline that comes after the wait.
-    pub(super) from: u64,
+    pub(super) first_dependent: u64,
     pub(super) source: Fence,
     /// The event that was waited for, which may cover more than `source`.
     pub(super) recorded: Recorded,
 }
 
-/// A queue for each source timeline, in order of `from`. None is empty.
+/// A queue for each source timeline, oldest first. None is empty.
 #[derive(Default)]
 pub(super) struct Edges(Vec<VecDeque<Edge>>);
 
 impl Edges {
-    /// Gives an older edge to the same source each time that many more have gathered.
+    /// Each time another batch of edges has gathered, gives an old one for the caller to ask about.
     pub(super) fn push(&mut self, edge: Edge) -> Option<Fence> {
         const BATCH: usize = 64;
         let Some(queue) = self.0.iter_mut().find(|it| it[0].source.is_on(&edge.source.timeline))
         else {
             self.0.push([edge].into());
-            return None;
+            return self.0.len().is_multiple_of(BATCH).then(|| self.0[0][0].source.clone());
         };
         // Edges that are taken over from another stream may be older than one of our own.
         if queue.back().is_some_and(|last| last.source.number >= edge.source.number) {
@@ -42,13 +42,22 @@ impl Edges {
         queue.len().is_multiple_of(BATCH).then(|| queue[queue.len() / 2].source.clone())
     }
 
-    /// For each source, one edge that stands for all that operation `number` comes after.
+    /// For each source, the latest edge that operation `number` comes after. It covers the earlier ones.
     pub(super) fn through(&self, number: u64) -> Vec<Edge> {
-        let merge = |queue: &VecDeque<Edge>| {
-            let last = queue.partition_point(|edge| edge.from <= number).checked_sub(1)?;
-            Some(Edge { from: queue[0].from, ..queue[last].clone() })
+        let latest = |queue: &VecDeque<Edge>| {
+            let last =
+                queue.partition_point(|edge| edge.first_dependent <= number).checked_sub(1)?;
+            Some(queue[last].clone())
         };
-        self.0.iter().filter_map(merge).collect()
+        self.0.iter().filter_map(latest).collect()
+    }
+
+    /// The first number that depends on failed work of the same source as `failed`.
+    pub(super) fn first_spoiled(&self, failed: &Edge) -> u64 {
+        let source = &failed.source.timeline;
+        let is_spoiled =
+            |it: &&Edge| it.source.is_on(source) && !source.is_good_so_far(it.source.number);
+        self.0.iter().flatten().find(is_spoiled).unwrap_or(failed).first_dependent
     }
 
     /// Takes out the oldest edges to each source, for as long as they are `obsolete`. The caller drops

@@ -36,7 +36,7 @@ impl Fence {
     }
 
     pub(super) fn has_succeeded(&self) -> bool {
-        self.is_settled() && self.timeline.has_spared(self.number)
+        self.is_settled() && self.timeline.is_good_so_far(self.number)
     }
 
     /// Completes once the work has settled, whatever its outcome. Polling it never blocks.

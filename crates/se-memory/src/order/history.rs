@@ -14,26 +14,28 @@ pub(crate) struct History {
     writes: Fences,
     /// The event recorded right after the last write, if the host is going to wait for that.
     write_event: Option<SharedEvent>,
-    /// The reads since, and the memory's earlier users. A writer comes after both.
-    reads: Mutex<Fences>,
+    /// Other work that a writer must come after: the reads since, the memory's earlier owners, and
+    /// writes whose contents were given up.
+    other_users: Mutex<Fences>,
 }
 
 impl History {
     pub(crate) fn after(earlier_users: Fences) -> Self {
-        Self { reads: Mutex::new(earlier_users), ..Self::default() }
+        Self { other_users: Mutex::new(earlier_users), ..Self::default() }
     }
 
     pub(crate) fn writes(&self) -> &[Fence] {
         &self.writes
     }
 
-    pub(crate) fn reads(&mut self) -> &[Fence] {
-        self.reads.get_mut()
+    pub(crate) fn other_users(&mut self) -> &[Fence] {
+        self.other_users.get_mut()
     }
 
     pub(crate) fn note_read(&self, timeline: &Arc<Timeline>, number: u64) {
-        // Kept sorted, so that many streams can share a buffer at little cost.
-        let (mut reads, stream) = (self.reads.lock(), |read: &Fence| Arc::as_ptr(&read.timeline));
+        // Sorted by the first read that misses, so that many streams can share a buffer at little cost.
+        let (mut reads, stream) =
+            (self.other_users.lock(), |read: &Fence| Arc::as_ptr(&read.timeline));
         if let Ok(index) = reads.binary_search_by_key(&Arc::as_ptr(timeline), stream) {
             reads[index].number = number;
         } else {
@@ -52,7 +54,7 @@ impl History {
             _ => self.writes = Fences::from_buf([Fence { timeline: timeline.clone(), number }]),
         }
         self.write_event = None;
-        self.reads.get_mut().clear();
+        self.other_users.get_mut().clear();
     }
 
     /// Records an event after the write that was just noted, so that work queued later does not hold
@@ -64,33 +66,36 @@ impl History {
 
     /// Waits until nothing touches the memory, and gives the outcome of the last write.
     pub(crate) fn wait(&mut self) -> Result<Result<()>> {
-        let mut all = self.writes.iter().chain(self.reads.get_mut().iter());
+        let mut all = self.writes.iter().chain(self.other_users.get_mut().iter());
         all.try_for_each(|fence| fence.timeline.wait(fence.number))?;
-        self.reads.get_mut().clear();
+        self.other_users.get_mut().clear();
         self.write_event = None;
         Ok(self.writes.iter().try_for_each(Fence::outcome))
     }
 
     /// For contents that are given up: their writer's failure no longer matters, but its order does.
     pub(crate) fn disown_writes(&mut self) {
-        self.writes.drain(..).for_each(|write| add_fence(self.reads.get_mut(), write));
+        self.writes.drain(..).for_each(|write| add_fence(self.other_users.get_mut(), write));
     }
 
     /// Everything that may still touch the memory.
     pub(crate) fn take_fences(&mut self) -> Fences {
         self.disown_writes();
-        std::mem::take(self.reads.get_mut())
+        std::mem::take(self.other_users.get_mut())
     }
 
     /// The history of a part that is split off.
     pub(crate) fn fork(&mut self) -> Self {
-        let reads = Mutex::new(self.reads.get_mut().clone());
-        Self { writes: self.writes.clone(), write_event: self.write_event.clone(), reads }
+        let other_users = Mutex::new(self.other_users.get_mut().clone());
+        Self { writes: self.writes.clone(), write_event: self.write_event.clone(), other_users }
     }
 
     /// Takes in the history of a part that rejoins.
     pub(crate) fn merge(&mut self, mut other: Self) {
         other.writes.drain(..).for_each(|write| add_fence(&mut self.writes, write));
-        other.take_fences().into_iter().for_each(|read| add_fence(self.reads.get_mut(), read));
+        other
+            .take_fences()
+            .into_iter()
+            .for_each(|read| add_fence(self.other_users.get_mut(), read));
     }
 }

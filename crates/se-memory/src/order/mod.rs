@@ -1,7 +1,7 @@
 //! Order and failure: when queued work has stopped, how it fared, and what must wait for it.
 //!
-//! This module is their only owner. A backend says no more than whether the work before an event is
-//! pending, done, failed or lost with its device. Everything else is worked out here.
+//! A backend says only whether the work on one stream is pending, done, failed or lost with its device.
+//! What that means for other streams, for buffers and for memory is decided here and nowhere else.
 //!
 //! | Type | Is | Owned by |
 //! |---|---|---|
@@ -11,29 +11,28 @@
 //! | [`Waits`] | How far a stream already comes after each other stream | The stream, under its lock |
 //! | `Edge` | An unsettled wait for work on another device | The waiting timeline |
 //!
-//! Each operation gets a number, higher than those before it. A number is *issued* once its work is
+//! Each operation gets a number, which is the raw stream's checkpoint after it. A number is *issued* once its work is
 //! queued. It has *settled* once that work and all before it are proven to have stopped touching
 //! memory, whether or not they succeeded. Its *outcome* says whether they did.
 //!
-//! Locks are taken in this order: a stream's, a timeline's `recording`, and then any one of the others.
+//! Locks are taken in this order: a stream's, a timeline's `event_lock`, and then any one of the others.
 
 mod completion;
-mod device;
 mod edges;
 mod event_pool;
-mod failure;
 mod fence;
 mod history;
 mod label;
+mod loss;
 mod recorded;
 mod timeline;
 mod waits;
 
 pub(crate) use self::completion::Settling;
-pub(crate) use self::device::DeviceTimelines;
 pub(crate) use self::event_pool::SharedEvent;
 pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::history::History;
 pub(crate) use self::label::StreamLabel;
+pub(crate) use self::loss::DeviceTimelines;
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::waits::{Dependency, Waits};

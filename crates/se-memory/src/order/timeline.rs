@@ -4,19 +4,19 @@
 
 use std::sync::Arc;
 
+use se_base::Failure;
 use se_base::sync::Mutex;
 use se_base::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use se_platform::{Code, Error, RawEvent, RawStream, Result, Status, StreamExecutor, StreamHealth};
 
 use super::completion::Completions;
-use super::device::Launches;
 use super::edges::{Edge, Edges};
-use super::failure::Failure;
+use super::loss::Launches;
 use super::recorded::{Recorded, RecordedEvents};
 use super::{DeviceTimelines, Fence, SharedEvent, StreamLabel};
 
 /// [`RawEvent::status`], which does not block, or [`RawEvent::wait`].
-type Ask = fn(&RawEvent) -> Result<Status>;
+type AskEvent = fn(&RawEvent) -> Result<Status>;
 
 pub(crate) struct Timeline {
     issued: AtomicU64,
@@ -25,9 +25,9 @@ pub(crate) struct Timeline {
     issuer: AtomicUsize,
     failure: Failure,
     /// The backend's account of the stream's host kernels. A capture has none.
-    pub(super) health: Option<StreamHealth>,
+    pub(super) raw_health: Option<StreamHealth>,
     /// Held while an event is recorded, which blocks if the stream's queue is full.
-    recording: Mutex<()>,
+    event_lock: Mutex<()>,
     state: Mutex<State>,
     pub(super) launches: Mutex<Launches>,
     pub(super) completions: Completions,
@@ -37,7 +37,7 @@ pub(crate) struct Timeline {
 
 #[derive(Default)]
 struct State {
-    /// Gone once the stream is dropped, and its work has either settled or an event after it.
+    /// Gone once the stream is dropped and its work has settled, or at once if it was other code's.
     raw: Option<Arc<RawStream>>,
     events: RecordedEvents,
     /// Every wait for another device.
@@ -52,9 +52,9 @@ impl Timeline {
             issued: AtomicU64::new(0),
             settled: AtomicU64::new(0),
             issuer: AtomicUsize::new(0),
-            failure: Failure::new(),
-            health: raw.as_ref().map(|raw| raw.health().clone()),
-            recording: Mutex::new(()),
+            failure: Failure::default(),
+            raw_health: raw.as_ref().map(|raw| raw.health().clone()),
+            event_lock: Mutex::new(()),
             state: Mutex::new(State { raw, ..State::default() }),
             launches: Mutex::default(),
             completions: Completions::default(),
@@ -102,14 +102,14 @@ impl Timeline {
     }
 
     /// Whether the outcome is good so far. Unlike [`Self::outcome`], this takes no lock.
-    pub(super) fn has_spared(&self, number: u64) -> bool {
-        self.failure.spares(number)
+    pub(super) fn is_good_so_far(&self, number: u64) -> bool {
+        number < self.failure.first_spoiled()
     }
 
     /// The stream's first error, if one has been seen.
     #[inline]
     pub(crate) fn health(&self) -> Result<()> {
-        self.failure.first()
+        self.failure.check()
     }
 
     /// Fails the stream from `number` on. What has settled already keeps its outcome.
@@ -126,17 +126,18 @@ impl Timeline {
     }
 
     fn note_host_failure(&self) {
-        if let Some((checkpoint, error)) = self.health.as_ref().and_then(StreamHealth::failure) {
-            self.fail_from(*checkpoint, error);
+        if let Some((checkpoint, error)) = self.raw_health.as_ref().and_then(StreamHealth::failure)
+        {
+            self.fail_from(checkpoint, &error);
         }
     }
 
     /// Learns from the backend's `status` of the work through `number`, and says whether that has
     /// settled. Every number settles here and nowhere else.
-    pub(crate) fn learn(&self, number: u64, status: Status, ask: Ask) -> Result<bool> {
+    pub(crate) fn learn(&self, number: u64, status: Status, ask: AskEvent) -> Result<bool> {
         match status {
             Status::Pending => return Ok(false),
-            // Its outcome includes the work that it read.
+            // Work that read from another device is only as good as what it read.
             Status::Done | Status::Failed(_) => {
                 self.note_host_failure();
                 for edge in self.reads_from(number) {
@@ -147,10 +148,13 @@ impl Timeline {
                             Status::Done | Status::Failed(_) => {}
                         }
                     }
-                    edge.source.outcome().unwrap_or_else(|error| self.fail_from(edge.from, &error));
+                    if let Err(error) = edge.source.outcome() {
+                        let first = self.state.lock().reads_from.first_spoiled(&edge);
+                        self.fail_from(first, &error);
+                    }
                 }
             }
-            // It stands for the work that it waited for, which may outlast it.
+            // Lost work stopped without finishing its waits, so what it waited for may still be running.
             Status::Lost(_) => {
                 self.note_failures();
                 for edge in self.comes_after(number) {
@@ -165,7 +169,7 @@ impl Timeline {
             let state = &mut *self.state.lock();
             state.events.forget_through(number);
             [&mut state.comes_after, &mut state.reads_from]
-                .map(|it| it.remove(|e| e.from <= number))
+                .map(|it| it.remove(|e| e.first_dependent <= number))
         };
         Ok(true)
     }
@@ -191,12 +195,13 @@ impl Timeline {
 
     /// Notes that the next operation comes after `edge`'s source, and whether it reads its results.
     pub(super) fn add_edge(&self, edge: Edge, reads: bool) {
-        let edge = Edge { from: self.issued() + 1, ..edge };
+        let edge = Edge { first_dependent: self.issued() + 1, ..edge };
         let mut state = self.state.lock();
         let old = if reads { state.reads_from.push(edge) } else { state.comes_after.push(edge) };
         drop(state);
         // Streams that the host never waits for must not collect edges, and with them events.
-        if old.is_some_and(|old| old.timeline.query(old.number).unwrap_or(false)) {
+        if let Some(old) = old {
+            let _ = old.timeline.query(old.number);
             let _ = (self.comes_after(0), self.reads_from(0));
         }
     }
@@ -204,7 +209,8 @@ impl Timeline {
     /// The earliest event after `number`, recorded now if there is none. `None` once it has settled.
     pub(super) fn recorded_after(&self, number: u64) -> Result<Option<Recorded>> {
         self.executor().check_process()?;
-        // In this order: an event is forgotten after its number settles, and the next may be far off.
+        // `settled` is read after the events. Otherwise the event of work that has just settled could be
+        // gone, and we would give one that comes after much later work.
         let known = || match self.state.lock().events.covering(number) {
             _ if self.settled() >= number => Some(None),
             recorded => recorded.cloned().map(Some),
@@ -212,7 +218,7 @@ impl Timeline {
         if let Some(known) = known() {
             return Ok(known);
         }
-        let _recording = self.recording.lock();
+        let _event_lock = self.event_lock.lock();
         known().map_or_else(|| self.record(false).map(Some), Ok)
     }
 
@@ -236,11 +242,11 @@ impl Timeline {
 
     /// Records an event that also notes the time.
     pub(crate) fn timed_event(&self) -> Result<SharedEvent> {
-        let _recording = self.recording.lock();
+        let _event_lock = self.event_lock.lock();
         Ok(self.record(true)?.event)
     }
 
-    /// The caller holds `recording`, which keeps the events in order.
+    /// The caller holds `event_lock`, which keeps the events in order.
     fn record(&self, timed: bool) -> Result<Recorded> {
         let raw = self.raw().ok_or_else(unprovable)?;
         // Read first: the event then covers at least this number, whatever is queued meanwhile.
@@ -294,10 +300,14 @@ impl Timeline {
             Some(it) => self.learn(it.number, it.event.wait()?, RawEvent::wait),
             None => Ok(true),
         };
-        by_event().map(drop).or_else(|_| self.synchronize())
+        by_event().map(drop).or_else(|_| {
+            // Keeps a wrapped stream from being handed back to its owner meanwhile.
+            let _event_lock = self.event_lock.lock();
+            self.synchronize()
+        })
     }
 
-    /// Waits for everything issued so far. It saves the call that records an event.
+    /// Waits for everything issued so far. This is one driver call, where an event takes two.
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.executor().check_process()?;
         let issued = self.issued();
@@ -314,16 +324,10 @@ impl Timeline {
 
     /// Lets go of the raw stream and of `kept` once the work has settled, without blocking.
     pub(crate) fn close(self: &Arc<Self>, kept: impl Send + 'static) {
-        struct ReleaseStream(Arc<Timeline>);
-        impl Drop for ReleaseStream {
-            fn drop(&mut self) {
-                self.0.release_stream();
-            }
-        }
-
+        let release_stream = scopeguard::guard(self.clone(), |timeline| timeline.release_stream());
         let last = self.issued();
         let _ = self.query(last);
-        self.keep_until(last, (ReleaseStream(self.clone()), kept));
+        self.keep_until(last, (release_stream, kept));
         self.completions.close();
         self.failure.drop_detail();
     }
@@ -339,9 +343,9 @@ impl Timeline {
     }
 
     fn release_stream(&self) {
-        let recording = self.recording.lock();
+        let event_lock = self.event_lock.lock();
         let raw = self.state.lock().raw.take();
-        drop((recording, raw));
+        drop((event_lock, raw));
     }
 }
 

@@ -45,7 +45,8 @@ impl Waits {
             return Ok(());
         }
         let reads = dependency == Dependency::Reads;
-        // In this order: a failure is noted before its work settles, and before its edges go.
+        // The outcome is read last. A timeline notes a failure before it settles and drops its edges, so
+        // a failure that we could no longer find through those is in the outcome by then.
         let is_new =
             !fence.is_settled() && self.known(fence).is_none_or(|it| it.reads_from < fence.number);
         let upstream =
@@ -89,7 +90,7 @@ impl Waits {
         }
         let Some(recorded) = recorded else { return Ok(()) };
         let source = Fence { timeline: source.clone(), number };
-        self.wait_for_event(own, Edge { from: 0, source, recorded }, queue_wait)
+        self.wait_for_event(own, Edge { first_dependent: 0, source, recorded }, queue_wait)
     }
 
     fn wait_for_event(
@@ -122,10 +123,11 @@ impl Waits {
         let recorded = if is_remote(source) { source.recorded_after(number) } else { Ok(None) };
         // The work may have settled, or its device been lost, since the caller looked.
         fence.outcome()?;
-        let direct = recorded?.map(|recorded| Edge { from: 0, source: fence.clone(), recorded });
+        let direct =
+            recorded?.map(|recorded| Edge { first_dependent: 0, source: fence.clone(), recorded });
 
         // Failing the raw stream in its own order keeps host kernels from seeing what was not written.
-        if let Some(health) = source.health.clone().filter(|health| health.can_fail()) {
+        if let Some(health) = source.raw_health.clone().filter(|health| health.can_fail()) {
             // SAFETY: the function neither calls the driver nor waits.
             unsafe { raw.call_host(move |_| health.outcome(number)) }?;
         }

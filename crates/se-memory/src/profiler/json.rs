@@ -44,10 +44,7 @@ fn events<S: Serializer>(logs: &[Log], out: S) -> Result<S::Ok, S::Error> {
 fn span_event(log: &Log, pid: u64, span: &Span) -> Value {
     let waiting;
     let (category, name, bytes) = match span.kind {
-        Kind::Upload { bytes } => ("copy", "upload", Some(bytes)),
-        Kind::Download { bytes } => ("copy", "download", Some(bytes)),
-        Kind::Copy { bytes } => ("copy", "copy", Some(bytes)),
-        Kind::Fill { bytes } => ("fill", "fill", Some(bytes)),
+        Kind::Transfer { category, name, bytes } => (category, name, Some(bytes)),
         Kind::Kernel(name) => ("kernel", log.text(name), None),
         Kind::Replay => ("graph", "replay", None),
         Kind::Foreign => ("foreign", "foreign work", None),

@@ -46,16 +46,10 @@ pub(crate) struct Name(usize);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
-    Upload {
-        bytes: usize,
-    },
-    Download {
-        bytes: usize,
-    },
-    Copy {
-        bytes: usize,
-    },
-    Fill {
+    /// A copy or a fill.
+    Transfer {
+        category: &'static str,
+        name: &'static str,
         bytes: usize,
     },
     Kernel(Name),

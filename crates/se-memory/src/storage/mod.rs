@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use se_platform::{Code, DeviceAddress, Error, Result};
 
+use self::shared::Origin;
 pub(crate) use self::shared::SharedMemory;
-use self::shared::Source;
 pub(crate) use self::usage::{Target, Use};
 pub(crate) use self::written::Written;
 use crate::allocator::Block;
@@ -119,7 +119,7 @@ impl Storage {
         element_bytes: usize,
         release: Box<dyn FnOnce() + Send>,
     ) -> Result<Self> {
-        let memory = SharedMemory::new(device, Source::foreign(release), address, 0, None);
+        let memory = SharedMemory::new(device, Origin::foreign(release), address, 0, None);
         let bytes = byte_size(len, element_bytes)
             .map_err(|error| Error::new(Code::InvalidArgument, error))?;
         let (owner, history) = (Owner::Shared(memory), History::default());
@@ -197,10 +197,10 @@ impl Storage {
     /// Keeps the first `at` bytes and returns the rest, with a history of its own.
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         if let Owner::Alone(block) = self.owner {
-            let source = Source::Pool(self.pool, block);
+            let origin = Origin::Pool(self.pool, block);
             self.owner = Owner::Shared(SharedMemory::new(
                 &self.device,
-                source,
+                origin,
                 self.address,
                 self.bytes,
                 None,

@@ -11,21 +11,21 @@ use crate::allocator::Block;
 use crate::device::{Device, Pool};
 use crate::order::{Fence, Fences, add_fence};
 
-pub(super) enum Source {
+pub(super) enum Origin {
     Pool(Pool, Block),
-    Foreign(Arc<Release>),
+    Foreign(Arc<OnRelease>),
 }
 
-impl Source {
+impl Origin {
     pub(super) fn foreign(release: Box<dyn FnOnce() + Send>) -> Self {
-        Self::Foreign(Arc::new(Release(Mutex::new(Some(release)))))
+        Self::Foreign(Arc::new(OnRelease(Mutex::new(Some(release)))))
     }
 }
 
 /// Runs the owner's callback when the last stream lets go.
-pub(super) struct Release(Mutex<Option<Box<dyn FnOnce() + Send>>>);
+pub(super) struct OnRelease(Mutex<Option<Box<dyn FnOnce() + Send>>>);
 
-impl Drop for Release {
+impl Drop for OnRelease {
     fn drop(&mut self) {
         if let Some(release) = self.0.get_mut().take() {
             quietly(release);
@@ -37,9 +37,9 @@ pub(crate) struct SharedMemory {
     pub(super) device: Device,
     pub(crate) address: DeviceAddress,
     pub(crate) bytes: usize,
-    /// Set on scratch, whose history is only imagined until its graph is replayed.
+    /// The capture that this is scratch of. Nothing has run on it, so it can be used nowhere else.
     pub(super) capture: Option<u64>,
-    source: Source,
+    origin: Origin,
     /// What the owners that are gone left unfinished.
     unfinished: Mutex<Fences>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct SharedMemory {
 impl SharedMemory {
     pub(super) fn new(
         device: &Device,
-        source: Source,
+        origin: Origin,
         address: DeviceAddress,
         bytes: usize,
         capture: Option<u64>,
@@ -57,7 +57,7 @@ impl SharedMemory {
             address,
             bytes,
             capture,
-            source,
+            origin,
             unfinished: Mutex::default(),
         })
     }
@@ -73,7 +73,7 @@ impl SharedMemory {
             device.pool(Pool::Device).allocate_block(bytes, alignment.max(ALIGNMENT), None)?;
         Ok(Self::new(
             device,
-            Source::Pool(Pool::Device, block),
+            Origin::Pool(Pool::Device, block),
             block.address(),
             bytes,
             Some(capture),
@@ -81,9 +81,9 @@ impl SharedMemory {
     }
 
     pub(super) fn block(&self) -> Option<&Block> {
-        match &self.source {
-            Source::Pool(_, block) => Some(block),
-            Source::Foreign(_) => None,
+        match &self.origin {
+            Origin::Pool(_, block) => Some(block),
+            Origin::Foreign(_) => None,
         }
     }
 
@@ -98,9 +98,9 @@ impl SharedMemory {
 impl Drop for SharedMemory {
     fn drop(&mut self) {
         let fences = std::mem::take(self.unfinished.get_mut());
-        match &self.source {
-            Source::Pool(pool, block) => self.device.free(*pool, *block, fences),
-            Source::Foreign(release) => {
+        match &self.origin {
+            Origin::Pool(pool, block) => self.device.free(*pool, *block, fences),
+            Origin::Foreign(release) => {
                 fences
                     .iter()
                     .for_each(|fence| fence.timeline.keep_until(fence.number, release.clone()));

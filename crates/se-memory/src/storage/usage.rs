@@ -132,7 +132,7 @@ impl<'a> Use<'a> {
             if self.replaces_contents() { Dependency::Orders } else { Dependency::Reads };
         self.storage().history.writes().iter().try_for_each(|write| depend(write, on_write))?;
         let Target::Write(storage) = &mut self.target else { return Ok(()) };
-        storage.history.reads().iter().try_for_each(|read| depend(read, Dependency::Orders))
+        storage.history.other_users().iter().try_for_each(|read| depend(read, Dependency::Orders))
     }
 
     /// Notes that the work was queued as operation `number`.

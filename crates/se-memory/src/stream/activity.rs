@@ -38,11 +38,12 @@ impl<'a> Activity<'a> {
     }
 
     pub(super) fn span_kind(self, log: &mut Log) -> Option<Kind> {
+        let transfer = |category, name, bytes| Kind::Transfer { category, name, bytes };
         Some(match self {
-            Self::Upload { bytes } => Kind::Upload { bytes },
-            Self::Download { bytes } => Kind::Download { bytes },
-            Self::Copy { bytes } => Kind::Copy { bytes },
-            Self::Fill { bytes } => Kind::Fill { bytes },
+            Self::Upload { bytes } => transfer("copy", "upload", bytes),
+            Self::Download { bytes } => transfer("copy", "download", bytes),
+            Self::Copy { bytes } => transfer("copy", "copy", bytes),
+            Self::Fill { bytes } => transfer("fill", "fill", bytes),
             Self::Launch(kernel) => Kind::Kernel(log.intern(kernel.name())?),
             Self::Replay(_) => Kind::Replay,
             Self::Foreign => Kind::Foreign,

@@ -72,7 +72,7 @@ impl Capture {
         read(self.draft.lock().as_mut().ok_or_else(|| refusal("the capture has ended"))?)
     }
 
-    /// Memory that the graph keeps. Its work is one line, so what was dropped can be used again.
+    /// Memory that the graph keeps. Its operations run one after another, so what was dropped can be used again.
     pub(crate) fn allocate<T: Pod>(&self, device: &Device, len: usize) -> Result<DeviceBuffer<T>> {
         let bytes = byte_size(len, element_size::<T>())?;
         if bytes == 0 {

@@ -70,7 +70,7 @@ impl Stream {
                 format!("downloading {} bytes: {cause}", from.range.len()),
             )
         })?;
-        self.fetch(from, |chunk| values.extend_from_slice(chunk))?;
+        self.fetch(from, |piece| values.extend_from_slice(piece))?;
         Ok(values)
     }
 
@@ -83,17 +83,17 @@ impl Stream {
         let from = from.into();
         check_lengths(from.len(), to.len())?;
         let mut done = 0;
-        self.fetch(from, |chunk| {
-            to[done..done + chunk.len()].copy_from_slice(chunk);
-            done += chunk.len();
+        self.fetch(from, |piece| {
+            to[done..done + piece.len()].copy_from_slice(piece);
+            done += piece.len();
         })
     }
 
     /// Gives `deliver` the elements in order, a piece at a time.
     fn fetch<T: Pod>(&self, from: View<'_, T>, mut deliver: impl FnMut(&[T])) -> Result<()> {
         self.raw_unless_capturing("waiting for a download")?;
-        let chunk_len = (self.chunk_bytes(Pool::Downloads) / size_of::<T>()).max(1);
-        if from.len() <= chunk_len {
+        let piece_len = (self.piece_bytes(Pool::Downloads) / size_of::<T>()).max(1);
+        if from.len() <= piece_len {
             let mut pinned: PinnedBuffer<T> =
                 Buffer::allocate(self.device(), Pool::Downloads, from.len(), None)?;
             if self.queue_copy(from, pinned.as_view_mut())?.is_some() {
@@ -107,13 +107,13 @@ impl Stream {
         let mut finish = |piece: Option<PinnedBuffer<T>>| {
             piece.map_or(Ok(()), |piece| piece.as_slice().map(&mut deliver))
         };
-        for start in (0..from.len()).step_by(chunk_len) {
-            let chunk = from.clone().slice(start..from.len().min(start + chunk_len))?;
-            let next = match self.download_pinned(chunk.clone()) {
+        for start in (0..from.len()).step_by(piece_len) {
+            let piece = from.clone().slice(start..from.len().min(start + piece_len))?;
+            let next = match self.download_pinned(piece.clone()) {
                 // Others hold most of the pool, so go one piece at a time.
                 Err(error) if error.code() == Code::ResourceExhausted && in_flight.is_some() => {
                     finish(in_flight.take())?;
-                    self.download_pinned(chunk)?
+                    self.download_pinned(piece)?
                 }
                 next => next?,
             };

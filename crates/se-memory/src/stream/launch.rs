@@ -61,10 +61,10 @@ impl Stream {
         list: &mut ArgumentList<'_>,
     ) -> Result<()> {
         let ArgumentList { raw: arguments, uses, .. } = list;
+        // The raw stream would refuse too, but only after this one had come to depend on the inputs.
+        kernel.check_launch(self.device().executor(), &dims, arguments)?;
         if dims.is_empty() {
-            return kernel
-                .check_launch(self.device().executor(), &dims, arguments)
-                .and_then(|()| self.health());
+            return self.health();
         }
         // SAFETY: `submit` orders the buffers and keeps them and the module alive, borrows keep
         // written ones apart, and the caller vouches for the kernel.

@@ -8,9 +8,9 @@ mod launch;
 mod modules;
 mod pool;
 mod submit;
+mod synchronize;
 mod temporary;
 mod transfer;
-mod waits;
 
 use std::borrow::Cow;
 use std::ffi::c_void;
@@ -182,7 +182,7 @@ impl Stream {
         self.raw_unless_capturing("an async allocation")?;
         let mut buffer =
             Buffer::allocate_async(self.device(), Pool::Device, len, Some(self.timeline())).await?;
-        for earlier_user in buffer.storage.history.reads() {
+        for earlier_user in buffer.storage.history.other_users() {
             self.until_orderable(earlier_user).await?;
         }
         Ok(buffer)

@@ -23,12 +23,17 @@ impl Modules {
     }
 
     /// The caller drops them outside the stream's lock, since unloading may block.
-    pub(super) fn take_settled(&mut self, settled: u64) -> smallvec::SmallVec<[Module; 4]> {
-        self.0.extract_if(|_, number| *number <= settled).map(|(module, _)| module).collect()
+    pub(super) fn take_settled(&mut self, settled: u64) -> Self {
+        Self(
+            self.0
+                .extract_if(|_, number| *number <= settled)
+                .filter(|it| !it.0.is_shared())
+                .collect(),
+        )
     }
 }
 
-/// Unloads modules that only the stream still had, without blocking whoever drops the stream.
+/// Unloads modules that only the stream still had, without blocking the thread that drops this.
 pub(super) struct Unload(pub(super) Modules);
 
 impl Drop for Unload {

@@ -23,6 +23,7 @@ impl Stream {
             Mode::Live { raw, .. } => raw,
             Mode::Capturing(capture) => return capture.record(activity, uses, work).map(|()| None),
         };
+        raw.wait_for_room();
         let mut locked = self.0.locked.lock();
         self.prepare(&mut locked, raw, activity, uses)?;
         if let Err(error) = self.profiled(raw, |log| activity.span_kind(log), work) {
@@ -60,6 +61,7 @@ impl Stream {
             Mode::Live { raw, .. } => raw,
             Mode::Capturing(capture) => return capture.record_many(activity, uses, work),
         };
+        raw.wait_for_room();
         self.prepare(&mut self.0.locked.lock(), raw, activity, uses)?;
         let mut is_whole = scopeguard::guard(false, |is_whole| {
             if !is_whole {
@@ -84,6 +86,10 @@ impl Stream {
         let checked = uses.iter().try_for_each(|usage| usage.check(raw.executor()));
         checked.map_err(|error| error.context(activity))?;
         self.health()?;
+        // Before any wait is queued, since waiting for an input can fail the stream later.
+        let unless_failed =
+            |fence: &Fence, why| if why == Dependency::Reads { fence.outcome() } else { Ok(()) };
+        uses.iter_mut().try_for_each(|usage| usage.try_each_dependency(unless_failed))?;
         let ordered = uses.iter_mut().try_for_each(|usage| {
             usage.try_each_dependency(|fence, why| self.depend_on(locked, raw, fence, why))
         });

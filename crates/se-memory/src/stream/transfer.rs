@@ -11,10 +11,10 @@ use crate::storage::{Target, Use};
 use crate::{DeviceBuffer, Event, Route, Space, View, ViewMut};
 
 /// Pageable memory is staged in pieces this large, so that staging one overlaps sending another.
-const CHUNK_BYTES: usize = 4 << 20;
+const PIECE_BYTES: usize = 4 << 20;
 
 /// How many pieces of one write may be staged at once.
-const RING_CHUNKS: usize = 4;
+const RING_PIECES: usize = 4;
 
 const UPLOAD_FROM_SLICE: &str = "an upload from a slice, unlike one from a pinned buffer,";
 
@@ -125,7 +125,7 @@ impl Stream {
     /// Those of [`Self::copy`] and [`Device::allocate_pinned`](crate::Device::allocate_pinned), and
     /// `FailedPrecondition` during a capture. A large write that fails may have been made in part.
     pub fn write<'a, T: Pod>(&self, values: &[T], to: impl Into<ViewMut<'a, T>>) -> Result<()> {
-        se_base::block_on(self.write_in_chunks(values, to.into(), Wait::Block))
+        se_base::block_on(self.write_in_pieces(values, to.into(), Wait::Block))
     }
 
     /// [`Self::write`] for any async executor: it is pending where that waits. If the future is
@@ -140,13 +140,13 @@ impl Stream {
     ) -> Result<()> {
         let to = to.into();
         let history = &mut to.storage.history;
-        for fence in [history.writes().to_vec(), history.reads().to_vec()].iter().flatten() {
+        for fence in [history.writes().to_vec(), history.other_users().to_vec()].iter().flatten() {
             self.until_orderable(fence).await?;
         }
-        self.write_in_chunks(values, to, Wait::Yield).await
+        self.write_in_pieces(values, to, Wait::Yield).await
     }
 
-    async fn write_in_chunks<T: Pod>(
+    async fn write_in_pieces<T: Pod>(
         &self,
         values: &[T],
         to: ViewMut<'_, T>,
@@ -156,8 +156,8 @@ impl Stream {
         check_lengths(values.len(), to.len())?;
         self.health()?;
         let (bytes, mut to) = (bytemuck::cast_slice::<T, u8>(values), to.cast::<u8>()?);
-        let chunk_bytes = self.chunk_bytes(Pool::Pinned);
-        if bytes.len() > chunk_bytes {
+        let piece_bytes = self.piece_bytes(Pool::Pinned);
+        if bytes.len() > piece_bytes {
             let whole = Use::filling(to.storage, to.range.clone());
             whole.check_reach(self.device().executor())?;
             if whole.replaces_contents() {
@@ -165,10 +165,10 @@ impl Stream {
                 to.storage.discard_contents();
             }
         }
-        let chunk_count = bytes.len().div_ceil(chunk_bytes);
+        let piece_count = bytes.len().div_ceil(piece_bytes);
         let mut ring = VecDeque::<Event>::new();
-        for (index, chunk) in bytes.chunks(chunk_bytes).enumerate() {
-            if index >= RING_CHUNKS
+        for (index, piece) in bytes.chunks(piece_bytes).enumerate() {
+            if index >= RING_PIECES
                 && let Some(oldest) = ring.pop_front()
             {
                 match wait {
@@ -176,14 +176,14 @@ impl Stream {
                     Wait::Yield => oldest.await?,
                 }
             }
-            let start = index * chunk_bytes;
+            let start = index * piece_bytes;
             let mut staging = match wait {
-                Wait::Block => self.device().allocate_pinned(chunk.len())?,
-                Wait::Yield => self.device().allocate_pinned_async(chunk.len()).await?,
+                Wait::Block => self.device().allocate_pinned(piece.len())?,
+                Wait::Yield => self.device().allocate_pinned_async(piece.len()).await?,
             };
-            staging.as_view_mut().into_writer()?.extend_from_slice(chunk)?;
-            self.queue_copy(staging.as_view(), to.reborrow().slice(start..start + chunk.len())?)?;
-            if index + RING_CHUNKS < chunk_count {
+            staging.as_view_mut().into_writer()?.extend_from_slice(piece)?;
+            self.queue_copy(staging.as_view(), to.reborrow().slice(start..start + piece.len())?)?;
+            if index + RING_PIECES < piece_count {
                 ring.push_back(self.record_event()?);
             }
         }
@@ -191,7 +191,7 @@ impl Stream {
     }
 
     /// Small enough for several pieces to fit in a pool with a tight limit.
-    pub(super) fn chunk_bytes(&self, pool: Pool) -> usize {
-        (self.device().pool(pool).limit() / 4).clamp(256, CHUNK_BYTES) & !255
+    pub(super) fn piece_bytes(&self, pool: Pool) -> usize {
+        (self.device().pool(pool).limit() / 4).clamp(256, PIECE_BYTES) & !255
     }
 }

@@ -133,6 +133,18 @@ on_simulator!(
             calls(rig, || (0..2000).try_for_each(|_| b.copy(&x, &mut y).and(a.copy(&y, &mut x))));
         let created = made.iter().find(|(name, _)| *name == "cuEventCreate").unwrap().1;
         assert!(created < 1000, "{made:?}");
+
+        let wait_for_a_new_stream = |_| {
+            let [passing] = streams(a.device());
+            launch_empty(rig, &passing)?;
+            b.wait_for(&passing)?;
+            passing.block_host_until_done()
+        };
+        let made = calls(rig, || (0..1000).try_for_each(wait_for_a_new_stream));
+        assert!(
+            made.iter().all(|&(name, count)| name != "cuEventCreate" || count < 200),
+            "{made:?}"
+        );
         Ok(())
     }
 

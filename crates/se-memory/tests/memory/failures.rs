@@ -1,11 +1,12 @@
 //! Who learns of a failure, when, and who is spared.
 
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use se_memory::allocator::AllocatorOptions;
 use se_memory::{Code, Device, DeviceOptions, Error, HostKernel, LaunchDims, Result, Stream};
-use test_support::{Rig, on_every_platform, on_host};
+use test_support::{Rig, eventually, on_every_platform, on_host};
 
 use crate::support::*;
 
@@ -167,6 +168,76 @@ on_host!(
             assert!(error.to_string().contains("waiting for its own stream"), "{error}");
         }
         Ok(())
+    }
+
+    #[with(seconds(300))]
+    fn a_kernel_can_queue_on_its_own_stream_while_another_thread_waits_for_room(
+        rig: &Rig,
+    ) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let (own, queued) = (stream.clone(), Arc::new(AtomicUsize::new(0)));
+        let seen = queued.clone();
+        let kernel = HostKernel::new("queues", move || {
+            assert!(eventually(|| seen.load(Ordering::Relaxed) > 65_000));
+            (0..2000).try_for_each(|_| own.zeros::<u32>(1).map(drop))
+        });
+        stream.launch_host(&kernel, ONE, ())?;
+        for _ in 0..70_000 {
+            launch_empty(rig, &stream)?;
+            queued.fetch_add(1, Ordering::Relaxed);
+        }
+        stream.block_host_until_done()
+    }
+
+    fn a_kernels_error_that_holds_a_buffer_does_not_keep_it_for_ever(rig: &Rig) -> Result<()> {
+        #[derive(Debug, thiserror::Error)]
+        #[error("with a buffer")]
+        struct Holder(se_memory::DeviceBuffer<u32>);
+
+        let device = device(rig);
+        let [stream] = streams(&device);
+        let held = std::sync::Mutex::new(Some(stream.zeros::<u32>(1)?));
+        let kernel = move || Err(Error::other(Holder(held.lock().unwrap().take().unwrap())));
+        stream.launch_host(&HostKernel::new("fails", kernel), ONE, ())?;
+        assert!(stream.block_host_until_done().unwrap_err().detail::<Holder>().is_some());
+        drop(stream);
+        assert!(eventually(|| device.allocator().stats().live_bytes == 0));
+        Ok(())
+    }
+
+    fn a_refused_request_does_not_inherit_its_inputs_failure(rig: &Rig) -> Result<()> {
+        let [failing, failed, reader] = streams(&device(rig));
+        let [(gate, doomed), (opens, spoiled)] = [&failing, &failed].map(|stream| {
+            let gate = stall(rig, stream);
+            fault(rig, stream).unwrap();
+            (gate, stream.zeros::<u32>(1).unwrap())
+        });
+        opens.open();
+        failed.block_host_until_done().unwrap_err();
+        let takes_nothing = HostKernel::new("takes nothing", || ());
+        assert_eq!(code(reader.launch_host(&takes_nothing, ONE, &doomed)), Code::InvalidArgument);
+        assert_eq!(
+            code(add(rig, &reader, &doomed, &spoiled, &mut reader.allocate(1)?)),
+            Code::Internal
+        );
+        gate.open();
+        reader.block_host_until_done()
+    }
+
+    #[with(devices(2))]
+    fn another_devices_failure_spares_what_was_read_before_it(rig: &Rig) -> Result<()> {
+        let ([failing], [reader]) = (streams(&device(rig)), streams(&warm_device(rig, 1)));
+        let (mut early, mut late) = (reader.allocate(2)?, reader.allocate(2)?);
+        let gate = stall(rig, &failing);
+        reader.copy(&new_iota(rig, &failing, 1, 2)?, &mut early)?;
+        fault(rig, &failing)?;
+        reader.copy(&new_iota(rig, &failing, 3, 2)?, &mut late)?;
+        gate.open();
+        // The failure becomes known, and nothing of that stream settles.
+        assert!(eventually(|| launch_empty(rig, &failing).is_err()));
+        assert_eq!(code(reader.block_host_until_done()), Code::Internal);
+        assert_eq!(code(run(late.ready())), Code::Internal);
+        run(early.ready())
     }
 
     fn a_kernel_may_wait_for_a_stream_that_does_not_need_it(rig: &Rig) -> Result<()> {

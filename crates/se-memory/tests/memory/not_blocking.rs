@@ -29,6 +29,7 @@ on_simulator!(
         assert!(poll(Box::pin(x.ready()).as_mut(), &waker).is_pending());
         let mut download = Box::pin(other.download_pinned_async(&x));
         assert!(poll(download.as_mut(), &waker).is_pending());
+        assert!(poll(Box::pin(full.done()).as_mut(), &waker).is_pending());
         drop(full);
 
         gate.open();

@@ -104,9 +104,14 @@ impl Context {
 
     #[cold]
     fn bind(&self) -> u32 {
-        // A new thread has no context, so this comes before any other call that it makes.
-        if se_base::completion_thread::is_current() {
-            relax_capture_mode();
+        // A new thread has no context, so this comes before any other call that it makes. Our own threads
+        // must not spoil a capture that other code has begun in global mode. A caller's keeps its mode.
+        if se_base::runtime_thread::is_current() {
+            let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+            // SAFETY: the driver swaps one number.
+            retry_once(|| unsafe {
+                driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast())
+            });
         }
         // SAFETY: we hold a reference to our context.
         unsafe { driver::cuCtxSetCurrent(self.handle.0) }
@@ -143,10 +148,12 @@ impl Context {
     /// Makes a call that waits for queued work.
     pub(super) fn wait(&self, name: &str, call: impl FnOnce() -> u32) -> Result<Status> {
         let Err(error) = self.call(name, call) else { return Ok(Status::Done) };
-        while let Some(Status::Pending) = self.status_if_lost() {
-            std::thread::sleep(Duration::from_micros(200));
+        loop {
+            match self.status_if_lost() {
+                Some(Status::Pending) => std::thread::sleep(Duration::from_micros(200)),
+                status => return status.ok_or(error),
+            }
         }
-        self.status_if_lost().ok_or(error)
     }
 
     /// A fault stops the device at once, but host functions still run, and may touch memory.
@@ -217,30 +224,6 @@ impl Drop for Restore {
             // SAFETY: the driver gave us that handle before the call.
             retry_once(|| unsafe { driver::cuCtxSetCurrent(self.callers) });
         }
-    }
-}
-
-thread_local! {
-    static IS_RELAXED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs a call that would otherwise spoil any capture that other code has begun in global mode.
-///
-/// Only our own threads are exempted, once and for good. A caller's thread keeps its mode.
-pub(super) fn despite_captures(call: impl FnOnce() -> u32) -> u32 {
-    if se_base::completion_thread::is_current() {
-        relax_capture_mode();
-    }
-    call()
-}
-
-/// Lets this thread, which must be ours, make any call while other code captures a stream.
-pub(super) fn relax_capture_mode() {
-    if !IS_RELAXED.get() {
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-        // SAFETY: the driver swaps one number.
-        let status = unsafe { driver::cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };
-        IS_RELAXED.set(status == SUCCESS);
     }
 }
 

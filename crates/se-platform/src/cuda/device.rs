@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cust::device::{Device, DeviceAttribute};
 use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUcomputemode, CUdevice_attribute, CUpointer_attribute};
 
-use super::context::{Context, relax_capture_mode};
+use super::context::Context;
 use super::driver::{self, status};
 use super::event::CudaEvent;
 use super::module::CudaModule;
@@ -57,12 +57,18 @@ impl CudaDevice {
         .map_err(|error| self.with_capacity(error))
     }
 
+    fn ask_free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the driver writes two numbers.
+        unsafe { call!(self.context, cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free)
+    }
+
     fn with_capacity(&self, error: Error) -> Error {
         if error.code() != Code::ResourceExhausted {
             return error;
         }
         let total = self.description.total_memory;
-        match self.free_memory() {
+        match self.ask_free_memory() {
             Ok(free) => {
                 error.context(format_args!("{free} of the device's {total} bytes are free"))
             }
@@ -123,9 +129,7 @@ impl DeviceBackend for CudaDevice {
 
     fn free_memory(&self) -> Result<usize> {
         release::wait(self.context.device);
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: the driver writes two numbers.
-        unsafe { call!(self.context, cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free)
+        self.ask_free_memory()
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -147,10 +151,7 @@ impl DeviceBackend for CudaDevice {
     }
 
     fn drop_in_background(&self, value: Box<dyn Send>) {
-        release::spawn(self.context.device, move || {
-            relax_capture_mode();
-            drop(value);
-        });
+        release::spawn(self.context.device, move || drop(value));
     }
 
     fn is_pinned(&self, start: DeviceAddress, bytes: usize) -> bool {

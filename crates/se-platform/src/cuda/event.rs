@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cust::sys::{CUevent, CUevent_flags};
 
-use super::context::{Context, Handle, despite_captures};
+use super::context::{Context, Handle};
 use super::driver;
 use crate::backend::{EventBackend, downcast};
 use crate::{Code, Error, Result, Status};
@@ -30,13 +30,13 @@ impl CudaEvent {
 impl EventBackend for CudaEvent {
     fn query(&self) -> Result<Status> {
         // SAFETY: the handle is live.
-        let query = || despite_captures(|| unsafe { driver::cuEventQuery(self.handle.0) });
+        let query = || unsafe { driver::cuEventQuery(self.handle.0) };
         self.context.query("cuEventQuery", query)
     }
 
     fn synchronize(&self) -> Result<Status> {
         // SAFETY: the handle is live.
-        let wait = || despite_captures(|| unsafe { driver::cuEventSynchronize(self.handle.0) });
+        let wait = || unsafe { driver::cuEventSynchronize(self.handle.0) };
         self.context.wait("cuEventSynchronize", wait)
     }
 

@@ -8,6 +8,8 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::process::Process;
 
+const THREAD_NAME: &str = "se-cuda-release";
+
 /// The longest that an exiting process waits for these threads to leave the driver.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 
@@ -42,8 +44,9 @@ pub(super) fn spawn(device: CUdevice, release: impl FnOnce() + Send + 'static) {
 
     RUNNING.lock().push((device, Process::current()));
     let running = Running(device);
-    let _ = std::thread::Builder::new().name("se-cuda-release".into()).spawn(move || {
+    let _ = std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
         let _running = running;
+        se_base::runtime_thread::enter();
         release();
     });
 }
@@ -53,5 +56,9 @@ pub(super) fn is_running(device: CUdevice) -> bool {
 }
 
 pub(super) fn wait(device: CUdevice) {
+    // A value that is being dropped on such a thread must not wait for itself.
+    if std::thread::current().name() == Some(THREAD_NAME) {
+        return;
+    }
     FINISHED.wait_while(&mut RUNNING.lock(), |all| all.iter().any(|(known, _)| *known == device));
 }

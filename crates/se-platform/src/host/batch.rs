@@ -108,7 +108,7 @@ impl Batch {
         health: &StreamHealth,
     ) -> u64 {
         let unless_failed = |checkpoint, run: &dyn Fn() -> Result<()>| {
-            if health.failure().is_none()
+            if health.check().is_ok()
                 && let Err(error) = run()
             {
                 health.fail(checkpoint, error);

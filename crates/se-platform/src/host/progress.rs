@@ -38,10 +38,6 @@ impl Progress {
         OWN_STREAM.with(|own| _ = own.set(self.clone()));
     }
 
-    pub(super) fn is_this_threads(self: &Arc<Self>) -> bool {
-        own_stream().is_some_and(|own| Arc::ptr_eq(&own, self))
-    }
-
     pub(super) fn submitted(&self) -> u64 {
         self.submitted.load(Ordering::Acquire)
     }
@@ -73,10 +69,6 @@ impl Progress {
         *self.blocked_on.lock() = None;
         outcome
     }
-}
-
-fn own_stream() -> Option<Arc<Progress>> {
-    OWN_STREAM.try_with(|own| own.get().cloned()).ok().flatten()
 }
 
 /// A position in a stream.
@@ -118,7 +110,7 @@ impl Point {
 
     /// A wait by the user's code, which may be a kernel that this point is queued behind.
     pub(super) fn wait(&self) -> Result<Status> {
-        let Some(own) = own_stream() else {
+        let Some(own) = OWN_STREAM.try_with(|own| own.get().cloned()).ok().flatten() else {
             self.sleep(None);
             return Ok(Status::Done);
         };

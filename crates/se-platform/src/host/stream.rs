@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use se_base::sync::atomic::{AtomicU64, Ordering};
 use se_base::sync::{Condvar, IS_MODEL, Mutex, spin_until, thread};
 
 use super::batch::{Batch, HostGraph, LaunchData, Operation, Work};
@@ -15,7 +16,7 @@ use crate::backend::{
 use crate::{Code, DeviceAddress, Error, LaunchDims, RawArguments, Result, Status, StreamHealth};
 
 /// Like a driver's launch queue, ours blocks when full, so a runaway producer cannot eat all memory.
-const QUEUE_LIMIT: usize = if IS_MODEL { 4 } else { 1 << 16 };
+const QUEUE_LIMIT: u64 = if IS_MODEL { 4 } else { 1 << 16 };
 
 #[derive(Default)]
 struct Queue {
@@ -29,14 +30,14 @@ struct Queue {
 struct Channel {
     queue: Mutex<Queue>,
     has_work: Condvar,
-    has_room: Condvar,
 }
 
 pub(super) struct HostStream {
     channel: Arc<Channel>,
     progress: Arc<Progress>,
     health: StreamHealth,
-    limit: usize,
+    /// A position that the worker has reached, to save reading its cache line at every operation.
+    seen_reached: AtomicU64,
 }
 
 impl HostStream {
@@ -46,13 +47,13 @@ impl HostStream {
             channel: Arc::default(),
             progress: Arc::default(),
             health: StreamHealth::new(true),
-            limit: usize::MAX,
+            seen_reached: AtomicU64::new(u64::MAX),
         }
     }
 
     pub(super) fn running() -> Result<Self> {
         let mut stream = Self::capturing();
-        stream.limit = QUEUE_LIMIT;
+        stream.seen_reached = AtomicU64::new(0);
         let (channel, progress) = (stream.channel.clone(), stream.progress.clone());
         let health = stream.health.clone();
         let worker = thread::Builder::new().name("se-host-stream".into());
@@ -66,14 +67,22 @@ impl HostStream {
         &self.progress
     }
 
+    fn wait_until_shorter_than(&self, length: u64) {
+        let end = self.progress.submitted();
+        if end.saturating_sub(self.seen_reached.load(Ordering::Relaxed)) >= length {
+            let position = end - QUEUE_LIMIT / 2;
+            // A kernel that the stream is waiting for gets an error, and goes past the limit instead.
+            if (Point { stream: self.progress.clone(), position }).wait().is_ok() {
+                self.seen_reached.fetch_max(position, Ordering::Relaxed);
+            }
+        }
+    }
+
     /// Queues an operation, even on a failed stream, and returns the position after it.
     #[inline]
     fn push(&self, operation: impl FnOnce(&mut LaunchData) -> Operation) -> u64 {
+        self.wait_until_shorter_than(2 * QUEUE_LIMIT);
         let mut queue = self.channel.queue.lock();
-        // Only the worker makes room, so its own kernels must not wait for any.
-        while queue.batch.operations.len() >= self.limit && !self.progress.is_this_threads() {
-            self.channel.has_room.wait(&mut queue);
-        }
         let operation = operation(&mut queue.batch.launches);
         queue.batch.operations.push(operation);
         queue.submitted += 1;
@@ -109,9 +118,6 @@ fn work(channel: &Channel, progress: &Arc<Progress>, health: &StreamHealth) {
         }
         std::mem::swap(&mut batch, &mut queue.batch);
         drop(queue);
-        if batch.operations.len() >= QUEUE_LIMIT {
-            channel.has_room.notify_all();
-        }
         // SAFETY: each operation came through an unsafe call that lent its memory until it has run.
         position = unsafe { batch.run(position, progress, health) };
     }
@@ -120,6 +126,10 @@ fn work(channel: &Channel, progress: &Arc<Progress>, health: &StreamHealth) {
 impl StreamBackend for HostStream {
     fn native_handle(&self) -> Option<*mut c_void> {
         None
+    }
+
+    fn wait_for_room(&self) {
+        self.wait_until_shorter_than(QUEUE_LIMIT);
     }
 
     fn health(&self) -> &StreamHealth {

@@ -66,7 +66,7 @@ on_cuda!(
         let (handle, mut graph) = (theirs.native_handle().unwrap().cast(), null_mut());
         assert_eq!(unsafe { sys::cuStreamBeginCapture_v2(handle, global) }, CUDA_SUCCESS);
         let wait = || {
-            se_base::completion_thread::enter();
+            se_base::runtime_thread::enter();
             event.synchronize()
         };
         std::thread::scope(|scope| scope.spawn(wait).join().unwrap())?;

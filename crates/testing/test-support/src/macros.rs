@@ -39,7 +39,7 @@ macro_rules! tests {
     ($when:tt $host:tt $cuda:tt $(
         $(#[doc = $doc:literal])*
         $(#[with($($option:ident $(($($argument:expr),*))?),* $(,)?)])?
-        fn $name:ident($rig:tt: $Rig:ty) $(-> $Outcome:ty)? $body:block
+        fn $name:ident($rig:tt: $Rig:ty $(,)?) $(-> $Outcome:ty)? $body:block
     )*) => {$(
         $crate::tests!(@one $when $host $cuda $name
             { $crate::Setup::new() $($(.$option($($($argument),*)?))*)? }

@@ -2,6 +2,7 @@
 
 use se_platform::{RawStream, Result, Status};
 
+use super::modules::{Modules, Unload};
 use super::{Mode, Ownership, Stream};
 use crate::order::{Dependency, Fence};
 use crate::{Completion, Event};
@@ -52,6 +53,7 @@ impl Stream {
 
     pub(crate) fn wait_fence(&self, fence: &Fence, dependency: Dependency) -> Result<()> {
         let raw = self.raw_unless_capturing("waiting for another stream")?;
+        raw.wait_for_room();
         let mut locked = self.0.locked.lock();
         self.health()?;
         let ordered = self.depend_on(&mut locked, raw, fence, dependency);
@@ -108,19 +110,24 @@ impl Stream {
             timeline.synchronize().or_else(|_| timeline.wait(fence.number))?;
         }
         timeline.wait_for_callbacks(callbacks);
-        self.after_host_wait()
+        drop(self.after_host_wait());
+        self.health()
     }
 
-    /// [`Self::block_host_until_done`] for any async executor. Dropping the future affects nothing.
+    /// [`Self::block_host_until_done`] for any async executor. Polling and dropping it never block, so
+    /// it may also wait for work that is queued just after the first poll. Await an [`Event`] to avoid that.
     ///
     /// # Errors
     /// As [`Self::block_host_until_done`].
     pub async fn done(&self) -> Result<()> {
-        let waited = Completion::new(self.record_event()?, self.timeline().callbacks_added()).await;
-        self.after_host_wait().and(waited)
+        let event = Event::new(self.fence_now("waiting for the stream")?, None);
+        let waited = Completion::new(event, self.timeline().callbacks_added()).await;
+        drop(Unload(self.after_host_wait()));
+        self.health().and(waited)
     }
 
-    fn after_host_wait(&self) -> Result<()> {
+    /// Reclaims temporaries, and gives the modules that no queued work needs.
+    fn after_host_wait(&self) -> Modules {
         let timeline = self.timeline();
         if let Some(records) = self.0.temporaries.get() {
             records.reclaim_through(timeline.settled());
@@ -128,8 +135,7 @@ impl Stream {
         // Whoever holds the lock may be blocked on a full queue, and the next wait will do as well.
         let idle =
             self.0.locked.try_lock().map(|mut it| it.modules.take_settled(timeline.settled()));
-        drop(idle);
-        self.health()
+        idle.unwrap_or_default()
     }
 
     /// Whether the work and the callbacks queued so far have finished. This never blocks.

@@ -1,4 +1,4 @@
-//! Telling whether this thread is one that wakes a stream's futures and runs its callbacks.
+//! Telling whether this thread is one of the runtime's own, such as a stream's completion thread.
 
 use std::cell::Cell;
 
@@ -6,7 +6,7 @@ crate::sync::thread_local! {
     static IS_CURRENT: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Marks this thread as a completion thread, for the rest of its life.
+/// Marks this thread as the runtime's own, for the rest of its life.
 pub fn enter() {
     IS_CURRENT.with(|is_current| is_current.set(true));
 }

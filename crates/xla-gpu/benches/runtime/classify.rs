@@ -61,7 +61,7 @@ impl Files {
         let model = &self.model;
         let job =
             Job { devices, model, scale: SCALE, input, rows: 0..ROWS, batch_rows: BATCH_ROWS };
-        job.run(|logits| Ok(output.write_rows(logits)?))?;
+        job.run(|logits| output.write_rows(logits))?;
         Ok(output.finish()?)
     }
 

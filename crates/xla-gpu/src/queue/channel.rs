@@ -160,7 +160,8 @@ impl<T: Item> Channel<T> {
             state.holders.push(clearer);
             state.drain()
         });
-        let count = items.into_iter().count();
+        let count = items.len();
+        drop(items);
         release(&mut self.state.lock(), clearer);
         count
     }

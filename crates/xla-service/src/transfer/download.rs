@@ -91,7 +91,7 @@ impl Download {
     /// `OutOfRange` if there is no such leaf, or as [`Self::ready`].
     pub fn leaf_bytes(&self, index: usize) -> Result<&[u8]> {
         leaf_of(&self.shape, index)?;
-        Ok(self.leaves[index].as_slice()?)
+        self.leaves[index].as_slice()
     }
 
     /// Copies the value out, in the device's layout.

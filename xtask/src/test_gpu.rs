@@ -128,13 +128,6 @@ pub fn build_examples() -> Result<Vec<Program>> {
     build(&[&PROBE[..], &["--release", "-p=se-platform", "-p=xla-gpu", "--examples"]].concat())
 }
 
-/// Built to abort on a panic, so that each run shows that discovery needs no unwinding.
-pub fn build_probe() -> Result<PathBuf> {
-    let build = ["rustc", "--package=se-platform", "--all-features", "--example=devices"];
-    shell::run(shell::cargo().args(build).args(["--", "-C", "panic=abort"]))?;
-    Ok(shell::target_dir().join("debug/examples/devices"))
-}
-
 pub fn digits(name: &str) -> PathBuf {
     shell::workspace_root().join("crates/xla-gpu/examples/data/digits").join(name)
 }

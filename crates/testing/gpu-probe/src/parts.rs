@@ -243,9 +243,12 @@ fn sanitizer_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
 
 /// Each `*::cuda` test gets a process of its own, since a fault ruins a process.
 fn test_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
-    // Streams that share a hardware queue would hold each other up at the tests' gates.
+    // Streams that share a hardware queue would hold each other up at the tests' gates. A card
+    // is given as many queues as it can have, and the simulator every mode but `shared-queue`.
+    const MODES: &str = "blocking-free,blocking-mapping,blocking-load,blocking-pageable-copy";
     let setting = bundle.setting.clone().with("CUDA_DEVICE_MAX_CONNECTIONS", "32");
-    let setting = setting.with("SE_TEST_DRIVER", "system");
+    let setting = setting.with_default("CUDA_SIM_MODES", MODES).with("SE_TEST_DRIVER", "system");
+    let setting = setting.with_default("CUDA_SIM_QUEUE_DEPTH", "1024");
     let mut jobs = Vec::new();
     for (mut binary, mut path) in files(&bundle.folder.join("tests"))? {
         if let Some(stem) = binary.strip_suffix(".gz") {

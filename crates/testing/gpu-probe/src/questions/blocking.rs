@@ -95,6 +95,7 @@ fn mapped_page(_: &Gpu) -> Result<u64> {
 
 fn queueing() -> Result<()> {
     let (gpu, word, event) = (Gpu::open()?, gpu::pinned_word()?, gpu::event()?);
+    let context = gpu.context;
     let (memory, stream, other, store) =
         (gpu.memory, gpu.stream, gpu::stream()?, gpu.kernel(c"store")?);
     each("a launch", stream, || gpu.add(stream, 1))?;
@@ -110,6 +111,7 @@ fn queueing() -> Result<()> {
     each("a host function", stream, || gpu::host_function(stream, || ()))?;
     each("a stream callback", stream, || gpu::callback(stream, drop))?;
     each("cuMemsetD32", 0, || cu!(cuMemsetD32_v2(memory, 0, 1)))?;
+    each("cuMemcpyPeer", 0, || cu!(cuMemcpyPeer(memory + 8, context, memory, context, 4)))?;
     each("cuMemcpyDtoD", 0, || cu!(cuMemcpyDtoD_v2(memory + 8, memory, 4)))
 }
 

@@ -80,6 +80,10 @@ fn devices() -> Result<()> {
         "descriptors, RDMA, fabric handles (unspecified)",
         [103, 110, 128].map(|id| attribute(id).ok()),
     );
+    let capability = cu!(cuDeviceComputeCapability(OUT, OUT, 0)).results;
+    answer("the capability is that of the attributes", attributes(&[75, 76])? == capability);
+    ask!("its UUID", cuDeviceGetUuid_v2(&mut [0u8; 16], 0));
+    ask!("its PCI address", cuDeviceGetPCIBusId(&mut [0u8; 32], 32, 0));
     answer("a peer of itself", cu!(cuDeviceCanAccessPeer(OUT, 0, 0)).results[0]);
     Ok(())
 }

@@ -39,6 +39,8 @@ fn loading() -> Result<()> {
             load(&(KERNELS.to_owned() + &kernel)).code,
         );
     }
+    let text = CString::new(KERNELS)?;
+    ask!("PTX as a fat binary (unspecified)", cuModuleLoadFatBinary(OUT, text.as_c_str()));
     ask!("a null image", cuModuleLoadData(OUT, 0));
     let folder = tempfile::tempdir()?;
     let absent = CString::new(folder.path().join("absent.ptx").as_os_str().as_encoded_bytes())?;

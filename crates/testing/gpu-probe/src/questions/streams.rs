@@ -36,6 +36,7 @@ fn streams() -> Result<()> {
     answer("its priority", cu!(cuStreamGetPriority(stream, OUT)).ok()?);
     answer("the null stream's flags", cu!(cuStreamGetFlags(0, OUT)).ok()?);
     answer("the null stream's context", cu!(cuStreamGetCtx(0, OUT)).ok()? == context);
+    ask!("its device", cuStreamGetDevice(stream, OUT));
     ask!("its id", cuStreamGetId(stream, OUT));
     let range = cu!(cuCtxGetStreamPriorityRange(OUT, OUT)).results;
     let priority = |asked: i32| {

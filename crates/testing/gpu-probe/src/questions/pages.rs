@@ -11,6 +11,7 @@ pub const QUESTIONS: &[Question] = &[
     question("creating pages", creating),
     question("mapping pages", mapping),
     question("mapping a part of an allocation", mapping_a_part),
+    question("shareable pages", shareable),
     question("the life of mapped pages", life),
     question("fills of pages without access", without_access).alone(),
 ];
@@ -107,6 +108,24 @@ fn mapping_a_part() -> Result<()> {
     cu!(cuMemMap(whole, 2 * PAGE, 0, handle, 0)).ok()?;
     answer("access to half of a mapping", set_access(whole, PAGE, READ_WRITE).code);
     ask!("unmapping half of a mapping", cuMemUnmap(whole, PAGE));
+    Ok(())
+}
+
+fn shareable() -> Result<()> {
+    open()?;
+    let is_offered = gpu::attribute(103)? == 1 && gpu::attribute(110)? == 1;
+    gpu::require(is_offered, "memory that can be shared and used for RDMA")?;
+    let (asked, bytes) = (properties(FILE_DESCRIPTOR, true), 16 * PAGE);
+    answer("granularity", cu!(cuMemGetAllocationGranularity(OUT, &asked, 0)).ok()?);
+    let (address, handle) = (reserve(bytes)?, cu!(cuMemCreate(OUT, bytes, &asked, 0)).ok()?);
+    ask!("mapping", cuMemMap(address, bytes, 0, handle, 0));
+    answer("access", set_access(address, bytes, READ_WRITE).code);
+    ask!("releasing it while mapped", cuMemRelease(handle));
+    let retained = cu!(cuMemRetainAllocationHandle(OUT, address + PAGE)).ok()?;
+    answer("its address gives its handle back", retained == handle);
+    let mut given = [0u32; 8];
+    cu!(cuMemGetAllocationPropertiesFromHandle(&mut given, retained)).ok()?;
+    answer("its properties", given);
     Ok(())
 }
 

@@ -83,7 +83,7 @@ fn build(arguments: &[&str]) -> Result<Vec<Program>> {
         let package = manifest_path.parent()?.file_name()?.to_str()?;
         let place = match (package, target.kind.first()?.as_str()) {
             (_, "test") => format!("tests/{package}-{}", target.name),
-            (_, "example") => format!("bin/{}", target.name),
+            ("se-platform" | "xla-gpu", "example") => format!("bin/{}", target.name),
             ("gpu-probe", "bin") => RUNNER.to_owned(),
             ("cuda-sim-driver", "cdylib") => SIMULATOR.to_owned(),
             _ => return None,

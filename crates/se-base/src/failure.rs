@@ -35,7 +35,6 @@ impl Default for Failure {
 
 impl Failure {
     /// `u64::MAX` if nothing has failed. This takes no lock.
-    #[inline]
     pub fn first_spoiled(&self) -> u64 {
         self.first_spoiled.load(Ordering::Acquire)
     }
@@ -44,7 +43,6 @@ impl Failure {
     ///
     /// # Errors
     /// The first error, if it spoils any of them.
-    #[inline]
     pub fn outcome(&self, number: u64) -> Result<()> {
         if number < self.first_spoiled() { Ok(()) } else { self.check() }
     }
@@ -53,7 +51,6 @@ impl Failure {
     ///
     /// # Errors
     /// The first that was set.
-    #[inline]
     pub fn check(&self) -> Result<()> {
         let Some(summary) = self.summary.get() else { return Ok(()) };
         Err(self.whole.lock().error.as_ref().unwrap_or(summary).clone())

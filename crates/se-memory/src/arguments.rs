@@ -36,7 +36,6 @@ pub trait ValueList {
 }
 
 impl ValueList for ArgumentList<'_> {
-    #[inline]
     fn push_value(&mut self, value: &[u8]) {
         self.push_bytes(value);
     }
@@ -52,26 +51,22 @@ pub struct ArgumentList<'a> {
 
 impl<'a> ArgumentList<'a> {
     /// An empty list.
-    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Appends one or more arguments.
-    #[inline]
     pub fn push(&mut self, arguments: impl Arguments<'a>) -> &mut Self {
         arguments.append_to(self);
         self
     }
 
     /// Appends a number or a struct whose type is not known until run time.
-    #[inline]
     pub fn push_bytes(&mut self, value: &[u8]) -> &mut Self {
         self.raw.push_value(value);
         self
     }
 
-    #[inline]
     fn push_memory(&mut self, usage: Use<'a>, bytes: usize, access: Access) {
         self.raw.push_memory(usage.address(), bytes, access);
         self.uses.push(usage);
@@ -102,7 +97,6 @@ pub struct Indirect<A>(pub A);
 
 impl<T: Pod> DeviceBuffer<T> {
     /// Passes the buffer as one that the work writes whole, which makes it readable.
-    #[inline]
     pub fn as_output(&mut self) -> Output<'_, T> {
         self.as_view_mut().into_output()
     }
@@ -120,7 +114,6 @@ impl<T: Pod> DeviceBuffer<T> {
 
 impl<'a, T: Pod> ViewMut<'a, T> {
     /// Passes the range as one that the work writes whole.
-    #[inline]
     pub fn into_output(self) -> Output<'a, T> {
         Output(self)
     }
@@ -137,7 +130,6 @@ impl<'a, T: Pod> View<'a, T> {
 }
 
 impl<'a, T: Pod> Arguments<'a> for View<'a, T> {
-    #[inline]
     fn append_to(self, list: &mut ArgumentList<'a>) {
         let bytes = self.range.len();
         list.push_memory(Use::reading(Target::Read(self.storage), self.range), bytes, Access::Read);
@@ -145,7 +137,6 @@ impl<'a, T: Pod> Arguments<'a> for View<'a, T> {
 }
 
 impl<'a, T: Pod> Arguments<'a> for ViewMut<'a, T> {
-    #[inline]
     fn append_to(self, list: &mut ArgumentList<'a>) {
         let bytes = self.range.len();
         list.push_memory(
@@ -157,7 +148,6 @@ impl<'a, T: Pod> Arguments<'a> for ViewMut<'a, T> {
 }
 
 impl<'a, T: Pod> Arguments<'a> for Output<'a, T> {
-    #[inline]
     fn append_to(self, list: &mut ArgumentList<'a>) {
         let bytes = self.0.range.len();
         list.push_memory(Use::filling(self.0.storage, self.0.range), bytes, Access::Overwrite);
@@ -173,14 +163,12 @@ impl<'a, T: Pod> Arguments<'a> for Unordered<'a, T> {
 }
 
 impl<'a, T: Pod> Arguments<'a> for &'a DeviceBuffer<T> {
-    #[inline]
     fn append_to(self, list: &mut ArgumentList<'a>) {
         self.as_view().append_to(list);
     }
 }
 
 impl<'a, T: Pod> Arguments<'a> for &'a mut DeviceBuffer<T> {
-    #[inline]
     fn append_to(self, list: &mut ArgumentList<'a>) {
         self.as_view_mut().append_to(list);
     }
@@ -216,7 +204,6 @@ impl<'a, List, A: Arguments<'a, List>, const N: usize> Arguments<'a, List> for [
 }
 
 impl<'a, List: ValueList, T: Pod> Arguments<'a, List> for Value<T> {
-    #[inline]
     fn append_to(self, list: &mut List) {
         list.push_value(bytemuck::bytes_of(&self.0));
     }
@@ -225,7 +212,6 @@ impl<'a, List: ValueList, T: Pod> Arguments<'a, List> for Value<T> {
 macro_rules! numbers {
     ($($number:ty),*) => {$(
         impl<'a, List: ValueList> Arguments<'a, List> for $number {
-            #[inline]
             fn append_to(self, list: &mut List) {
                 Value(self).append_to(list);
             }
@@ -244,7 +230,6 @@ macro_rules! tuples {
     };
     ($first:ident $($rest:ident)*) => {
         impl<'a, List, $first: Arguments<'a, List>, $($rest: Arguments<'a, List>),*> Arguments<'a, List> for ($first, $($rest),*) {
-            #[inline]
             #[allow(non_snake_case)]
             fn append_to(self, list: &mut List) {
                 let ($first, $($rest),*) = self;

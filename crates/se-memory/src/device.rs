@@ -118,7 +118,6 @@ impl Device {
     }
 
     /// The device beneath, which describes itself and loads modules.
-    #[inline]
     pub fn executor(&self) -> &StreamExecutor {
         &self.0.executor
     }
@@ -138,7 +137,6 @@ impl Device {
         &self.0.pools.downloads
     }
 
-    #[inline]
     pub(crate) fn pool(&self, pool: Pool) -> &BfcAllocator {
         match pool {
             Pool::Device => &self.0.pools.memory,
@@ -147,13 +145,11 @@ impl Device {
         }
     }
 
-    #[inline]
     pub(crate) fn profiler(&self) -> &Switch {
         &self.0.profiler
     }
 
     /// Frees a block that the work behind `fences` may still touch.
-    #[inline]
     pub(crate) fn free(&self, pool: Pool, block: Block, fences: Fences) {
         // In a forked child, a thread that no longer exists may hold the allocator's lock.
         if self.executor().check_process().is_err() {

@@ -38,7 +38,6 @@ pub struct Argument {
 
 impl Argument {
     /// What the kernel receives.
-    #[inline]
     pub(crate) fn parameter<'a>(&'a self, spilled: &'a [u64]) -> &'a [u8] {
         match (self.access, self.bytes) {
             (Some(_), _) => bytemuck::bytes_of(&self.word),
@@ -47,7 +46,6 @@ impl Argument {
         }
     }
 
-    #[inline]
     pub(crate) fn parameter_size(&self) -> usize {
         if self.access.is_some() { WORD } else { self.bytes }
     }
@@ -62,13 +60,11 @@ pub struct RawArguments {
 
 impl RawArguments {
     /// An empty list.
-    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Appends a number or a struct, given as its bytes.
-    #[inline]
     pub fn push_value(&mut self, value: &[u8]) {
         let word_of = |bytes: &[u8]| {
             let mut word = [0; WORD];
@@ -86,7 +82,6 @@ impl RawArguments {
     }
 
     /// Appends memory: a pointer to a GPU kernel, a slice to a host kernel.
-    #[inline]
     pub fn push_memory(&mut self, address: DeviceAddress, bytes: usize, access: Access) {
         self.items.push(Argument { word: address.get(), bytes, access: Some(access) });
     }

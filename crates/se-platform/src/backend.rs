@@ -154,7 +154,6 @@ pub(crate) trait FunctionBackend: Any + Send + Sync {
 }
 
 /// Recovers a backend's own type from an object that the wrappers passed back to it.
-#[inline]
 pub(crate) fn downcast<T: Any>(object: &dyn Any) -> Result<&T> {
     object.downcast_ref().ok_or_else(|| Error::invalid("the object belongs to another platform"))
 }

@@ -41,7 +41,6 @@ impl LaunchDims {
     }
 
     /// Whether the grid has no block.
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.grid[0] == 0 || self.grid[1] == 0 || self.grid[2] == 0
     }
@@ -50,7 +49,6 @@ impl LaunchDims {
     ///
     /// # Errors
     /// `InvalidArgument`, with the size and the limit.
-    #[inline]
     pub fn check(&self, device: &DeviceDescription) -> Result<()> {
         let within = |size: [u32; 3], most: [u32; 3]| (0..3).all(|axis| size[axis] <= most[axis]);
         let threads = self.block.iter().fold(1u64, |all, &side| all.saturating_mul(side.into()));
@@ -58,12 +56,10 @@ impl LaunchDims {
             && within(self.block, device.max_block)
             && (1..=u64::from(device.max_block_threads)).contains(&threads)
             && self.shared_bytes <= device.max_shared_bytes;
-        if fits || self.is_empty() { Ok(()) } else { Err(self.refusal(device)) }
-    }
-
-    #[cold]
-    fn refusal(&self, device: &DeviceDescription) -> Error {
-        Error::invalid(format_args!(
+        if fits || self.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
             "grid {:?}, block {:?} and {} shared bytes do not fit the limits: grid {:?}, block {:?} \
              of 1 to {} threads, {} shared bytes",
             self.grid,
@@ -73,6 +69,6 @@ impl LaunchDims {
             device.max_block,
             device.max_block_threads,
             device.max_shared_bytes,
-        ))
+        )))
     }
 }

@@ -46,7 +46,6 @@ impl StreamExecutor {
     }
 
     /// Refuses `what` unless it was made on this device.
-    #[inline]
     pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
         if self == owner {
             return Ok(());
@@ -57,7 +56,6 @@ impl StreamExecutor {
     }
 
     /// The platform that the device belongs to.
-    #[inline]
     pub fn platform(&self) -> &Platform {
         &self.0.platform
     }
@@ -68,7 +66,6 @@ impl StreamExecutor {
     }
 
     /// The device's name, size and limits.
-    #[inline]
     pub fn description(&self) -> &DeviceDescription {
         &self.0.description
     }
@@ -82,7 +79,6 @@ impl StreamExecutor {
     ///
     /// # Errors
     /// `FailedPrecondition` in a forked child, which has none of the threads that run the device's work.
-    #[inline]
     pub fn check_process(&self) -> Result<()> {
         self.0.platform.process.check()
     }
@@ -131,7 +127,6 @@ impl StreamExecutor {
 }
 
 impl PartialEq for StreamExecutor {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
             || (self.0.platform == other.0.platform && self.0.ordinal == other.0.ordinal)

@@ -58,7 +58,6 @@ impl RawStream {
     ///
     /// # Errors
     /// `InvalidArgument` for another device's graph, the stream's failure, or the driver's refusal.
-    #[inline]
     pub unsafe fn launch_graph(&self, graph: &mut RawGraph) -> Result<()> {
         self.refuse_in_capture("launching a graph")?;
         self.executor().check_owns("graph", &graph.executor)?;

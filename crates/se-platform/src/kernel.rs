@@ -26,14 +26,8 @@ enum Body {
 }
 
 impl Kernel {
-    #[inline]
-    fn body(&self) -> &Body {
-        &self.0.body
-    }
-
-    #[inline]
     pub(crate) fn function(&self) -> Function<'_> {
-        match self.body() {
+        match &self.0.body {
             Body::Host(body) => Function::Host(body),
             Body::Loaded { function, .. } => Function::Loaded(&**function),
         }
@@ -45,9 +39,8 @@ impl Kernel {
     }
 
     /// The module that holds its code, unless it is a host kernel.
-    #[inline]
     pub fn module(&self) -> Option<&Module> {
-        match self.body() {
+        match &self.0.body {
             Body::Host(_) => None,
             Body::Loaded { module, .. } => Some(module),
         }
@@ -58,7 +51,7 @@ impl Kernel {
     /// # Errors
     /// The driver's.
     pub fn max_active_blocks(&self, block_threads: u32, shared_bytes: u32) -> Result<u32> {
-        match self.body() {
+        match &self.0.body {
             Body::Host(_) => Ok(1),
             Body::Loaded { function, .. } => {
                 function.max_active_blocks(block_threads, shared_bytes)
@@ -71,7 +64,7 @@ impl Kernel {
     /// # Errors
     /// The driver's.
     pub fn suggested_block_size(&self, shared_bytes: u32) -> Result<u32> {
-        match self.body() {
+        match &self.0.body {
             Body::Host(_) => Ok(1),
             Body::Loaded { function, .. } => function.suggested_block_size(shared_bytes),
         }
@@ -82,7 +75,6 @@ impl Kernel {
     /// # Errors
     /// `InvalidArgument` if the kernel is for another device, the launch passes the device's limits,
     /// or the arguments differ from the signature in number or size.
-    #[inline]
     pub fn check_launch(
         &self,
         executor: &StreamExecutor,
@@ -94,9 +86,8 @@ impl Kernel {
             .map_err(|error| error.context(format_args!("launching `{}`", self.name())))
     }
 
-    #[inline]
     fn check_call(&self, executor: &StreamExecutor, arguments: &RawArguments) -> Result<()> {
-        match self.body() {
+        match &self.0.body {
             Body::Host(body) if executor.platform().kind() == PlatformKind::Host => {
                 check_count(body.parameters.len(), arguments)?;
                 body.check(&arguments.items)
@@ -123,7 +114,6 @@ impl Kernel {
     }
 }
 
-#[inline]
 fn check_count(parameters: usize, arguments: &RawArguments) -> Result<()> {
     match arguments.items.len() {
         given if given == parameters => Ok(()),

@@ -27,7 +27,6 @@ impl Module {
     }
 
     /// The device that it is loaded on.
-    #[inline]
     pub fn executor(&self) -> &StreamExecutor {
         &self.0.executor
     }
@@ -47,7 +46,6 @@ impl Module {
 }
 
 impl PartialEq for Module {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -102,7 +102,6 @@ impl Platform {
 }
 
 impl PartialEq for Platform {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
     }

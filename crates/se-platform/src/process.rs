@@ -26,7 +26,6 @@ impl Process {
         Self { forks: FORKS.load(Ordering::Relaxed), id: std::process::id() }
     }
 
-    #[inline]
     pub(crate) fn check(self) -> Result<()> {
         if self.forks == FORKS.load(Ordering::Relaxed) {
             return Ok(());

@@ -71,7 +71,6 @@ impl StreamHealth {
     ///
     /// # Errors
     /// Its first failure.
-    #[inline]
     pub fn outcome(&self, checkpoint: u64) -> Result<()> {
         self.0.failure.outcome(checkpoint)
     }
@@ -83,18 +82,15 @@ impl StreamHealth {
             || self.check().is_err()
     }
 
-    #[inline]
     pub(crate) fn check(&self) -> Result<()> {
         self.0.failure.check()
     }
 
-    #[inline]
     pub(crate) fn checkpoint(&self) -> u64 {
         self.0.last_checkpoint.fetch_add(1, Ordering::AcqRel) + 1
     }
 
     /// The first checkpoint that can cover work which is queued now.
-    #[inline]
     pub(crate) fn next_checkpoint(&self) -> u64 {
         self.0.last_checkpoint.load(Ordering::Acquire) + 1
     }

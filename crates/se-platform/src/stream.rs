@@ -62,7 +62,6 @@ impl RawStream {
     }
 
     /// The device that it runs on.
-    #[inline]
     pub fn executor(&self) -> &StreamExecutor {
         &self.executor
     }
@@ -74,7 +73,6 @@ impl RawStream {
 
     /// A number, higher than any before, that covers the work queued so far. With [`Self::health`] it
     /// tells which work a failure spared.
-    #[inline]
     pub fn checkpoint(&self) -> u64 {
         self.health.checkpoint()
     }
@@ -86,7 +84,6 @@ impl RawStream {
 
     /// Waits while a host stream's queue is long. Queueing itself blocks only at twice that length, so
     /// a caller that does this before taking a lock does not sleep under it.
-    #[inline]
     pub fn wait_for_room(&self) {
         self.backend.wait_for_room();
     }
@@ -98,7 +95,6 @@ impl RawStream {
     ///
     /// # Errors
     /// The stream's failure, or the driver's refusal.
-    #[inline]
     pub unsafe fn copy_to_device(
         &self,
         from: *const u8,
@@ -120,7 +116,6 @@ impl RawStream {
     ///
     /// # Errors
     /// The stream's failure, or the driver's refusal.
-    #[inline]
     pub unsafe fn copy_to_host(
         &self,
         from: DeviceAddress,
@@ -218,7 +213,6 @@ impl RawStream {
     ///
     /// # Errors
     /// Those of [`Kernel::check_launch`], the stream's failure, or the driver's refusal.
-    #[inline]
     pub unsafe fn launch(
         &self,
         kernel: &Kernel,
@@ -264,7 +258,6 @@ impl RawStream {
     ///
     /// # Errors
     /// `InvalidArgument` for another device's event, or the driver's error.
-    #[inline]
     pub fn record(&self, event: &RawEvent) -> Result<()> {
         self.refuse_in_capture("recording an event")?;
         self.executor.check_owns("event", &event.executor)?;
@@ -300,7 +293,6 @@ impl RawStream {
     ///
     /// # Errors
     /// As [`Self::status`], and `FailedPrecondition` for a host kernel that would wait for itself.
-    #[inline]
     pub fn wait(&self) -> Result<Status> {
         self.refuse_in_capture("waiting for the stream")?;
         self.executor.check_process()?;
@@ -324,13 +316,11 @@ impl RawStream {
     }
 
     /// Refuses to queue work that could not run.
-    #[inline]
     pub(crate) fn check(&self) -> Result<()> {
         self.executor.check_process()?;
         self.health.check()
     }
 
-    #[inline]
     pub(crate) fn refuse_in_capture(&self, what: &str) -> Result<()> {
         if !self.capturing {
             return Ok(());

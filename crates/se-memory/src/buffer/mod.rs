@@ -46,12 +46,10 @@ pub(crate) const fn element_size<T>() -> usize {
 }
 
 impl<T: Pod, S: Space> Buffer<T, S> {
-    #[inline]
     pub(crate) fn from_storage(storage: Storage) -> Self {
         Self { storage, types: PhantomData }
     }
 
-    #[inline]
     pub(crate) fn allocate(
         device: &Device,
         pool: Pool,
@@ -75,7 +73,6 @@ impl<T: Pod, S: Space> Buffer<T, S> {
     }
 
     /// How many elements it holds.
-    #[inline]
     pub fn len(&self) -> usize {
         self.storage.bytes / element_size::<T>()
     }
@@ -103,13 +100,11 @@ impl<T: Pod, S: Space> Buffer<T, S> {
     }
 
     /// Borrows all of it for reading.
-    #[inline]
     pub fn as_view(&self) -> View<'_, T, S> {
         View::whole(&self.storage)
     }
 
     /// Borrows all of it for writing.
-    #[inline]
     pub fn as_view_mut(&mut self) -> ViewMut<'_, T, S> {
         ViewMut::whole(&mut self.storage)
     }

@@ -29,13 +29,11 @@ pub struct ViewMut<'a, T, S = OnDevice> {
 macro_rules! view_methods {
     ($view:ident, $storage:ty) => {
         impl<'a, T: Pod, S: Space> $view<'a, T, S> {
-            #[inline]
             pub(crate) fn whole(storage: $storage) -> Self {
                 Self { range: 0..storage.bytes, storage, types: PhantomData }
             }
 
             /// How many elements it covers.
-            #[inline]
             pub fn len(&self) -> usize {
                 self.range.len() / element_size::<T>()
             }
@@ -46,7 +44,6 @@ macro_rules! view_methods {
             }
 
             /// Where it starts.
-            #[inline]
             pub fn address(&self) -> DeviceAddress {
                 self.storage.address.offset(self.range.start)
             }
@@ -99,14 +96,12 @@ impl<T, S> Clone for View<'_, T, S> {
 }
 
 impl<'a, T: Pod, S: Space> From<&'a Buffer<T, S>> for View<'a, T, S> {
-    #[inline]
     fn from(buffer: &'a Buffer<T, S>) -> Self {
         buffer.as_view()
     }
 }
 
 impl<'a, T: Pod, S: Space> From<&'a mut Buffer<T, S>> for ViewMut<'a, T, S> {
-    #[inline]
     fn from(buffer: &'a mut Buffer<T, S>) -> Self {
         buffer.as_view_mut()
     }

@@ -88,7 +88,6 @@ impl<'a> BufferVisitor<'a> {
     }
 
     /// Lists a buffer that the graph may read but not write.
-    #[inline]
     pub fn read_only<T, S: Space>(&mut self, buffer: &'a Buffer<T, S>) {
         self.add(Target::Read(&buffer.storage));
     }

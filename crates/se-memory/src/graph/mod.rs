@@ -147,7 +147,6 @@ impl Stream {
 }
 
 /// Ends the borrows and keeps the allocation, which collecting into the same layout reuses.
-#[inline]
 fn emptied(mut uses: Vec<Use<'_>>) -> Vec<Use<'static>> {
     uses.clear();
     uses.into_iter().map_while(|_| None).collect()

@@ -18,19 +18,16 @@ pub(crate) struct Fence {
 pub(crate) type Fences = SmallVec<[Fence; 1]>;
 
 impl Fence {
-    #[inline]
     pub(crate) fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
         Arc::ptr_eq(&self.timeline, timeline)
     }
 
     /// Whether the work is already known to have stopped. This is one atomic load.
-    #[inline]
     pub(crate) fn is_settled(&self) -> bool {
         self.timeline.settled() >= self.number
     }
 
     /// How the work has fared, as far as is known.
-    #[inline]
     pub(crate) fn outcome(&self) -> Result<()> {
         self.timeline.outcome(self.number)
     }
@@ -56,7 +53,6 @@ impl Fence {
 }
 
 /// Adds a fence to a set, keeping the later of two on one stream.
-#[inline]
 pub(crate) fn add_fence(fences: &mut Fences, fence: Fence) {
     match fences.iter_mut().find(|known| known.is_on(&fence.timeline)) {
         Some(known) => known.number = known.number.max(fence.number),

@@ -73,13 +73,11 @@ impl Timeline {
         Arc::ptr_eq(&self.device, device)
     }
 
-    #[inline]
     pub(crate) fn issued(&self) -> u64 {
         self.issued.load(Ordering::Acquire)
     }
 
     /// Publishes the raw stream's checkpoint after some work as its number, under the stream's lock.
-    #[inline]
     pub(crate) fn issue(&self, checkpoint: u64) {
         self.issuer.store(this_thread(), Ordering::Relaxed);
         self.issued.store(checkpoint, Ordering::Release);
@@ -90,13 +88,11 @@ impl Timeline {
         Fence { timeline: self.clone(), number: self.issued() }
     }
 
-    #[inline]
     pub(crate) fn settled(&self) -> u64 {
         self.settled.load(Ordering::Acquire)
     }
 
     /// How the work up to `number` has fared, as far as is known. It is final once that has settled.
-    #[inline]
     pub(crate) fn outcome(&self, number: u64) -> Result<()> {
         self.failure.outcome(number)
     }
@@ -107,7 +103,6 @@ impl Timeline {
     }
 
     /// The stream's first error, if one has been seen.
-    #[inline]
     pub(crate) fn health(&self) -> Result<()> {
         self.failure.check()
     }

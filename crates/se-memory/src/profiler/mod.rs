@@ -37,7 +37,6 @@ impl Switch {
     }
 
     /// With no recording on, this is one load.
-    #[inline]
     pub(crate) fn session(&self) -> Option<Arc<Session>> {
         self.is_on.load(Ordering::Relaxed).then(|| self.session.lock().clone()).flatten()
     }

@@ -56,7 +56,6 @@ impl Gauge {
     }
 
     /// Calls no driver and takes only leaf locks.
-    #[inline]
     pub fn set(&self, items: usize, bytes: usize) {
         if let Some(session) = self.device.profiler().session() {
             session.sample_queue(&self.name, [items as u64, bytes as u64]);

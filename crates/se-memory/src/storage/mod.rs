@@ -141,13 +141,11 @@ impl Storage {
         Self::new(device, Pool::Device, scratch.address, bytes, owner, History::default())
     }
 
-    #[inline]
     pub(crate) fn is_pinned(&self) -> bool {
         self.pool != Pool::Device
     }
 
     /// The capture that this memory is scratch of, if any.
-    #[inline]
     pub(crate) fn capture(&self) -> Option<u64> {
         match &self.owner {
             Owner::Shared(memory) => memory.capture,
@@ -162,7 +160,6 @@ impl Storage {
         self.identity.load(Ordering::Relaxed)
     }
 
-    #[inline]
     pub(crate) fn has_identity(&self, identity: u64) -> bool {
         self.identity.load(Ordering::Relaxed) == identity
     }
@@ -248,7 +245,6 @@ impl Storage {
 }
 
 impl Drop for Storage {
-    #[inline]
     fn drop(&mut self) {
         match &self.owner {
             Owner::Nobody => {}

@@ -19,7 +19,6 @@ pub(crate) enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    #[inline]
     pub(crate) fn storage(&self) -> &Storage {
         match self {
             Self::Read(storage) | Self::ReadAnywhere(storage) | Self::Unordered(storage) => storage,
@@ -48,19 +47,16 @@ pub(crate) struct Use<'a> {
     pub(crate) fills: Ranges,
 }
 
-#[inline]
 fn only(range: Range<usize>) -> Ranges {
     if range.is_empty() { Ranges::new() } else { Ranges::from_buf([range]) }
 }
 
 impl<'a> Use<'a> {
     /// A use that looks at the present contents of `range`.
-    #[inline]
     pub(crate) fn reading(target: Target<'a>, range: Range<usize>) -> Self {
         Self { target, start: range.start, needs: only(range), fills: Ranges::new() }
     }
 
-    #[inline]
     pub(crate) fn filling(storage: &'a mut Storage, range: Range<usize>) -> Self {
         Self {
             target: Target::Write(storage),
@@ -70,12 +66,10 @@ impl<'a> Use<'a> {
         }
     }
 
-    #[inline]
     pub(crate) fn storage(&self) -> &Storage {
         self.target.storage()
     }
 
-    #[inline]
     pub(crate) fn address(&self) -> DeviceAddress {
         self.storage().address.offset(self.start)
     }
@@ -105,7 +99,6 @@ impl<'a> Use<'a> {
     }
 
     /// Refuses memory that this device cannot reach.
-    #[inline]
     pub(crate) fn check_reach(&self, executor: &StreamExecutor) -> Result<()> {
         let owner = self.storage().device.executor();
         if owner == executor {

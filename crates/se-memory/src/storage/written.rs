@@ -23,13 +23,11 @@ impl Written {
     }
 
     /// The parts of `range` that have not been written.
-    #[inline]
     pub(crate) fn gaps(&self, range: &Range<usize>) -> Vec<Range<usize>> {
         let beyond = range.start.max(self.prefix)..range.end;
         if beyond.is_empty() { Vec::new() } else { self.rest.gaps(&beyond).collect() }
     }
 
-    #[inline]
     pub(crate) fn insert(&mut self, range: Range<usize>) {
         if range.is_empty() || range.end <= self.prefix {
             return;

@@ -78,7 +78,6 @@ impl Stream {
     ///
     /// # Errors
     /// Those of [`Self::download_pinned`], and the failure of the work waited for.
-    #[inline]
     pub fn read<'a, T: Pod>(&self, from: impl Into<View<'a, T>>, to: &mut [T]) -> Result<()> {
         let from = from.into();
         check_lengths(from.len(), to.len())?;

@@ -20,7 +20,6 @@ impl Stream {
     /// `InvalidArgument` if the arguments differ from the kernel's signature, the launch passes the
     /// device's limits or something belongs to another device; `FailedPrecondition` if it would read
     /// unwritten memory; the failure of this stream or of an input's writer; or the driver's refusal.
-    #[inline]
     pub unsafe fn launch<'a>(
         &self,
         kernel: &Kernel,
@@ -35,7 +34,6 @@ impl Stream {
     ///
     /// # Errors
     /// As [`Self::launch`], and `InvalidArgument` for an [indirect](crate::Indirect) output.
-    #[inline]
     pub fn launch_host<'a>(
         &self,
         kernel: &HostKernel,

@@ -140,7 +140,6 @@ impl Stream {
     }
 
     /// The device that it runs on.
-    #[inline]
     pub fn device(&self) -> &Device {
         &self.0.device
     }
@@ -154,7 +153,6 @@ impl Stream {
     ///
     /// # Errors
     /// That error.
-    #[inline]
     pub fn health(&self) -> Result<()> {
         self.0.timeline.health()
     }
@@ -164,7 +162,6 @@ impl Stream {
     ///
     /// # Errors
     /// `ResourceExhausted`, with the allocator's figures, or the driver's error.
-    #[inline]
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         match &self.0.mode {
             Mode::Live { .. } => {
@@ -213,7 +210,6 @@ impl Stream {
         self.0.sub_streams.get_or_init(|| StreamPool::new(self.device().clone())).borrow()
     }
 
-    #[inline]
     pub(crate) fn timeline(&self) -> &Arc<Timeline> {
         &self.0.timeline
     }
@@ -225,7 +221,6 @@ impl Stream {
         is_last
     }
 
-    #[inline]
     pub(crate) fn raw_unless_capturing(&self, what: &str) -> Result<&RawStream> {
         self.device().executor().check_process()?;
         match &self.0.mode {

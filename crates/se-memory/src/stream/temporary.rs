@@ -58,11 +58,8 @@ impl State {
         (self.live[index] == key).then_some(index)
     }
 
-    #[inline]
     fn remove_live(&mut self, key: TemporaryKey) -> bool {
-        // Scopes drop the newest first.
-        let newest = self.live.pop_back_if(|newest| *newest == key);
-        newest.or_else(|| self.live.remove(self.find_live(key)?)).is_some()
+        self.find_live(key).and_then(|index| self.live.remove(index)).is_some()
     }
 }
 

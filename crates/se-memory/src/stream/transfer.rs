@@ -24,7 +24,6 @@ enum Wait {
     Yield,
 }
 
-#[inline]
 pub(super) fn check_lengths(from: usize, to: usize) -> Result<()> {
     if from == to {
         return Ok(());

@@ -35,12 +35,10 @@ pub(super) struct ContextHealth {
 
 impl ContextHealth {
     /// The context's first fault, if it has had one.
-    #[inline]
     pub(super) fn loss(&self) -> Option<&Error> {
         self.loss.get()
     }
 
-    #[inline]
     pub(super) fn check(&self) -> Result<()> {
         self.loss().cloned().map_or(Ok(()), Err)
     }
@@ -122,7 +120,6 @@ impl Context {
         self.check(name, self.status_of(call))
     }
 
-    #[inline]
     pub(super) fn check(&self, name: &str, status: u32) -> Result<()> {
         if status == SUCCESS { Ok(()) } else { Err(self.health.error(name, status)) }
     }

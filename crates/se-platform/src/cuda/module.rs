@@ -171,7 +171,6 @@ pub(super) struct CudaFunction {
 }
 
 impl CudaFunction {
-    #[inline]
     pub(super) fn allow_shared(&self, bytes: u32) -> Result<()> {
         if bytes <= self.allowed_shared.load(Ordering::Acquire) {
             Ok(())

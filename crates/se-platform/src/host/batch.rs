@@ -38,7 +38,6 @@ pub(super) struct LaunchData {
 }
 
 impl LaunchData {
-    #[inline]
     pub(super) fn add_launch(&mut self, kernel: &Arc<HostBody>, arguments: &RawArguments) -> Work {
         // Counting a reference per launch would bounce a cache line between the two threads.
         if !self.kernels.last().is_some_and(|last| Arc::ptr_eq(last, kernel)) {

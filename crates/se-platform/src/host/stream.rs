@@ -79,7 +79,6 @@ impl HostStream {
     }
 
     /// Queues an operation, even on a failed stream, and returns the position after it.
-    #[inline]
     fn push(&self, operation: impl FnOnce(&mut LaunchData) -> Operation) -> u64 {
         self.wait_until_shorter_than(2 * QUEUE_LIMIT);
         let mut queue = self.channel.queue.lock();
@@ -95,7 +94,6 @@ impl HostStream {
         position
     }
 
-    #[inline]
     fn push_work(&self, work: impl FnOnce(&mut LaunchData) -> Work) -> Result<()> {
         let checkpoint = self.health.next_checkpoint();
         self.push(|launches| Operation::Work { checkpoint, work: work(launches) });

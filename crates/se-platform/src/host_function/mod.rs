@@ -25,7 +25,6 @@ impl HostBody {
         Self { name, parameters: F::PARAMETERS, call: Box::new(call) }
     }
 
-    #[inline]
     pub(crate) fn check(&self, items: &[Argument]) -> Result<()> {
         for (index, (parameter, argument)) in self.parameters.iter().zip(items).enumerate() {
             if let Some(mismatch) = parameter.mismatch(argument) {

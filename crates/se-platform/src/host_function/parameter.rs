@@ -38,7 +38,6 @@ impl Kind {
     }
 
     /// Why the argument does not suit this parameter, if it does not.
-    #[inline]
     pub(super) fn mismatch(self, argument: &Argument) -> Option<String> {
         let given = argument.bytes;
         match (self, argument.access) {

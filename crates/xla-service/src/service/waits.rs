@@ -18,21 +18,6 @@ pub struct Finished {
     pub profile: ExecutionProfile,
 }
 
-/// Calls a function if a future is dropped before it ends.
-struct IfDropped<F: FnOnce()>(Option<F>);
-
-impl<F: FnOnce()> IfDropped<F> {
-    fn disarm(&mut self) {
-        self.0 = None;
-    }
-}
-
-impl<F: FnOnce()> Drop for IfDropped<F> {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(|call| call());
-    }
-}
-
 impl Service {
     /// Runs an executable and waits for it.
     ///
@@ -60,18 +45,16 @@ impl Service {
         options: ExecuteOptions,
     ) -> impl Future<Output = Result<Finished>> + Send + use<'a> {
         let launched = self.launch(executable, arguments, options).map(Arc::new);
-        let mut if_dropped = IfDropped(launched.clone().ok().map(|execution| {
-            move || {
-                if self.backend.check_process().is_ok() {
-                    execution.cancel();
-                    let _ = self.data.unregister(execution.result());
-                }
+        let if_dropped = guard(launched.clone().ok(), |execution| {
+            if let (Some(execution), Ok(())) = (execution, self.backend.check_process()) {
+                execution.cancel();
+                let _ = self.data.unregister(execution.result());
             }
-        }));
+        });
         async move {
             let execution = launched?;
             let outcome = execution.done().await;
-            if_dropped.disarm();
+            ScopeGuard::into_inner(if_dropped);
             self.deliver(&execution, outcome)
         }
     }
@@ -138,16 +121,15 @@ impl Service {
         handle: ExecutionHandle,
     ) -> impl Future<Output = Result<Finished>> + Send {
         let execution = self.execution(handle);
-        let abandon = move || {
-            if self.backend.check_process().is_ok() {
+        let if_dropped = guard(execution.is_ok(), move |is_known| {
+            if is_known && self.backend.check_process().is_ok() {
                 self.executions.uncollected().set_abandoned(handle, true);
             }
-        };
-        let mut if_dropped = IfDropped(execution.is_ok().then_some(abandon));
+        });
         async move {
             let execution = execution?;
             let outcome = execution.done().await;
-            if_dropped.disarm();
+            ScopeGuard::into_inner(if_dropped);
             self.collect(handle, &execution, outcome)
         }
     }

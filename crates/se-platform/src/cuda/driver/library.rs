@@ -37,7 +37,6 @@ pub(crate) fn watch_for_exit() {
 }
 
 /// Other threads live on while the driver is torn down, and must not enter it.
-#[inline]
 pub(super) fn unless_exiting(address: *mut c_void) -> Result<*mut c_void, u32> {
     if EXITING.load(Ordering::Relaxed) { Err(status::DEINITIALIZED) } else { Ok(address) }
 }
@@ -55,7 +54,6 @@ impl Symbol {
     }
 
     /// The function, or the status to answer in its place.
-    #[inline]
     pub(super) fn address(&self) -> Result<*mut c_void, u32> {
         let address = unless_exiting(self.address.load(Ordering::Acquire))?;
         if address.is_null() { self.resolve() } else { Ok(address) }

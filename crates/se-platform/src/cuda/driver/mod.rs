@@ -13,7 +13,6 @@ macro_rules! functions {
         functions!(@name $name [$($named)* $next: $type,] [$($pool)*] $($rest,)*);
     };
     (@name $name:ident [$($argument:ident: $type:ty,)*] $pool:tt) => {
-        #[inline]
         #[cfg_attr(link_driver, allow(dead_code))]
         pub(crate) unsafe fn $name($($argument: $type),*) -> u32 {
             // This compiles only if our signature is cust's.

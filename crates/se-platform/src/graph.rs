@@ -40,7 +40,7 @@ impl fmt::Debug for RawGraph {
 impl StreamExecutor {
     /// Makes a stream that records its work for a graph instead of running it.
     ///
-    /// On CUDA, [`Self::synchronize`] is refused until the capture ends, and spoils it.
+    /// On CUDA, [`Self::synchronize`] waits for the capture to end, and is refused on this thread.
     ///
     /// # Errors
     /// The driver's.

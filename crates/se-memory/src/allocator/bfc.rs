@@ -15,7 +15,7 @@ use super::{
     Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Growth, Snapshot, SubAllocator,
     Trace, check_alignment, reclaim,
 };
-use crate::order::{Fences, Timeline};
+use crate::order::{Fences, StreamTimeline};
 
 /// A thread-safe, best-fit allocator that coalesces, caches a [`SubAllocator`]'s memory and knows
 /// which streams still use what was freed.
@@ -182,7 +182,7 @@ impl BfcAllocator {
         &self,
         bytes: usize,
         alignment: usize,
-        stream: Option<&Arc<Timeline>>,
+        stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<(Block, Fences)> {
         check_alignment(alignment)?;
         let request = Request::new(bytes, alignment, stream);
@@ -195,7 +195,7 @@ impl BfcAllocator {
         &self,
         bytes: usize,
         alignment: usize,
-        stream: Option<&Arc<Timeline>>,
+        stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<(Block, Fences)> {
         check_alignment(alignment)?;
         let request = Request::new(bytes, alignment, stream);

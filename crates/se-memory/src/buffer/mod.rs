@@ -16,7 +16,7 @@ pub use self::pinned::PinnedWriter;
 pub use self::space::{OnDevice, Pinned, Route, Space};
 pub use self::view::{View, ViewMut};
 use crate::device::Pool;
-use crate::order::Timeline;
+use crate::order::StreamTimeline;
 use crate::storage::{Storage, byte_size, check_elements};
 use crate::{Device, Event, Rejected};
 
@@ -54,7 +54,7 @@ impl<T: Pod, S: Space> Buffer<T, S> {
         device: &Device,
         pool: Pool,
         len: usize,
-        stream: Option<&Arc<Timeline>>,
+        stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<Self> {
         let bytes = byte_size(len, element_size::<T>())?;
         Storage::allocate(device, pool, bytes, align_of::<T>(), stream).map(Self::from_storage)
@@ -64,7 +64,7 @@ impl<T: Pod, S: Space> Buffer<T, S> {
         device: &Device,
         pool: Pool,
         len: usize,
-        stream: Option<&Arc<Timeline>>,
+        stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<Self> {
         let bytes = byte_size(len, element_size::<T>())?;
         Storage::allocate_async(device, pool, bytes, align_of::<T>(), stream)

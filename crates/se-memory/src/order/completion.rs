@@ -10,7 +10,7 @@ use se_base::sync::{Condvar, Mutex, thread};
 use se_base::unwind::{catch, quietly};
 use se_platform::{Code, Error, Result};
 
-use super::{Fence, SharedEvent, Timeline};
+use super::{Fence, SharedEvent, StreamTimeline};
 
 type Callback = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
 
@@ -62,7 +62,7 @@ impl Completions {
     }
 }
 
-impl Timeline {
+impl StreamTimeline {
     fn cancel(&self, key: JobKey) {
         if self.executor().check_process().is_ok() {
             let job = self.completions.state.lock().jobs.remove(&key);

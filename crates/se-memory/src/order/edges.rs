@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::recorded::Recorded;
-use super::{Fence, Timeline};
+use super::{Fence, StreamTimeline};
 
 #[derive(Clone)]
 pub(super) struct Edge {
@@ -63,7 +63,7 @@ impl Edges {
     /// Takes out the oldest edges to each source, for as long as they are `obsolete`. The caller drops
     /// them outside its lock, as one may be the last to hold a timeline.
     #[must_use]
-    pub(super) fn remove(&mut self, obsolete: impl Fn(&Edge) -> bool) -> Vec<Arc<Timeline>> {
+    pub(super) fn remove(&mut self, obsolete: impl Fn(&Edge) -> bool) -> Vec<Arc<StreamTimeline>> {
         let mut removed = Vec::new();
         self.0.retain_mut(|queue| {
             let edges = std::iter::from_fn(|| queue.pop_front_if(|edge| obsolete(edge)));

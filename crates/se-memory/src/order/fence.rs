@@ -5,12 +5,12 @@ use std::sync::Arc;
 use se_platform::Result;
 use smallvec::SmallVec;
 
-use super::{Settling, Timeline};
+use super::{Settling, StreamTimeline};
 
 /// An operation on a stream, and everything before it.
 #[derive(Clone)]
 pub(crate) struct Fence {
-    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) timeline: Arc<StreamTimeline>,
     pub(crate) number: u64,
 }
 
@@ -18,7 +18,7 @@ pub(crate) struct Fence {
 pub(crate) type Fences = SmallVec<[Fence; 1]>;
 
 impl Fence {
-    pub(crate) fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
+    pub(crate) fn is_on(&self, timeline: &Arc<StreamTimeline>) -> bool {
         Arc::ptr_eq(&self.timeline, timeline)
     }
 

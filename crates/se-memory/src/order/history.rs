@@ -5,7 +5,7 @@ use std::sync::Arc;
 use se_base::sync::Mutex;
 use se_platform::Result;
 
-use super::{Fence, Fences, SharedEvent, Timeline, add_fence};
+use super::{Fence, Fences, SharedEvent, StreamTimeline, add_fence};
 
 /// Writers hold the buffer exclusively, so only the reads need a lock.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl History {
         self.other_users.get_mut()
     }
 
-    pub(crate) fn note_read(&self, timeline: &Arc<Timeline>, number: u64) {
+    pub(crate) fn note_read(&self, timeline: &Arc<StreamTimeline>, number: u64) {
         // Sorted by the first read that misses, so that many streams can share a buffer at little cost.
         let (mut reads, stream) =
             (self.other_users.lock(), |read: &Fence| Arc::as_ptr(&read.timeline));
@@ -48,7 +48,7 @@ impl History {
 
     /// The write comes after everything in the history and cannot settle before that has, so it
     /// stands for all of it.
-    pub(crate) fn note_write(&mut self, timeline: &Arc<Timeline>, number: u64) {
+    pub(crate) fn note_write(&mut self, timeline: &Arc<StreamTimeline>, number: u64) {
         match &mut self.writes[..] {
             [write] if write.is_on(timeline) => write.number = number,
             _ => self.writes = Fences::from_buf([Fence { timeline: timeline.clone(), number }]),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use se_base::sync::{Mutex, OnceLock};
 use se_platform::{Error, StreamExecutor};
 
-use super::Timeline;
+use super::StreamTimeline;
 use super::event_pool::EventPool;
 
 /// How many kernels of each stream an error names.
@@ -15,7 +15,7 @@ const KERNELS_NAMED: usize = 16;
 pub(crate) struct DeviceTimelines {
     pub(super) executor: StreamExecutor,
     pub(super) events: Arc<EventPool>,
-    timelines: Mutex<Vec<Weak<Timeline>>>,
+    timelines: Mutex<Vec<Weak<StreamTimeline>>>,
     /// Made once, so that every waiter gets the same error.
     loss: OnceLock<Error>,
 }
@@ -26,7 +26,7 @@ impl DeviceTimelines {
         Arc::new(Self { executor, events, timelines, loss: OnceLock::new() })
     }
 
-    pub(super) fn add(&self, timeline: &Arc<Timeline>) {
+    pub(super) fn add(&self, timeline: &Arc<StreamTimeline>) {
         let mut timelines = self.timelines.lock();
         if timelines.len() == timelines.capacity() {
             timelines.retain(|timeline| timeline.strong_count() > 0);
@@ -62,7 +62,7 @@ impl DeviceTimelines {
 #[derive(Default)]
 pub(super) struct Launches(HashMap<Box<str>, u64>);
 
-impl Timeline {
+impl StreamTimeline {
     /// Notes that operation `number` runs GPU code of this name.
     pub(crate) fn note_launch(&self, name: &str, number: u64) {
         let Launches(latest) = &mut *self.launches.lock();

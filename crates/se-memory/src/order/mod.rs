@@ -5,7 +5,7 @@
 //!
 //! | Type | Is | Owned by |
 //! |---|---|---|
-//! | [`Timeline`] | What the host knows of one stream's work, and the stream's first error | Its stream, and every fence on it |
+//! | [`StreamTimeline`] | What the host knows of one stream's work, and the stream's first error | Its stream, and every fence on it |
 //! | [`Fence`] | An operation of a timeline, and all before it | Whoever must come after it: a history, a freed block, an event |
 //! | [`History`] | The fences of a buffer's last write and of the reads since | The buffer |
 //! | [`Waits`] | How far a stream already comes after each other stream | The stream, under its lock |
@@ -34,5 +34,5 @@ pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::history::History;
 pub(crate) use self::label::StreamLabel;
 pub(crate) use self::loss::DeviceTimelines;
-pub(crate) use self::timeline::Timeline;
+pub(crate) use self::timeline::StreamTimeline;
 pub(crate) use self::waits::{Dependency, Waits};

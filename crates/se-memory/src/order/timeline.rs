@@ -18,7 +18,7 @@ use super::{DeviceTimelines, Fence, SharedEvent, StreamLabel};
 /// [`RawEvent::status`], which does not block, or [`RawEvent::wait`].
 type AskEvent = fn(&RawEvent) -> Result<Status>;
 
-pub(crate) struct Timeline {
+pub(crate) struct StreamTimeline {
     issued: AtomicU64,
     settled: AtomicU64,
     /// The thread that issued the last number.
@@ -46,7 +46,7 @@ struct State {
     reads_from: Edges,
 }
 
-impl Timeline {
+impl StreamTimeline {
     pub(crate) fn new(raw: Option<Arc<RawStream>>, device: Arc<DeviceTimelines>) -> Arc<Self> {
         let timeline = Arc::new(Self {
             issued: AtomicU64::new(0),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use se_platform::{RawEvent, RawStream, Result};
 
 use super::edges::Edge;
-use super::{Fence, Timeline};
+use super::{Fence, StreamTimeline};
 
 /// Why an operation comes after a fence.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub(crate) enum Dependency {
 /// How far a stream already depends on another.
 struct Known {
     /// Weak, as two streams may wait for each other.
-    source: Weak<Timeline>,
+    source: Weak<StreamTimeline>,
     comes_after: u64,
     reads_from: u64,
 }
@@ -30,13 +30,13 @@ struct Known {
 pub(crate) struct Waits(HashMap<u64, Known>);
 
 /// Queues a raw wait for an event of that timeline.
-type QueueWait<'a> = &'a dyn Fn(&RawEvent, &Timeline) -> Result<()>;
+type QueueWait<'a> = &'a dyn Fn(&RawEvent, &StreamTimeline) -> Result<()>;
 
 impl Waits {
     /// Makes the next operation on `raw`, whose timeline is `own`, depend on `fence`.
     pub(crate) fn add(
         &mut self,
-        (own, raw): (&Arc<Timeline>, &RawStream),
+        (own, raw): (&Arc<StreamTimeline>, &RawStream),
         fence: &Fence,
         dependency: Dependency,
         queue_wait: QueueWait<'_>,
@@ -65,7 +65,7 @@ impl Waits {
 
     fn come_after(
         &mut self,
-        own: &Arc<Timeline>,
+        own: &Arc<StreamTimeline>,
         fence: &Fence,
         queue_wait: QueueWait<'_>,
     ) -> Result<()> {
@@ -95,7 +95,7 @@ impl Waits {
 
     fn wait_for_event(
         &mut self,
-        own: &Timeline,
+        own: &StreamTimeline,
         edge: Edge,
         queue_wait: QueueWait<'_>,
     ) -> Result<()> {
@@ -113,13 +113,13 @@ impl Waits {
     /// The stream already comes after `fence`. `upstream` is what that reads from other devices.
     fn read_from(
         &mut self,
-        own: &Timeline,
+        own: &StreamTimeline,
         raw: &RawStream,
         fence: &Fence,
         upstream: Vec<Edge>,
     ) -> Result<()> {
         let (source, number) = (&fence.timeline, fence.number);
-        let is_remote = |timeline: &Timeline| timeline.executor() != own.executor();
+        let is_remote = |timeline: &StreamTimeline| timeline.executor() != own.executor();
         let recorded = if is_remote(source) { source.recorded_after(number) } else { Ok(None) };
         // The work may have settled, or its device been lost, since the caller looked.
         fence.outcome()?;
@@ -145,7 +145,7 @@ impl Waits {
     fn entry(&mut self, fence: &Fence) -> &mut Known {
         if self.0.len() == self.0.capacity() {
             let matters =
-                |known: &Known, source: Arc<Timeline>| source.settled() < known.comes_after;
+                |known: &Known, source: Arc<StreamTimeline>| source.settled() < known.comes_after;
             self.0.retain(|_, known| known.source.upgrade().is_some_and(|it| matters(known, it)));
             self.0.reserve(self.0.len());
         }

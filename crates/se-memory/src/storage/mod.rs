@@ -16,7 +16,7 @@ pub(crate) use self::usage::{Target, Use};
 pub(crate) use self::written::Written;
 use crate::allocator::Block;
 use crate::device::{Device, Pool};
-use crate::order::{Fences, History, Timeline};
+use crate::order::{Fences, History, StreamTimeline};
 
 /// What CUDA gives, and so what kernels assume of a whole buffer.
 const ALIGNMENT: usize = 256;
@@ -75,7 +75,7 @@ impl Storage {
         pool: Pool,
         bytes: usize,
         alignment: usize,
-        stream: Option<&Arc<Timeline>>,
+        stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<Self> {
         device.executor().check_process()?;
         let allocate = || device.pool(pool).allocate_block(bytes, alignment.max(ALIGNMENT), stream);
@@ -87,7 +87,7 @@ impl Storage {
         pool: Pool,
         bytes: usize,
         alignment: usize,
-        stream: Option<&Arc<Timeline>>,
+        stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<Self> {
         device.executor().check_process()?;
         let (allocator, alignment) = (device.pool(pool), alignment.max(ALIGNMENT));

@@ -7,7 +7,7 @@ use se_platform::{Code, DeviceAddress, Error, Result, StreamExecutor};
 use smallvec::SmallVec;
 
 use super::Storage;
-use crate::order::{Dependency, Fence, Timeline};
+use crate::order::{Dependency, Fence, StreamTimeline};
 
 pub(crate) enum Target<'a> {
     Read(&'a Storage),
@@ -129,7 +129,7 @@ impl<'a> Use<'a> {
     }
 
     /// Notes that the work was queued as operation `number`.
-    pub(crate) fn note(&mut self, timeline: &Arc<Timeline>, number: u64) {
+    pub(crate) fn note(&mut self, timeline: &Arc<StreamTimeline>, number: u64) {
         self.note_contents();
         match &mut self.target {
             Target::Write(storage) => storage.history.note_write(timeline, number),

@@ -29,7 +29,7 @@ pub use self::pool::{PooledStream, StreamPool};
 use self::temporary::Records;
 pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager};
 use crate::device::{Device, Pool};
-use crate::order::{Timeline, Waits};
+use crate::order::{StreamTimeline, Waits};
 use crate::{Buffer, DeviceBuffer};
 
 /// A queue of device work that runs in order, apart from the caller. Clones share it.
@@ -45,7 +45,7 @@ pub struct Stream(Arc<Shared>);
 
 struct Shared {
     device: Device,
-    timeline: Arc<Timeline>,
+    timeline: Arc<StreamTimeline>,
     mode: Mode,
     /// The stream's lock, held from an operation's first wait until its number is issued. No thread
     /// holds two of them.
@@ -120,15 +120,19 @@ impl Device {
 impl Stream {
     pub(crate) fn live(device: &Device, raw: RawStream, ownership: Ownership) -> Self {
         let raw = Arc::new(raw);
-        let timeline = Timeline::new(Some(raw.clone()), device.timelines().clone());
+        let timeline = StreamTimeline::new(Some(raw.clone()), device.timelines().clone());
         Self::new(device, timeline, Mode::Live { raw, ownership })
     }
 
     pub(crate) fn capturing(device: &Device, capture: Arc<Capture>) -> Self {
-        Self::new(device, Timeline::new(None, device.timelines().clone()), Mode::Capturing(capture))
+        Self::new(
+            device,
+            StreamTimeline::new(None, device.timelines().clone()),
+            Mode::Capturing(capture),
+        )
     }
 
-    fn new(device: &Device, timeline: Arc<Timeline>, mode: Mode) -> Self {
+    fn new(device: &Device, timeline: Arc<StreamTimeline>, mode: Mode) -> Self {
         Self(Arc::new(Shared {
             device: device.clone(),
             timeline,
@@ -210,7 +214,7 @@ impl Stream {
         self.0.sub_streams.get_or_init(|| StreamPool::new(self.device().clone())).borrow()
     }
 
-    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+    pub(crate) fn timeline(&self) -> &Arc<StreamTimeline> {
         &self.0.timeline
     }
 

@@ -3,7 +3,7 @@
 use se_platform::{Error, RawEvent, RawStream, Result};
 
 use super::{Activity, Locked, Mode, Stream};
-use crate::order::{Dependency, Fence, Timeline};
+use crate::order::{Dependency, Fence, StreamTimeline};
 use crate::profiler::{Kind, Log, OpenSpan};
 use crate::storage::Use;
 
@@ -103,7 +103,7 @@ impl Stream {
         fence: &Fence,
         dependency: Dependency,
     ) -> Result<()> {
-        let queue_wait = |event: &RawEvent, source: &Timeline| {
+        let queue_wait = |event: &RawEvent, source: &StreamTimeline| {
             let kind = |log: &mut Log| Some(Kind::Wait { track: log.add_track(&source.label)? });
             self.profiled(raw, kind, |raw| raw.wait_event(event))
         };

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use se_base::sync::Mutex;
 use se_platform::{DeviceAddress, Result};
 
-use crate::order::Timeline;
+use crate::order::StreamTimeline;
 use crate::{ArgumentList, Arguments, DeviceBuffer, Stream, View, ViewMut};
 
 /// Names one temporary of one stream. An address alone cannot, since it is used again.
@@ -40,7 +40,7 @@ impl TemporaryKey {
 /// with its fences, so none is stranded on a stream that nobody waits for.
 pub(crate) struct Records {
     state: Mutex<State>,
-    timeline: Arc<Timeline>,
+    timeline: Arc<StreamTimeline>,
 }
 
 #[derive(Default)]
@@ -64,7 +64,7 @@ impl State {
 }
 
 impl Records {
-    pub(crate) fn new(timeline: &Arc<Timeline>) -> Arc<Self> {
+    pub(crate) fn new(timeline: &Arc<StreamTimeline>) -> Arc<Self> {
         Arc::new(Self { state: Mutex::default(), timeline: timeline.clone() })
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use cust::sys::{CUcontext, CUdevice, CUstreamCaptureMode};
 
+use super::captures::Captures;
 use super::driver::status::{self, CONTEXT_IS_DESTROYED, DEINITIALIZED, NOT_READY, SUCCESS};
 use super::{driver, release};
 use crate::{Error, Result, Status};
@@ -60,6 +61,7 @@ pub(super) struct Context {
     pub(super) device: CUdevice,
     pub(super) handle: Handle<CUcontext>,
     pub(super) health: Arc<ContextHealth>,
+    pub(super) captures: Captures,
 }
 
 impl Context {
@@ -72,7 +74,12 @@ impl Context {
         }
         let health =
             ContextHealth { ordinal, loss: OnceLock::new(), unfinished_host_functions: 0.into() };
-        Ok(Self { device, handle: Handle(handle), health: Arc::new(health) })
+        Ok(Self {
+            device,
+            handle: Handle(handle),
+            health: Arc::new(health),
+            captures: Captures::default(),
+        })
     }
 
     /// False once other code has destroyed the context under us.
@@ -192,7 +199,12 @@ impl Drop for Context {
             return self.release();
         }
         // Releasing now could cancel host functions, which are promised to run, or wait for them.
-        let copy = Self { device: self.device, handle: self.handle, health: self.health.clone() };
+        let copy = Self {
+            device: self.device,
+            handle: self.handle,
+            health: self.health.clone(),
+            captures: Captures::default(),
+        };
         let copy = std::mem::ManuallyDrop::new(copy);
         release::spawn(self.device, move || {
             // Not `cuCtxSynchronize`, which would spoil any capture in the context.

@@ -134,6 +134,7 @@ impl DeviceBackend for CudaDevice {
 
     fn synchronize(&self) -> Result<()> {
         release::wait(self.context.device);
+        self.context.captures.wait_until_none()?;
         // SAFETY: the call takes no arguments.
         let wait = || unsafe { driver::cuCtxSynchronize() };
         self.context.wait("cuCtxSynchronize", wait)?.is_done().map(drop)

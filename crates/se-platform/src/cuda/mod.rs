@@ -7,6 +7,7 @@ macro_rules! call {
     };
 }
 
+mod captures;
 mod context;
 mod device;
 mod driver;

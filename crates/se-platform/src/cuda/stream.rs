@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::thread::ThreadId;
 
 use cust::sys::{CUstream, CUstream_flags, CUstreamCaptureMode};
 use smallvec::SmallVec;
@@ -26,7 +27,7 @@ const CU_STREAM_PER_THREAD: usize = 2;
 enum Ownership {
     Owned,
     Borrowed,
-    Capturing,
+    Capturing { began_on: ThreadId },
 }
 
 pub(super) struct CudaStream {
@@ -83,11 +84,11 @@ impl CudaStream {
 
     pub(super) fn capturing(context: &Arc<Context>) -> Result<Self> {
         let mut stream = Self::create(context, Priority::Normal)?;
+        stream.ownership = Ownership::Capturing { began_on: context.captures.begin() };
         // Relaxed, so that allocating stays legal meanwhile and any thread can end the capture.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the handle is live.
         unsafe { call!(context, cuStreamBeginCapture_v2(stream.handle.0, mode)) }?;
-        stream.ownership = Ownership::Capturing;
         Ok(stream)
     }
 
@@ -250,7 +251,10 @@ impl Drop for CudaStream {
         unsafe {
             match self.ownership {
                 Ownership::Borrowed => return,
-                Ownership::Capturing => CudaGraph::abandon(&self.context, self.handle.0),
+                Ownership::Capturing { began_on } => {
+                    CudaGraph::abandon(&self.context, self.handle.0);
+                    self.context.captures.end(began_on);
+                }
                 Ownership::Owned => {}
             }
             self.context.dispose(|| driver::cuStreamDestroy_v2(self.handle.0));

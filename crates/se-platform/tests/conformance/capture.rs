@@ -1,7 +1,7 @@
 //! Recording work and launching it again.
 
 use se_platform::{Code, Result};
-use test_support::{Rig, on_every_platform};
+use test_support::{Rig, on_cuda, on_every_platform};
 
 use crate::support::*;
 
@@ -63,6 +63,24 @@ on_every_platform!(
         drop(capture);
         rig.executor(0).synchronize()?;
         assert_eq!(download::<u32>(&stream, &memory)?, [1]);
+        Ok(())
+    }
+);
+
+// Only a driver spoils a capture when somebody waits for the whole device.
+on_cuda!(
+    fn waiting_for_the_device_does_not_spoil_a_capture(rig: &Rig) -> Result<()> {
+        let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
+        let (memory, capture) = (device.allocate(4)?, device.begin_capture()?);
+        refused(device.synchronize(), Code::FailedPrecondition, &["capturing"]);
+        let mut graph = std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| device.synchronize());
+            launch(capture.stream(), &rig.kernels(0).iota, &[&memory], &[4, 1])?;
+            let graph = capture.finish();
+            waiter.join().unwrap().and(graph)
+        })?;
+        unsafe { stream.launch_graph(&mut graph) }?;
+        assert_eq!(download::<u32>(&stream, &memory)?, [4]);
         Ok(())
     }
 );

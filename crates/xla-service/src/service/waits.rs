@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use scopeguard::{ScopeGuard, guard};
+
 use super::{ExecuteOptions, Service};
 use crate::{
     AsyncExecution, Executable, ExecutionHandle, ExecutionProfile, GlobalDataHandle, Result,

@@ -30,7 +30,7 @@ use self::streams::{Deferred, FreeList};
 pub(super) use self::unused::SMALL_CACHE;
 pub(super) use self::window::Window;
 use super::{AllocatorStats, TraceEvent};
-use crate::order::{Fences, Timeline};
+use crate::order::{Fences, StreamTimeline};
 
 /// Every block's address and size is a multiple of this.
 pub(super) const MIN_BLOCK: u64 = 256;
@@ -59,11 +59,15 @@ pub struct Request<'a> {
     /// `bytes` rounded up. Neither it nor the alignment is above 2^63, so sums do not overflow.
     pub(super) size: u64,
     pub(super) alignment: u64,
-    pub(super) stream: Option<&'a Arc<Timeline>>,
+    pub(super) stream: Option<&'a Arc<StreamTimeline>>,
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn new(bytes: usize, alignment: usize, stream: Option<&'a Arc<Timeline>>) -> Self {
+    pub(super) fn new(
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&'a Arc<StreamTimeline>>,
+    ) -> Self {
         let size = (bytes as u64).clamp(1, 1 << 63).next_multiple_of(MIN_BLOCK);
         Self { bytes, size, alignment: alignment as u64, stream }
     }

@@ -7,23 +7,23 @@ use smallvec::SmallVec;
 use super::bins::Bins;
 use super::chunk::{Chunk, ChunkId, IDLE, ListId, Status};
 use super::{Fit, Heap, Request};
-use crate::order::{Fence, Fences, Timeline};
+use crate::order::{Fence, Fences, StreamTimeline};
 
 /// The free chunks that one stream may use at once.
 pub(super) struct FreeList {
     pub(super) bins: Bins,
     /// `None` for the idle list, and for one whose stream is gone.
-    timeline: Option<Arc<Timeline>>,
+    timeline: Option<Arc<StreamTimeline>>,
     /// No work after this number touches what has been in the list since before the current period.
     pub(super) last_before_period: u64,
 }
 
 impl FreeList {
-    pub(super) fn new(timeline: Option<Arc<Timeline>>) -> Self {
+    pub(super) fn new(timeline: Option<Arc<StreamTimeline>>) -> Self {
         Self { bins: Bins::new(), timeline, last_before_period: 0 }
     }
 
-    pub(super) fn serves(&self, stream: &Arc<Timeline>) -> bool {
+    pub(super) fn serves(&self, stream: &Arc<StreamTimeline>) -> bool {
         self.timeline.as_ref().is_some_and(|own| Arc::ptr_eq(own, stream))
     }
 
@@ -79,7 +79,7 @@ impl Backlog {
 }
 
 impl Heap {
-    pub(super) fn list_of(&mut self, stream: Option<&Arc<Timeline>>) -> ListId {
+    pub(super) fn list_of(&mut self, stream: Option<&Arc<StreamTimeline>>) -> ListId {
         let Some(stream) = stream else { return IDLE };
         let key = Arc::as_ptr(stream).addr();
         if let Some(&known) = self.list_ids.get(&key) {

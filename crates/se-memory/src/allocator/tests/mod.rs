@@ -9,24 +9,24 @@ use std::sync::Arc;
 use se_platform::{Platform, RawEvent, Status};
 
 use super::*;
-use crate::order::{DeviceTimelines, Fence, Fences, Timeline};
+use crate::order::{DeviceTimelines, Fence, Fences, StreamTimeline};
 
 /// A stream with no device behind it. Polling it proves nothing, and waiting finishes all its work.
-fn stream() -> Arc<Timeline> {
-    Timeline::new(
+fn stream() -> Arc<StreamTimeline> {
+    StreamTimeline::new(
         None,
         DeviceTimelines::new(Platform::host_with(Default::default()).executor(0).unwrap()),
     )
 }
 
 /// Pretends to queue one operation.
-fn work_on(stream: &Arc<Timeline>) -> Fence {
+fn work_on(stream: &Arc<StreamTimeline>) -> Fence {
     stream.issue(stream.issued() + 1);
     stream.end()
 }
 
 /// Finishes all but the last `lag` operations.
-fn finish(stream: &Timeline, lag: u64) {
+fn finish(stream: &StreamTimeline, lag: u64) {
     stream.learn(stream.issued().saturating_sub(lag), Status::Done, RawEvent::status).unwrap();
 }
 

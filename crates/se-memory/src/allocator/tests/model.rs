@@ -71,7 +71,7 @@ struct Held {
 struct Model {
     allocator: BfcAllocator,
     source: FakeSource,
-    streams: [Arc<Timeline>; STREAMS],
+    streams: [Arc<StreamTimeline>; STREAMS],
     live: Vec<Held>,
     /// Freed addresses, each with work that may touch them.
     unfinished: Vec<(Range<u64>, Fence)>,

@@ -14,7 +14,7 @@ fn allocator(options: AllocatorOptions) -> BfcAllocator {
     BfcAllocator::new(FakeSource::new(2 * MIB), options.release_after(None))
 }
 
-fn after(stream: &Arc<Timeline>) -> Fences {
+fn after(stream: &Arc<StreamTimeline>) -> Fences {
     Fences::from_buf([work_on(stream)])
 }
 

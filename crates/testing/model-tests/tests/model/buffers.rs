@@ -1,6 +1,6 @@
 //! Buffers that move between streams and threads.
 
-use se_memory::{Code, HostKernel, LaunchDims, StreamPool};
+use se_memory::{Code, Device, HostKernel, HostOptions, LaunchDims, Platform, StreamPool};
 
 use crate::explore::explore;
 use crate::support::{Log, device, failure, filled, race, streams};
@@ -97,5 +97,22 @@ fn a_borrowed_stream_has_no_work_left_from_its_last_borrower() {
         log.queue(&first, 1);
         let (_, second) = race(|| drop(first), || pool.borrow().unwrap());
         assert!(log.has(1) || !format!("{second:?}").contains("used"));
+    });
+}
+
+#[test]
+fn a_failure_on_another_device_reaches_every_reader_whoever_hears_of_it_first() {
+    explore(|| {
+        let platform = Platform::host_with(HostOptions::new().devices(2));
+        let [[writer], [reader]] =
+            [0, 1].map(|index| streams(&Device::new(platform.executor(index).unwrap())));
+        let (mut source, mut copy) = (filled(&writer, 1), filled(&reader, 0));
+        let broken = HostKernel::new("broken", |_: &mut [i32]| Err(failure()));
+        writer.launch_host(&broken, LaunchDims::single(), &mut source).unwrap();
+        let (written, read) = race(
+            || writer.block_host_until_done(),
+            || reader.copy(&source, &mut copy).and_then(|()| reader.download(&copy)),
+        );
+        assert_eq!([written.unwrap_err().code(), read.unwrap_err().code()], [Code::Internal; 2]);
     });
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod exhaustion;
 mod formats;
+#[cfg(feature = "cuda")]
 mod pages;
 mod pinned;
 mod sources;

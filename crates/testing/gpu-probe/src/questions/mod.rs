@@ -3,7 +3,7 @@
 //! A question holds no expected answer: the simulator's is the one that a card's is compared with.
 //! Each runs in a process of its own, which it may ruin.
 
-/// Answers with the code that a call gives, and evaluates to its [`Reply`](crate::driver::Reply).
+/// Answers with the code that a call gives, and evaluates to its [`Reply`].
 macro_rules! ask {
     ($label:expr, $($call:tt)*) => {
         $crate::questions::code(&$label, $crate::driver::cu!($($call)*))

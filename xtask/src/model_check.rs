@@ -66,8 +66,8 @@ mod tests {
 
     use crate::shell;
 
-    /// The `sync` module, the CUDA backend, and a list that outlives every model and never blocks.
-    const OUTSIDE: [&str; 3] = ["src/sync", "src/cuda", "queue/registry.rs"];
+    /// The `sync` module, and the CUDA backend.
+    const OUTSIDE: [&str; 2] = ["src/sync", "src/cuda"];
 
     fn goes_around_the_model(line: &str) -> bool {
         let names = |names: &[&str]| names.iter().any(|name| line.contains(name));

@@ -186,7 +186,8 @@ mod tests {
         let times =
             [("ours/a", 9e3), ("baseline/a", 9e3), ("ours/b", 400.0), ("baseline/b", 200.0)];
         let row = row("allocate_free", &times, "")?;
-        assert_eq!((&*row.ours, row.ratio, row.is_met), ("40.0 ns", 2.0, false));
+        assert_eq!((&*row.ours, row.ratio, row.is_met), ("40.0 ns", 2.0, true));
+        assert!(!self::row("infeed_small", &times, "")?.is_met, "this one has a target");
         Ok(())
     }
 

@@ -135,18 +135,18 @@ on_every_platform!(
         let (results, outfeed) = open();
         for value in [1, 2] {
             site.execute(emit(value), &[], ExecuteOptions::new().extension(0, results.clone()))?;
-            assert_eq!(landed(outfeed.recv()), value);
+            assert_eq!(received(outfeed.recv()), value);
         }
         assert_refused(outfeed.try_recv(), Code::Unavailable, &[]);
         site.execute(emit(3), &[], ExecuteOptions::new().extension(0, results))?;
-        assert_eq!(landed(outfeed.recv()), 3);
+        assert_eq!(received(outfeed.recv()), 3);
         assert!(outfeed.recv()?.is_none());
 
         let (results, outfeed) = open();
         results.send(&upload(&site.device.create_stream()?, &number(4))?)?;
         // Options that are never launched with.
         drop(ExecuteOptions::new().extension(0, results));
-        assert_eq!(landed(outfeed.recv()), 4);
+        assert_eq!(received(outfeed.recv()), 4);
         assert_refused(outfeed.recv(), Code::Aborted, &["outfeed", "dropped"]);
         Ok(())
     }

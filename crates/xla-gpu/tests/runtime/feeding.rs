@@ -55,7 +55,7 @@ on_every_platform!(
                 producer.finish_with(|it| batches.try_for_each(|x| it.send(&x)))
             });
             for batch in 0..wanted {
-                assert_eq!(landed(outfeed.recv()), epoch * 1000 + batch + 100);
+                assert_eq!(received(outfeed.recv()), epoch * 1000 + batch + 100);
                 site.transfer_to_infeed(&number(batch), 0)?;
                 assert_eq!(site.transfer_from_outfeed(0)?, Some(number(batch + 100)));
             }
@@ -136,7 +136,7 @@ on_every_platform!(
         let (execution, producer, outfeed) = start_relay(rig, &site);
         producer.send(&number(1))?;
         producer.fail(disk_full());
-        assert_eq!(landed(outfeed.recv()), 101);
+        assert_eq!(received(outfeed.recv()), 101);
         assert_fails_with(outfeed.recv(), &disk_full());
         assert_fails_with(site.wait(execution), &disk_full());
 

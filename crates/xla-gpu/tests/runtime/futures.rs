@@ -105,7 +105,7 @@ on_every_platform!(
         site.unregister(x)?;
         site.put(9);
         gate.open();
-        assert_eq!((landed(outfeed.recv()), site.answer(execution)?), (3, 4));
+        assert_eq!((received(outfeed.recv()), site.answer(execution)?), (3, 4));
         Ok(())
     }
 

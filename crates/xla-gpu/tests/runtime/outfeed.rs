@@ -28,12 +28,12 @@ on_every_platform!(
         drop(waiting(outfeed.recv_async()));
 
         gate.open();
-        assert_eq!(landed(outfeed.recv()), 1);
+        assert_eq!(received(outfeed.recv()), 1);
         block_on(third)?;
         results.close();
         assert_refused(results.send(&value), Code::FailedPrecondition, &["closed"]);
-        assert_eq!(landed(outfeed.recv_timeout(Duration::MAX)), 2);
-        assert_eq!(landed(block_on(outfeed.recv_async())), 3);
+        assert_eq!(received(outfeed.recv_timeout(Duration::MAX)), 2);
+        assert_eq!(received(block_on(outfeed.recv_async())), 3);
         assert!(outfeed.try_recv()?.is_none());
         Ok(())
     }
@@ -45,7 +45,7 @@ on_every_platform!(
         results.send(&upload(&stream, &number(1))?)?;
         let _gate = stall(rig, &stream);
         results.send(&upload(&stream, &number(2))?)?;
-        assert_eq!(landed(outfeed.recv()), 1);
+        assert_eq!(received(outfeed.recv()), 1);
         Ok(())
     }
 
@@ -67,7 +67,7 @@ on_every_platform!(
         results.send(&upload(&stream, &number(2))?)?;
         let refused = outfeed.clone().expecting(shape("(u32[])")).recv();
         assert_refused(refused, Code::InvalidArgument, &["holds u32[]", "(u32[])"]);
-        assert_eq!(landed(outfeed.recv()), 2);
+        assert_eq!(received(outfeed.recv()), 2);
         Ok(())
     }
 

@@ -35,7 +35,7 @@ pub fn taken(item: Result<Option<xla_gpu::InfeedBuffer>>) -> u32 {
 
 /// The number in an outfeed item that must be there.
 #[track_caller]
-pub fn landed(item: Result<Option<Download>>) -> u32 {
+pub fn received(item: Result<Option<Download>>) -> u32 {
     item.unwrap().expect("an item").leaf::<u32>(0).unwrap()[0]
 }
 

@@ -96,7 +96,7 @@ on_every_platform!(
             tokio::spawn(async { gate.open() });
             tokio::try_join!(producer.send_async(&item), results.send_async(&value))
         })?;
-        assert_eq!((read(&infeed.recv()?.unwrap())?, landed(outfeed.recv())), (item, 7));
+        assert_eq!((read(&infeed.recv()?.unwrap())?, received(outfeed.recv())), (item, 7));
         Ok(())
     }
 
@@ -125,7 +125,7 @@ on_every_platform!(
             }
             gate.open();
             block_on(results.send_async(&value))?;
-            assert_eq!(landed(outfeed.recv()), 3 * form);
+            assert_eq!(received(outfeed.recv()), 3 * form);
         }
         Ok(())
     }
@@ -140,7 +140,7 @@ on_every_platform!(
         let value = thread::scope(|scope| scope.spawn(|| upload(&stream, &number(1))).join());
         results.send(&value.unwrap()?)?;
         gate.open();
-        assert_eq!(landed(outfeed.recv()), 1);
+        assert_eq!(received(outfeed.recv()), 1);
         Ok(())
     }
 
@@ -158,7 +158,7 @@ on_every_platform!(
         assert!((100..400).contains(&sent), "{sent}");
         gate.open();
         (0..sent).for_each(|_| results.send(&value).unwrap());
-        (0..2 * sent).for_each(|_| assert_eq!(landed(outfeed.recv()), 1));
+        (0..2 * sent).for_each(|_| assert_eq!(received(outfeed.recv()), 1));
         Ok(())
     }
 

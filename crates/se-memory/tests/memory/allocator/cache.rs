@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "cuda")]
 use cudarc::driver::sys;
 use se_memory::Result;
 use test_support::{on_every_platform, on_simulator};

@@ -1,5 +1,6 @@
 //! Memory that is freed while streams still use it.
 
+#[cfg(feature = "cuda")]
 use std::collections::VecDeque;
 use std::thread;
 

@@ -7,7 +7,7 @@ use xla_gpu::{Code, InfeedProducer, OutfeedManager, ProgramBuilder, QueueOptions
 use xla_service::{DeviceValue, Executable, ExecuteOptions, Signature};
 
 use super::{Bench, assert_fails, built};
-use crate::support::{Census, Script, infeed_of, landed, number, scalar};
+use crate::support::{Census, Script, infeed_of, number, received, scalar};
 
 const MANY: u32 = 10_000;
 
@@ -86,7 +86,7 @@ on_every_platform!(
             let (results, outfeed) = OutfeedManager::open(bench.device(0), QueueOptions::new());
             let options = ExecuteOptions::new().extension(0, infeed).extension(0, results);
             actors.push((producer, bench.service.execute_async(actor.clone(), &[x], options)?));
-            assert_eq!(landed(outfeed.recv()), 7);
+            assert_eq!(received(outfeed.recv()), 7);
         }
         actors.into_iter().try_for_each(|(producer, execution)| {
             producer.finish();

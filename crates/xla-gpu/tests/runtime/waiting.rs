@@ -109,8 +109,9 @@ on_every_platform!(
         let mut value = upload(&stream, &number(0))?;
         results.send(&value)?;
         outfeed.recv()?;
-        // Each form has the stream's completion thread record the event, so each needs new work.
+        // Each form has the stream's completion thread record the event, so each needs a new stream.
         for form in 1..=3 {
+            let stream = device.create_stream()?;
             let gate = stall(rig, &stream);
             let add = |_| add_to(rig.kernels(0), &stream, &mut value, 1);
             thread::scope(|scope| scope.spawn(|| (0..3).try_for_each(add)).join().unwrap())?;

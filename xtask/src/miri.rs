@@ -22,7 +22,18 @@ const MODULES: [&str; 9] = [
 ];
 
 /// Tests that are left out, and why.
-const LEFT_OUT: [(&str, &str); 0] = [];
+const LEFT_OUT: [(&str, &str); 9] = [
+    ("allocator::cache::", "they fork, watch the clock or fill hundreds of megabytes"),
+    ("allocator::traces::", TOO_LONG),
+    ("a_damaged_trace_is_refused", TOO_LONG),
+    ("a_host_far_ahead", TOO_LONG),
+    ("allocating_launching_and_dropping_for_ever", TOO_LONG),
+    ("threads_never_share_a_byte", TOO_LONG),
+    ("while_another_thread_waits_for_room", TOO_LONG),
+    ("a_large_upload_goes_through", TOO_LONG),
+    ("twenty_odd_sized_buffers", "it pins 2.6 GiB"),
+];
+const TOO_LONG: &str = "it is too long for Miri";
 
 const FLAGS: [&str; 3] = [
     // The pinned pools read the machine's size from /proc.

@@ -3,7 +3,8 @@
 //! Whatever can still be read must be right, and what never depended on that device must be readable.
 //! The simulator's checker sees to it that nothing races meanwhile.
 
-use se_memory::{Code, DeviceBuffer, PinnedBuffer, Result, Stream};
+use se_memory::allocator::AllocatorOptions;
+use se_memory::{Code, Device, DeviceBuffer, DeviceOptions, PinnedBuffer, Result, Stream};
 use test_support::{Gate, Rig};
 
 use super::program::{DEVICES, Program, STREAMS, Step};
@@ -30,10 +31,19 @@ struct Run<'a> {
     gates: Vec<Gate>,
 }
 
+/// Small pools are quick to make. The device's is warm, since it must not grow behind a gate.
+fn small_device(rig: &Rig, index: usize) -> Device {
+    let small = || AllocatorOptions::new().limit(256 << 10);
+    let options = DeviceOptions::new().memory(small()).pinned(small()).downloads(small());
+    let device = Device::with_options(rig.executor(index).clone(), options);
+    device.allocator().warm_up(1).expect("one small region");
+    device
+}
+
 pub fn execute(rig: &Rig, program: &Program) -> Result<()> {
     let faulty = program.blocks % DEVICES;
     let streams: [[Stream; STREAMS]; DEVICES] =
-        std::array::from_fn(|at| streams(&warm_device(rig, at)));
+        std::array::from_fn(|at| streams(&small_device(rig, at)));
     let zero = |device| Expected { value: 0, may_fail: device == faulty };
     let mut run = Run {
         rig,

@@ -43,6 +43,7 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn gates_open_in_any_order_from_any_thread(rig: &Rig) -> Result<()> {
         let stream = || rig.executor(0).create_stream(Priority::Normal);
         let (first, second) = (stream()?, stream()?);

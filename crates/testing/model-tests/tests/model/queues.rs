@@ -98,7 +98,7 @@ fn closing_delivers_exactly_what_was_accepted() {
 
 #[test]
 fn failing_delivers_exactly_what_was_accepted_and_then_the_error() {
-    explore(|| end_while_sending(|producer| producer.fail(failure().into()), Some(Code::Internal)));
+    explore(|| end_while_sending(|producer| producer.fail(failure()), Some(Code::Internal)));
 }
 
 #[test]

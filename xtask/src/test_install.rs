@@ -59,13 +59,10 @@ pub fn run(_: Options) -> Result<()> {
 
 fn unpack(packages: &[Package], scratch: &Path) -> Result<PathBuf> {
     // The projects below build every published package, which is what verifying would do.
-    shell::run(shell::cargo().args([
-        "package",
-        "--quiet",
-        "--workspace",
-        "--no-verify",
-        "--allow-dirty",
-    ]))?;
+    let names = packages.iter().flat_map(|package| ["--package", &package.name]);
+    shell::run(
+        shell::cargo().args(["package", "--quiet", "--no-verify", "--allow-dirty"]).args(names),
+    )?;
     let folder = scratch.join("packages");
     fs::create_dir(&folder)?;
     for Package { name, version, .. } in packages {
@@ -79,7 +76,8 @@ fn unpack(packages: &[Package], scratch: &Path) -> Result<PathBuf> {
 
 impl Installer {
     fn try_everything(&self, from: &str) -> Result<()> {
-        for package in &self.packages {
+        // Nobody depends on `se-base` but the others.
+        for package in self.packages.iter().filter(|package| package.name != "se-base") {
             // A driver needs a client, and the simulator's page shows somebody else's.
             let client = if package.name == "cuda-sim" { CUDARC } else { "" };
             let dependencies = self.dependency(&package.name, &[]) + client;

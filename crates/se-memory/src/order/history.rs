@@ -34,9 +34,8 @@ impl History {
 
     pub(crate) fn note_read(&self, timeline: &Arc<StreamTimeline>, number: u64) {
         // Sorted by the first read that misses, so that many streams can share a buffer at little cost.
-        let (mut reads, stream) =
-            (self.other_users.lock(), |read: &Fence| Arc::as_ptr(&read.timeline));
-        if let Ok(index) = reads.binary_search_by_key(&Arc::as_ptr(timeline), stream) {
+        let (mut reads, stream) = (self.other_users.lock(), |read: &Fence| read.timeline.label.id);
+        if let Ok(index) = reads.binary_search_by_key(&timeline.label.id, stream) {
             reads[index].number = number;
         } else {
             // Weights that are never written again would otherwise remember every stream for ever.

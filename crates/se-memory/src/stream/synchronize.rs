@@ -120,8 +120,10 @@ impl Stream {
     /// # Errors
     /// As [`Self::block_host_until_done`].
     pub async fn done(&self) -> Result<()> {
+        // Counted first, so that the fence is at or after that of each of them.
+        let callbacks = self.timeline().callbacks_added();
         let event = Event::new(self.fence_now("waiting for the stream")?, None);
-        let waited = Completion::new(event, self.timeline().callbacks_added()).await;
+        let waited = Completion::new(event, callbacks).await;
         drop(Unload(self.after_host_wait()));
         self.health().and(waited)
     }

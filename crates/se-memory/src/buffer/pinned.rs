@@ -167,7 +167,11 @@ impl<T: Pod> PinnedWriter<'_, T> {
     ) -> Result<()> {
         let values = values.into_iter();
         self.append(values.len(), |room| {
-            room.iter_mut().zip(values).map(|(to, value)| *to = value).count()
+            // Unlike `zip`, this is vectorized also for iterators such as `repeat_n`.
+            values.take(room.len()).fold(0, |index, value| {
+                room[index] = value;
+                index + 1
+            })
         })
     }
 

@@ -37,7 +37,7 @@
 //! | Nesting of tuples | 64 deep |
 //! | Values in a tuple, at all depths | 262,144 |
 //! | One array's type and dimensions in a file, such as a `.npy` header | 64 KiB |
-//! | safetensors header | 100,000,000 bytes |
+//! | safetensors header or index | 100,000,000 bytes |
 //! | Protobuf message | 2 GiB - 1 |
 //! | Expanded size of a `.npz` | 1 GiB, or 32 times the file's size if that is more |
 //! | Input from a pipe | 1 GiB |

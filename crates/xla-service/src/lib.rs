@@ -75,4 +75,6 @@ pub use self::execution::{
 pub use self::handle::{ExecutionHandle, GlobalDataHandle};
 pub use self::rank::Rank;
 pub use self::service::{ExecuteOptions, Finished, Service};
+#[cfg(feature = "safetensors")]
+pub use self::transfer::WeightLoader;
 pub use self::transfer::{Download, GenericTransferManager, Staging, TransferManager, TupleTables};

@@ -61,6 +61,7 @@ pub const KEYS: &[Key] = &[
     key("infeed_large", RUNTIME, Measure::Time, 1.1),
     key("overlap", RUNTIME, Measure::Time, 1.1),
     key("relayout", RELAYOUT, Measure::Time, 2.0),
+    key("load_weights", RUNTIME, Measure::Time, 1.3),
     key("classify", RUNTIME, Measure::Time, 1.1),
     key("flat_streams", HOST_COST, Measure::Time, 1.25),
     key("flat_buffers", HOST_COST, Measure::Time, 1.25),

@@ -3,6 +3,7 @@
 mod classify;
 mod execute;
 mod infeed;
+mod load_weights;
 mod overlap;
 
 use criterion::Criterion;
@@ -17,6 +18,7 @@ fn main() -> anyhow::Result<()> {
     execute::bench(&mut criterion)?;
     infeed::small(&mut criterion)?;
     infeed::large(&mut criterion)?;
+    load_weights::bench(&mut criterion)?;
     overlap::bench(&mut criterion)?;
     classify::bench(&mut criterion);
     criterion.final_summary();

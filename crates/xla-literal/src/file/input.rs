@@ -55,9 +55,12 @@ impl Input {
         #[cfg(unix)]
         let result = std::os::unix::fs::FileExt::read_exact_at(&self.file, buffer, offset);
         #[cfg(not(unix))]
-        let result = (&self.file)
-            .seek(io::SeekFrom::Start(offset))
-            .and_then(|_| (&self.file).read_exact(buffer));
+        let result = {
+            // Threads that read one checkpoint share its cursor.
+            static CURSOR: se_base::sync::Mutex<()> = se_base::sync::Mutex::new(());
+            let (_alone, mut file) = (CURSOR.lock(), &self.file);
+            file.seek(io::SeekFrom::Start(offset)).and_then(|_| file.read_exact(buffer))
+        };
         result.map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Error::invalid(format!(
                 "truncated while it was being read: it had {} bytes when opened",

@@ -23,6 +23,8 @@ pub(crate) use metadata::Metadata;
 pub use named::NamedArrays;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub(crate) use named::{collect_distinct, in_member, one_line};
+#[cfg(feature = "safetensors")]
+pub(crate) use named::{missing, named_twice, quoted};
 pub use options::ReadOptions;
 pub(crate) use output::Output;
 #[cfg(any(feature = "npy", feature = "safetensors"))]

@@ -96,15 +96,7 @@ impl NamedArrays {
     }
 
     fn missing(&self, name: &str) -> Error {
-        let mut names: Vec<_> =
-            self.arrays.keys().take(NAMES_SHOWN).map(|name| quoted(name)).collect();
-        if self.len() > NAMES_SHOWN {
-            names.push(format!("and {} more", self.len() - NAMES_SHOWN));
-        }
-        Error::new(
-            Code::NotFound,
-            format!("no array is named {name:?} among [{}]", names.join(", ")),
-        )
+        missing(name, self.arrays.keys().map(String::as_str))
     }
 }
 
@@ -117,11 +109,20 @@ impl IntoIterator for NamedArrays {
     }
 }
 
-fn quoted(name: &str) -> String {
+pub(crate) fn missing<'a>(name: &str, present: impl ExactSizeIterator<Item = &'a str>) -> Error {
+    let count = present.len();
+    let mut names: Vec<_> = present.take(NAMES_SHOWN).map(quoted).collect();
+    if count > NAMES_SHOWN {
+        names.push(format!("and {} more", count - NAMES_SHOWN));
+    }
+    Error::new(Code::NotFound, format!("no array is named {name:?} among [{}]", names.join(", ")))
+}
+
+pub(crate) fn quoted(name: &str) -> String {
     format!("{:.NAME_CHARS$}", Excerpt(name))
 }
 
-fn named_twice(name: &str) -> Error {
+pub(crate) fn named_twice(name: &str) -> Error {
     Error::invalid(format!("two arrays are named {}", quoted(name)))
 }
 

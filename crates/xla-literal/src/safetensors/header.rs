@@ -23,12 +23,12 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Header {
     /// In the order of their data, which they cover exactly.
-    pub tensors: Vec<Tensor>,
+    pub entries: Vec<Entry>,
     pub metadata: Metadata,
     pub data_offset: u64,
 }
 
-pub(super) struct Tensor {
+pub(super) struct Entry {
     pub name: String,
     /// An error if the dtype has no element type.
     pub shape: Result<ArrayShape>,
@@ -59,15 +59,15 @@ impl Header {
 
         let mut header = parse(BufReader::new(file.take(length)))?;
         header.data_offset = LENGTH_BYTES as u64 + length;
-        header.tensors.shrink_to_fit();
-        header.tensors.sort_unstable_by_key(|tensor| (tensor.data.start, tensor.data.end));
+        header.entries.shrink_to_fit();
+        header.entries.sort_unstable_by_key(|entry| (entry.data.start, entry.data.end));
         header.check_covers(input.len - header.data_offset)?;
         Ok(header)
     }
 
     fn check_covers(&self, present: u64) -> Result<()> {
         let mut end = 0;
-        for Tensor { name, data, .. } in &self.tensors {
+        for Entry { name, data, .. } in &self.entries {
             if data.start != end {
                 let cause = format_args!("its offset is {}, where {end} comes next", data.start);
                 return Err(in_member(name, invalid_header(cause)));
@@ -159,7 +159,7 @@ impl HeaderVisitor<'_> {
             shape.check_bytes(len.try_into().unwrap_or(usize::MAX)).map_err(invalid_header)?;
         }
         let name = self.name.take().unwrap_or_default();
-        self.header.tensors.push(Tensor { name, shape, data: start..end });
+        self.header.entries.push(Entry { name, shape, data: start..end });
         Ok(())
     }
 }

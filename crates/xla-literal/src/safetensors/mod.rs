@@ -1,15 +1,24 @@
 //! Safetensors files: named arrays after a JSON header.
+//!
+//! [`read`] takes a whole file into memory. A [`Checkpoint`] reads only the tensors or slices that are
+//! asked for, from one file or from shards.
 
+mod checkpoint;
 mod header;
+mod index;
+mod tensor;
 
 use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
-use header::{Header, Tensor};
+pub use checkpoint::Checkpoint;
+use header::{Entry, Header};
+pub use index::shard_names;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use serde::{
     Deserialize,
     de::value::{self, StrDeserializer},
 };
+pub use tensor::Tensor;
 
 use crate::{
     ArrayShape, ArrayView, ElementType, Error, Literal, NamedArrays, ReadOptions, Result,
@@ -145,7 +154,7 @@ pub(crate) fn read_input(input: &Input) -> Result<NamedArrays> {
     let header = Header::read(input)?;
     let mut named = NamedArrays::default();
     named.metadata = header.metadata;
-    for Tensor { name, shape, data } in header.tensors {
+    for Entry { name, shape, data } in header.entries {
         let array = match shape {
             Ok(shape) => Ok(read_array(input, shape, header.data_offset + data.start)
                 .map_err(|error| in_member(&name, error))?),

@@ -1,5 +1,7 @@
 //! Tests of the public API, one module per topic.
 
+#[cfg(all(feature = "safetensors", unix))]
+mod checkpoints;
 mod fuzz;
 #[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
 mod interop;

@@ -4,6 +4,8 @@ mod download;
 mod manager;
 mod staging;
 mod tuple_tables;
+#[cfg(feature = "safetensors")]
+mod weights;
 
 use xla_literal::Shape;
 
@@ -11,6 +13,8 @@ pub use self::download::Download;
 pub use self::manager::{GenericTransferManager, TransferManager};
 pub use self::staging::Staging;
 pub use self::tuple_tables::TupleTables;
+#[cfg(feature = "safetensors")]
+pub use self::weights::WeightLoader;
 use crate::{Error, Result};
 
 /// Up to this size, a copy costs more to issue than to carry out, so such leaves travel together.

@@ -12,6 +12,8 @@ mod sharing;
 mod stopping;
 mod stored;
 mod transfers;
+#[cfg(feature = "safetensors")]
+mod weights;
 
 mod support {
     pub use test_service::*;

@@ -53,7 +53,7 @@ enum Task {
     /// Run the tests under AddressSanitizer, with leak checking.
     Sanitize(sanitize::Options),
     /// Build the simulated driver as target/sim/libcuda.so.1.
-    SimDriver(sim_driver::Options),
+    SimDriver,
     /// Push 1,000,000 executions and 10,000,000 infeed items through, with cancellations.
     Soak(soak::Options),
     /// Run the tests, examples, benchmarks and probes on a GPU, or simulated where there is none.
@@ -76,7 +76,7 @@ fn main() -> anyhow::Result<()> {
         Task::Ptx(options) => ptx::run(options),
         Task::RandomPrograms(options) => random_programs::run(options),
         Task::Sanitize(options) => sanitize::run(options),
-        Task::SimDriver(options) => sim_driver::run(options),
+        Task::SimDriver => sim_driver::run(),
         Task::Soak(options) => soak::run(options),
         Task::TestGpu(options) => test_gpu::run(options),
         Task::TestInstall(options) => test_install::run(options),

@@ -14,7 +14,7 @@ use crate::{shell, workspace};
 
 const BUNDLE_LIMIT: u64 = 60 << 20;
 pub const RUNNER: &str = "run";
-const SIMULATOR: &str = "sim/libcuda.so.1";
+const SIMULATOR: &str = "sim/libcuda-sim.so";
 const DIGITS: [&str; 3] = ["images.npy", "logits.npy", "model.safetensors"];
 
 #[derive(clap::Args)]
@@ -85,7 +85,7 @@ fn build(arguments: &[&str]) -> Result<Vec<Program>> {
             (_, "test") => format!("tests/{package}-{}", target.name),
             ("se-platform" | "xla-gpu", "example") => format!("bin/{}", target.name),
             ("gpu-probe", "bin") => RUNNER.to_owned(),
-            ("cuda-sim-driver", "cdylib") => SIMULATOR.to_owned(),
+            ("cuda-sim", "bin") => SIMULATOR.to_owned(),
             _ => return None,
         };
         let is_program =
@@ -116,7 +116,7 @@ fn build_tests(chosen: &[String]) -> Result<Vec<Program>> {
     Ok(programs)
 }
 
-const PROBE: [&str; 5] = ["build", "-p=gpu-probe", "-p=cuda-sim-driver", "--bins", "--lib"];
+const PROBE: [&str; 4] = ["build", "-p=gpu-probe", "-p=cuda-sim", "--bins"];
 
 /// The runner and the simulator, unoptimised.
 pub fn build_runner() -> Result<Vec<Program>> {
@@ -146,8 +146,11 @@ fn lay_out(
     for name in DIGITS {
         fs::copy(digits(name), folder.join("data").join(name))?;
     }
-    // Some bindings look for this name first.
-    symlink("libcuda.so.1", folder.join("sim/libcuda.so"))?;
+    if let Some(simulator) = programs.iter().find(|program| program.place == SIMULATOR) {
+        shell::run(Command::new(&simulator.built).arg("libraries").arg(folder.join("sim")))?;
+        // It is put there like the other programs.
+        fs::remove_file(folder.join(SIMULATOR))?;
+    }
     let mut git = Command::new("git");
     git.args(["describe", "--always", "--dirty"]).current_dir(shell::workspace_root());
     fs::write(folder.join("commit"), shell::output(&mut git).unwrap_or_default())?;

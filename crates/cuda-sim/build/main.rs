@@ -1,13 +1,18 @@
-//! Turns the list of driver functions into a table of entry points, and builds the two shim
-//! libraries through which a process that loads the driver by name reaches that table.
+//! Turns the list of driver functions into a table of entry points, builds the libraries through
+//! which a process reaches that table, and has the command linked as a shared object.
+
+mod shims;
 
 use std::error::Error;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, fs};
 
-fn main() -> Result<(), Box<dyn Error>> {
+use shims::{AS_SHARED_OBJECT, Library};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result {
     println!("cargo::rerun-if-changed=build");
     let (os, arch) = (env::var("CARGO_CFG_TARGET_OS")?, env::var("CARGO_CFG_TARGET_ARCH")?);
     if os != "linux" || !["x86_64", "aarch64"].contains(&arch.as_str()) {
@@ -16,20 +21,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
     let lines = include_str!("symbols.txt").lines().filter(|line| !line.starts_with('#'));
     let (symbols, versions): (Vec<_>, Vec<_>) = lines.filter_map(|it| it.split_once(' ')).unzip();
-
     fs::write(out.join("table.rs"), table(&symbols, &versions)?)?;
-    let jumps = jumps(&symbols, &arch)?;
-    fs::write(out.join("jumps.rs"), format!("{}{{ () => {{ {jumps} }}; }}", JUMPS_MACRO))?;
-    let count = format!("const COUNT: usize = {};", symbols.len());
-    fs::write(out.join("shim.rs"), [include_str!("shim.rs"), &count, &jumps].concat())?;
-    compile_shim(&out, "libcuda.so.1")?;
-    compile_shim(&out, "libcuda.so")
+
+    let libraries = [Library {
+        soname: "libcuda.so.1",
+        link_name: "libcuda.so",
+        is_versioned: false,
+        functions: symbols,
+    }];
+    shims::build(&out, &libraries)?;
+    link_command(&out, &arch)
 }
 
-const JUMPS_MACRO: &str = "#[doc(hidden)] #[macro_export] macro_rules! __export_jumps ";
-
 /// Every symbol gets a function that answers 801, which one of that name in `api` shadows.
-fn table(symbols: &[&str], versions: &[&str]) -> Result<String, std::fmt::Error> {
+fn table(symbols: &[&str], versions: &[&str]) -> Result<String> {
     let mut code =
         format!("#[doc(hidden)] pub const SYMBOLS: [&str; {}] = {symbols:?};\n", symbols.len());
     writeln!(code, "pub const INTRODUCED: [i32; SYMBOLS.len()] = [{}];", versions.join(", "))?;
@@ -46,37 +51,30 @@ fn table(symbols: &[&str], versions: &[&str]) -> Result<String, std::fmt::Error>
     Ok(code + "] };\n")
 }
 
-/// An exported function per symbol that jumps through `TABLE`, leaving the arguments untouched.
-fn jumps(symbols: &[&str], arch: &str) -> Result<String, std::fmt::Error> {
-    let mut code = String::new();
-    for (index, name) in symbols.iter().enumerate() {
-        let slot = format!("{{0}}+{}", index * 8);
-        let jump = match arch {
-            "x86_64" => format!("jmp qword ptr [rip+{slot}]"),
-            _ => format!("adrp x16, {slot}\nldr x16, [x16, :lo12:{slot}]\nbr x16"),
-        };
-        writeln!(
-            code,
-            "#[unsafe(naked)] #[unsafe(no_mangle)] extern \"C\" fn {name}() \
-             {{ ::core::arch::naked_asm!({jump:?}, sym TABLE) }}"
-        )?;
+/// The command is also the library that holds the simulator, which is thus compiled only once. Like
+/// `libc.so.6` it is a shared object that can be run, because it names a dynamic loader.
+fn link_command(out: &Path, arch: &str) -> Result {
+    fs::write(out.join("loader"), [&dynamic_loader(arch)?[..], b"\0"].concat())?;
+    let script = out.join("command.map");
+    fs::write(&script, "{ global: cuda_sim_resolve; local: *; };")?;
+    // A sanitizer's runtime can only be linked into a true executable.
+    if env::var_os("CARGO_CFG_SANITIZE").is_none() {
+        let script = format!("--version-script={}", script.display());
+        for argument in [AS_SHARED_OBJECT, "-Wl,--undefined=cuda_sim_resolve", "-Xlinker", &script]
+        {
+            println!("cargo::rustc-link-arg-bins={argument}");
+        }
     }
-    Ok(code)
+    Ok(())
 }
 
-fn compile_shim(out: &Path, soname: &str) -> Result<(), Box<dyn Error>> {
-    let mut rustc = Command::new(env::var_os("RUSTC").ok_or("RUSTC is not set")?);
-    rustc
-        .args(["--edition=2024", "--crate-type=cdylib", "--cap-lints=allow"])
-        .args(["-Cpanic=abort", "-Copt-level=1", "-Cstrip=symbols"])
-        .arg(format!("--target={}", env::var("TARGET")?))
-        .arg(format!("-Clink-arg=-Wl,-soname,{soname}"))
-        .arg(out.join("shim.rs"))
-        .arg("-o")
-        .arg(out.join(format!("{soname}.shim")));
-    if let Ok(linker) = env::var("RUSTC_LINKER") {
-        rustc.arg(format!("-Clinker={linker}"));
-    }
-    let status = rustc.status()?;
-    if status.success() { Ok(()) } else { Err(format!("{rustc:?} ended with {status}").into()) }
+/// The one that loads this script, since NixOS and others keep it in a place of their own.
+fn dynamic_loader(arch: &str) -> Result<Vec<u8>> {
+    let name = if arch == "x86_64" { "/ld-linux-x86-64.so.2" } else { "/ld-linux-aarch64.so.1" };
+    let script = fs::read(env::current_exe()?)?;
+    let own = script.split(|&byte| byte == 0).find(|text| text.ends_with(name.as_bytes()));
+    Ok(match own.filter(|path| path.starts_with(b"/")) {
+        Some(path) => path.to_vec(),
+        None => [if arch == "x86_64" { "/lib64" } else { "/lib" }, name].concat().into_bytes(),
+    })
 }

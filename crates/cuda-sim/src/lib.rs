@@ -41,7 +41,7 @@
 //!
 //! # As a library for any program
 //!
-//! A `cdylib` that calls [`export_driver!`] replaces the driver through `LD_LIBRARY_PATH`. It takes
+//! `cuda-sim run -- PROGRAM` replaces the driver of any program. It takes
 //! its settings from the environment:
 //!
 //! | Variable | Meaning | Default |
@@ -78,12 +78,14 @@ pub use bytemuck::Pod;
 pub use calls::{Call, Calls, Trigger};
 pub use engine::Kernel;
 pub use error::Error;
-pub use finding::{Finding, Kind, Leak, Operation};
+pub use finding::{Finding, Kind, Leak, Operation, Source};
 pub use lease::{Gate, Lease};
 pub use options::{Builder, MappingQuirk, Mode};
 
-/// For [`export_driver!`], and for comparing the simulator with a real driver. It is not public API.
+/// For the command, and for comparing the simulator with a real driver. It is not public API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::api::{ENTRIES, Entry, SYMBOLS};
+    pub use crate::log::{COLLECT, FINDING_STATUS, Record};
+    pub use crate::shim::{PRELOAD, SHIMS, Shim, resolve};
 }

@@ -1,4 +1,5 @@
 use std::env::{self, VarError};
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -33,7 +34,6 @@ impl Mode {
         Self::SharedQueue,
     ];
 
-    /// Its name in `CUDA_SIM_MODES`.
     fn name(self) -> &'static str {
         match self {
             Self::BlockingFree => "blocking-free",
@@ -42,6 +42,13 @@ impl Mode {
             Self::BlockingPageableCopy => "blocking-pageable-copy",
             Self::SharedQueue => "shared-queue",
         }
+    }
+}
+
+/// Its name in `CUDA_SIM_MODES`.
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 

@@ -68,7 +68,9 @@ fn library_from_environment() -> std::result::Result<Option<Library>, Error> {
     if options.devices == 0 {
         return Ok(None);
     }
-    Ok(Some(Library { world: registry::open(options)?, report_leaks }))
+    let world = registry::open(options)?;
+    world.lock().log.join_command();
+    Ok(Some(Library { world, report_leaks }))
 }
 
 extern "C" fn in_forked_child() {

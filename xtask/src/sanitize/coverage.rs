@@ -57,9 +57,7 @@ mod tests {
     use super::*;
     use crate::shell;
 
-    /// The last one expands to unsafe code.
-    const SIGNS: [&str; 5] =
-        ["unsafe {", "unsafe fn ", "unsafe impl", "unsafe extern", "export_driver!"];
+    const SIGNS: [&str; 4] = ["unsafe {", "unsafe fn ", "unsafe impl", "unsafe extern"];
 
     fn has_unsafe(path: &Path) -> bool {
         match fs::read_dir(path) {

@@ -16,7 +16,9 @@ pub enum Treatment {
 }
 
 pub fn is_named(test: &str, name: &str) -> bool {
-    matches!(test.strip_prefix(name), Some("" | "::host" | "::cuda"))
+    let is_module = name.ends_with("::");
+    test.strip_prefix(name)
+        .is_some_and(|rest| is_module || ["", "::host", "::cuda"].contains(&rest))
 }
 
 impl fmt::Display for Treatment {
@@ -34,6 +36,12 @@ pub const EXCEPTIONS: &[Exception] = &[
         tests: &["examples::a_short_soak_loses_nothing"],
         treatment: Treatment::NotRun,
         reason: "it checks that memory stays flat, and the sanitizer holds freed memory back",
+    },
+    Exception {
+        package: "cuda-sim",
+        tests: &["command::", "library::"],
+        treatment: Treatment::NotRun,
+        reason: "with the sanitizer's runtime in it, the command cannot be loaded as a library",
     },
     Exception {
         package: "cuda-sim",

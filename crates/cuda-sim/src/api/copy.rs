@@ -47,7 +47,7 @@ impl Call<'_> {
         self.memory.resolve(address, bytes, u64::MAX, denies).map_err(
             |Refusal { kind, range, reason }| {
                 let stream = Some(self.streams[&stream].label().0);
-                let operation = Operation { name: self.name.to_owned(), stream };
+                let operation = Operation::new(self.name, stream).which(access.verb());
                 let message =
                     format!("{operation} {} {}, {reason}", access.verb(), describe(&range));
                 self.log.report(kind, message, vec![operation], Some(range));

@@ -30,7 +30,7 @@ pub use table::{ENTRIES, SYMBOLS};
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub struct Entry(*const ());
+pub struct Entry(pub(crate) *const ());
 
 // SAFETY: it points at code.
 unsafe impl Sync for Entry {}

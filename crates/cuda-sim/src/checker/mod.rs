@@ -17,7 +17,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::handle::Handle;
 use crate::log::{Log, by_host, describe};
 use crate::memory::{Class, Piece};
-use crate::{Kind, Operation};
+use crate::{Kind, Operation, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -63,11 +63,31 @@ pub struct Actor {
     pub name: Arc<str>,
     /// The stream as the program knows it.
     pub stream: u64,
+    /// For a kernel that has run, the lines that touched memory.
+    pub lines: Option<Arc<[Line]>>,
+}
+
+/// A line of a kernel, and addresses among which it read or wrote.
+pub struct Line {
+    pub source: Source,
+    pub range: Range<u64>,
+    pub writes: bool,
 }
 
 impl Actor {
     pub fn operation(&self) -> Operation {
-        Operation { name: self.name.to_string(), stream: Some(self.stream) }
+        Operation::new(&self.name, Some(self.stream))
+    }
+
+    /// The operation as the maker of an access at `address`.
+    pub fn accessing(&self, access: Access, address: u64) -> Operation {
+        let mut lines = self.lines.iter().flat_map(|lines| lines.iter());
+        let line =
+            lines.find(|line| line.writes == access.writes() && line.range.contains(&address));
+        Operation {
+            source: line.map(|line| line.source.clone()),
+            ..self.operation().which(access.verb())
+        }
     }
 }
 
@@ -132,7 +152,8 @@ impl Checker {
             }
         }
         for clash in clashes {
-            clash.report(log, actor.operation());
+            let later = actor.accessing(clash.access, clash.range.start);
+            clash.report(log, later);
         }
     }
 
@@ -141,7 +162,7 @@ impl Checker {
         let mut clashes = Vec::new();
         self.find_clashes(piece, Access::Free, |point| self.host.covers(point), &mut clashes);
         for clash in clashes {
-            clash.report(log, by_host(call));
+            clash.report(log, by_host(call).which(Access::Free.verb()));
         }
     }
 
@@ -226,7 +247,7 @@ impl Checker {
 impl Clash {
     fn report(self, log: &mut Log, later: Operation) {
         let Self { stamp, access, range } = self;
-        let earlier = stamp.actor.operation();
+        let earlier = stamp.actor.accessing(stamp.access, range.start);
         let frees = access == Access::Free || stamp.access == Access::Free;
         let message = format!(
             "{earlier} {} {} and {later} {} them, with nothing to order the two",

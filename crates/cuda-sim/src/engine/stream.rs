@@ -196,7 +196,7 @@ impl Locked<'_> {
         let due = submitted + state.scheduler.lag(&work);
         let is_sooner = stream.due.is_none_or(|earlier| due < earlier);
         stream.queue.push_back(Op {
-            actor: Actor { name, stream: stream.label().0 },
+            actor: Actor { name, stream: stream.label().0, lines: None },
             watch: Watch::of(&work),
             work,
             mark: mark.clone(),

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::stream::Op;
 use super::world::{State, World};
-use crate::checker::Access;
+use crate::checker::{Access, Actor, Line};
 use crate::code::Code;
 use crate::handle::Handle;
 use crate::log::{by_host, describe};
 use crate::memory::{Class, Piece, Refusal, Region, Span};
-use crate::{Error, Kind};
+use crate::{Error, Kind, Operation, Source};
 
 pub struct View {
     world: Arc<World>,
@@ -22,6 +22,41 @@ pub struct View {
     /// The first bytes that it read before anything wrote them.
     unwritten: Option<Range<u64>>,
     failure: Option<Failure>,
+    /// The source lines behind `touches`, as far as they are known.
+    pub(super) lines: Vec<Line>,
+    /// Bugs within a kernel that did not stop it.
+    pub(super) hazards: Vec<Hazard>,
+    /// The thread that faulted, if a kernel did.
+    pub(super) fault_site: Option<Site>,
+}
+
+pub struct Hazard {
+    pub kind: Kind,
+    /// Follows the operation's name.
+    pub message: String,
+    pub range: Option<Range<u64>>,
+    pub sites: Vec<Site>,
+}
+
+/// One thread's part in a finding.
+pub struct Site {
+    /// Such as "reads", "writes" or "waits".
+    pub access: &'static str,
+    pub source: Option<Source>,
+    pub block: [u32; 3],
+    pub thread: [u32; 3],
+}
+
+impl Site {
+    fn of(self, actor: &Actor) -> Operation {
+        let Self { access, source, block, thread } = self;
+        Operation {
+            source,
+            block: Some(block),
+            thread: Some(thread),
+            ..actor.operation().which(access)
+        }
+    }
 }
 
 struct Failure {
@@ -44,6 +79,9 @@ impl View {
             touches: Vec::new(),
             unwritten: None,
             failure: None,
+            lines: Vec::new(),
+            hazards: Vec::new(),
+            fault_site: None,
         }
     }
 
@@ -113,7 +151,9 @@ impl View {
 
     /// Hands what the finished operation did to the checker.
     pub(super) fn conclude(mut self, state: &mut State, op: &Op) {
-        let operation = || op.actor.operation();
+        let lines = (!self.lines.is_empty()).then(|| std::mem::take(&mut self.lines).into());
+        let actor = Actor { lines, ..op.actor.clone() };
+        let operation = || actor.operation();
         let mut reported = false;
         self.touches.retain(|(piece, access)| {
             let Some(freed) = piece.region.freed.get() else { return true };
@@ -122,7 +162,10 @@ impl View {
                 let (verb, bytes) = (access.verb(), describe(&piece.range));
                 let message =
                     format!("{} {verb} {bytes}, which {} had freed", operation(), freed.by);
-                let operations = vec![by_host(freed.by), operation()];
+                let operations = vec![
+                    by_host(freed.by).which(Access::Free.verb()),
+                    actor.accessing(*access, piece.range.start),
+                ];
                 state.log.report(
                     Kind::UseAfterFree,
                     message,
@@ -132,23 +175,23 @@ impl View {
             }
             false
         });
-        state.checker.check(
-            &mut state.log,
-            &op.actor,
-            &op.mark,
-            &self.touches,
-            state.scheduler.tick,
-        );
+        state.checker.check(&mut state.log, &actor, &op.mark, &self.touches, state.scheduler.tick);
 
         if let Some(range) = self.unwritten {
             let message =
                 format!("{} reads {}, which nothing has written", operation(), describe(&range));
-            state.log.report(Kind::Uninitialized, message, vec![operation()], Some(range));
+            let reader = actor.accessing(Access::Read, range.start);
+            state.log.report(Kind::Uninitialized, message, vec![reader], Some(range));
+        }
+        for Hazard { kind, message, range, sites } in self.hazards {
+            let operations = sites.into_iter().map(|site| site.of(&actor)).collect();
+            state.log.report(kind, format!("{} {message}", operation()), operations, range);
         }
         if let Some(Failure { code, kind, message, range }) = self.failure {
             let message = format!("{} {message}", operation());
+            let culprit = self.fault_site.map_or_else(operation, |site| site.of(&actor));
             match kind {
-                Some(kind) => state.log.report(kind, message, vec![operation()], range),
+                Some(kind) => state.log.report(kind, message, vec![culprit], range),
                 None => state.log.warn(message),
             }
             state.devices[self.device].fault.get_or_insert(code);

@@ -4,11 +4,14 @@
 mod driver;
 
 mod checker;
+mod child;
+mod command;
 mod contexts;
 mod cudarc_client;
 mod graphs;
 mod kernels;
 mod leases;
+mod library;
 mod memory;
 mod modes;
 mod streams;

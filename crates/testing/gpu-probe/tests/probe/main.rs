@@ -3,12 +3,22 @@
 mod comparison;
 mod runner;
 
+use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::sync::LazyLock;
 
 use serde_json::Value;
+
+/// The folder of the simulator's libraries.
+static SIMULATOR: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("probe-simulator");
+    let command = Path::new(env!("CARGO_BIN_EXE_gpu-probe")).with_file_name("cuda-sim");
+    let status = Command::new(command).arg("libraries").arg(&folder).status();
+    assert!(status.expect("test the whole workspace, or build cuda-sim first").success());
+    folder
+});
 
 /// A bundle that holds the simulator, and whatever a test adds.
 struct Bundle(tempfile::TempDir);
@@ -16,11 +26,10 @@ struct Bundle(tempfile::TempDir);
 impl Bundle {
     fn new() -> Self {
         let bundle = Self(tempfile::tempdir().unwrap());
-        for folder in ["sim", "bin", "tests"] {
+        for folder in ["bin", "tests"] {
             fs::create_dir(bundle.path(folder)).unwrap();
         }
-        let simulator = env::current_exe().unwrap().with_file_name("libcuda_sim_driver.so");
-        symlink(simulator, bundle.path("sim/libcuda.so.1")).unwrap();
+        symlink(&*SIMULATOR, bundle.path("sim")).unwrap();
         let digits = concat!(env!("CARGO_MANIFEST_DIR"), "/../../xla-gpu/examples/data/digits");
         symlink(digits, bundle.path("data")).unwrap();
         bundle

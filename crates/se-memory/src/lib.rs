@@ -50,8 +50,9 @@ mod stream;
 pub use bytemuck::{self, Pod};
 pub use half::{bf16, f16};
 pub use se_platform::{
-    self, Code, DeviceAddress, Error, HostKernel, HostOptions, Kernel, LaunchDims, Module,
-    Platform, PlatformKind, Priority, RawStream, Result, StreamExecutor, Value,
+    self, Code, CommunicatorId, CommunicatorOptions, DeviceAddress, Element, Error, HostKernel,
+    HostOptions, Kernel, LaunchDims, Module, Platform, PlatformKind, Priority, Rank, RawStream,
+    Reduction, Result, StreamExecutor, Value,
 };
 
 pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered, ValueList};
@@ -63,5 +64,6 @@ pub use self::event::{Completion, Event};
 pub use self::graph::{BufferSet, BufferVisitor, Graph};
 pub use self::rejected::Rejected;
 pub use self::stream::{
-    PooledStream, Stream, StreamPool, TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager,
+    Collective, Communicator, PooledStream, Stream, StreamPool, TemporaryDeviceMemory,
+    TemporaryKey, TemporaryMemoryManager,
 };

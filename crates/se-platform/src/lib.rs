@@ -59,6 +59,8 @@
 mod address;
 mod arguments;
 mod backend;
+mod collective;
+mod communicator;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod description;
@@ -75,12 +77,17 @@ mod paged;
 mod platform;
 mod priority;
 mod process;
+mod rank;
 mod status;
 mod stream;
 
 pub use address::DeviceAddress;
 pub use arguments::{Access, RawArguments, Value};
 pub use bytemuck::{self, Pod};
+pub use collective::{
+    CollectiveKind, CollectiveSignature, Element, ElementType, RawCollective, Reduction,
+};
+pub use communicator::{CommunicatorId, CommunicatorOptions, RawCommunicator, RawGroupPart};
 pub use description::{DeviceDescription, PlatformKind};
 pub use dims::LaunchDims;
 pub use event::RawEvent;
@@ -94,6 +101,7 @@ pub use module::Module;
 pub use paged::AddressRange;
 pub use platform::{Discovery, Platform};
 pub use priority::Priority;
+pub use rank::Rank;
 pub use se_base::{Code, Error, Result};
 pub use status::{Status, StreamHealth};
 pub use stream::RawStream;

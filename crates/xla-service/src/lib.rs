@@ -57,12 +57,11 @@ mod cancellation;
 mod data;
 mod execution;
 mod handle;
-mod rank;
 mod scheduler;
 mod service;
 mod transfer;
 
-pub use se_memory::{self, Code, Error, PooledStream, Result, StreamPool};
+pub use se_memory::{self, Code, Error, PooledStream, Rank, Result, StreamPool};
 pub use xla_literal;
 
 pub use self::backend::Backend;
@@ -73,7 +72,6 @@ pub use self::execution::{
     Extensions, Parameter, Passing, RunContext, RunFuture, Signature,
 };
 pub use self::handle::{ExecutionHandle, GlobalDataHandle};
-pub use self::rank::Rank;
 pub use self::service::{ExecuteOptions, Finished, Service};
 #[cfg(feature = "safetensors")]
 pub use self::transfer::WeightLoader;

@@ -68,7 +68,8 @@ impl Drop for Replays {
     fn drop(&mut self) {
         if let (Some(captured), Some(last)) = (self.captured.take(), &self.last) {
             captured.scratch.iter().for_each(|memory| memory.outlive([last.clone()]));
-            last.timeline.keep_until(last.number, (captured.raw, captured.modules));
+            last.timeline
+                .keep_until(last.number, (captured.raw, captured.modules, captured.collectives));
         }
     }
 }
@@ -128,11 +129,10 @@ impl Stream {
         }
         // SAFETY: each operation was checked when it was captured, and `uses` are the same buffers,
         // which `submit` orders and keeps alive. The graph's destructor sees to the rest.
-        let number = self.submit(
-            Activity::Replay(captured.description.as_deref()),
-            &mut uses,
-            |raw| unsafe { raw.launch_graph(&mut captured.raw) },
-        )?;
+        let launch = |raw: &se_platform::RawStream| unsafe { raw.launch_graph(&mut captured.raw) };
+        let activity = Activity::Replay(captured.description.as_deref());
+        let number =
+            captured.collectives.replay(self, || self.submit(activity, &mut uses, launch))?;
         *last = number.map(|number| Fence { timeline: self.timeline().clone(), number });
         for usage in &mut uses {
             if let Target::Write(storage) = &mut usage.target

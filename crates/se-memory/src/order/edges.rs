@@ -2,7 +2,8 @@
 //!
 //! Within one device a wait needs no record, since both streams are lost together. Across devices two
 //! things can happen that no backend reports. The waiter may be lost while the work that it waited for
-//! runs on. And that work may be lost, which releases the wait as if it had succeeded.
+//! runs on. And that work may be lost, which releases the wait as if it had succeeded. So does
+//! aborting a collective, also within one device.
 //!
 //! A stream that waits for another also takes over that one's edges, so none has to be followed further.
 

@@ -32,7 +32,7 @@ impl Fence {
         self.timeline.outcome(self.number)
     }
 
-    pub(super) fn has_succeeded(&self) -> bool {
+    pub(crate) fn has_succeeded(&self) -> bool {
         self.is_settled() && self.timeline.is_good_so_far(self.number)
     }
 

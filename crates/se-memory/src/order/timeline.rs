@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use se_base::Failure;
 use se_base::sync::Mutex;
-use se_base::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use se_base::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use se_platform::{Code, Error, RawEvent, RawStream, Result, Status, StreamExecutor, StreamHealth};
 
 use super::completion::Completions;
@@ -24,6 +24,7 @@ pub(crate) struct StreamTimeline {
     /// The thread that issued the last number.
     issuer: AtomicUsize,
     failure: Failure,
+    has_abortable_work: AtomicBool,
     /// The backend's account of the stream's host kernels. A capture has none.
     pub(super) raw_health: Option<StreamHealth>,
     /// Held while an event is recorded, which blocks if the stream's queue is full.
@@ -42,7 +43,7 @@ struct State {
     events: RecordedEvents,
     /// Every wait for another device.
     comes_after: Edges,
-    /// Those of them whose results are read.
+    /// Those of them whose results are read, and reads of work that may be aborted.
     reads_from: Edges,
 }
 
@@ -53,6 +54,7 @@ impl StreamTimeline {
             settled: AtomicU64::new(0),
             issuer: AtomicUsize::new(0),
             failure: Failure::default(),
+            has_abortable_work: AtomicBool::new(false),
             raw_health: raw.as_ref().map(|raw| raw.health().clone()),
             event_lock: Mutex::new(()),
             state: Mutex::new(State { raw, ..State::default() }),
@@ -110,6 +112,16 @@ impl StreamTimeline {
     /// Fails the stream from `number` on. What has settled already keeps its outcome.
     pub(crate) fn fail_from(&self, number: u64, error: &Error) {
         self.failure.set(number.max(self.settled() + 1), error);
+    }
+
+    /// Notes that the stream gets work which the host may abort, and which then ends as if it had
+    /// succeeded. Streams that read from this one keep an edge to it, as to another device.
+    pub(crate) fn note_abortable_work(&self) {
+        self.has_abortable_work.store(true, Ordering::Release);
+    }
+
+    pub(super) fn has_abortable_work(&self) -> bool {
+        self.has_abortable_work.load(Ordering::Acquire)
     }
 
     /// Takes over any failure that the backend has seen. This calls no driver.

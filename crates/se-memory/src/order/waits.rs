@@ -119,8 +119,11 @@ impl Waits {
         upstream: Vec<Edge>,
     ) -> Result<()> {
         let (source, number) = (&fence.timeline, fence.number);
-        let is_remote = |timeline: &StreamTimeline| timeline.executor() != own.executor();
-        let recorded = if is_remote(source) { source.recorded_after(number) } else { Ok(None) };
+        let fails_unseen = |timeline: &StreamTimeline| {
+            timeline.executor() != own.executor()
+                || timeline.has_abortable_work() && !std::ptr::eq(timeline, own)
+        };
+        let recorded = if fails_unseen(source) { source.recorded_after(number) } else { Ok(None) };
         // The work may have settled, or its device been lost, since the caller looked.
         fence.outcome()?;
         let direct =
@@ -132,7 +135,7 @@ impl Waits {
             unsafe { raw.call_host(move |_| health.outcome(number)) }?;
         }
         let edges =
-            upstream.into_iter().chain(direct).filter(|edge| is_remote(&edge.source.timeline));
+            upstream.into_iter().chain(direct).filter(|edge| fails_unseen(&edge.source.timeline));
         edges.for_each(|edge| own.add_edge(edge, true));
         self.entry(fence).reads_from = number;
         Ok(())

@@ -24,6 +24,10 @@ pub(crate) enum Activity<'a> {
     /// With a description of its GPU kernels, if it has any.
     Replay(Option<&'a str>),
     Foreign,
+    Collective {
+        name: &'static str,
+        bytes: usize,
+    },
 }
 
 impl<'a> Activity<'a> {
@@ -47,6 +51,7 @@ impl<'a> Activity<'a> {
             Self::Launch(kernel) => Kind::Kernel(log.intern(kernel.name())?),
             Self::Replay(_) => Kind::Replay,
             Self::Foreign => Kind::Foreign,
+            Self::Collective { name, bytes } => transfer("collective", name, bytes),
         })
     }
 }
@@ -61,6 +66,7 @@ impl fmt::Display for Activity<'_> {
             Self::Launch(kernel) => write!(f, "launching `{}`", kernel.name()),
             Self::Replay(_) => f.write_str("replaying a graph"),
             Self::Foreign => f.write_str("lending buffers to foreign work"),
+            Self::Collective { name, bytes } => write!(f, "{name} of {bytes} bytes"),
         }
     }
 }

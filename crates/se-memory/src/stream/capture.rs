@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use se_base::sync::Mutex;
 use se_platform::{Code, Error, Module, RawCapture, RawGraph, RawStream, Result};
 
-use super::{Activity, Effect};
+use super::{Activity, CapturedCollectives, Effect};
 use crate::buffer::element_size;
 use crate::device::Pool;
 use crate::storage::{SharedMemory, Storage, Target, Use, byte_size};
@@ -24,6 +24,7 @@ pub(crate) struct Captured {
     pub(crate) effects: Vec<Effect>,
     pub(crate) scratch: Vec<Arc<SharedMemory>>,
     pub(crate) modules: HashSet<Module>,
+    pub(crate) collectives: CapturedCollectives,
     /// Names its GPU kernels, if it has any.
     pub(crate) description: Option<String>,
 }
@@ -34,6 +35,7 @@ struct Draft {
     by_identity: HashMap<u64, usize>,
     scratch: Vec<Arc<SharedMemory>>,
     modules: HashSet<Module>,
+    collectives: CapturedCollectives,
     kernel_names: BTreeSet<String>,
 }
 
@@ -60,6 +62,7 @@ impl Capture {
             effects,
             scratch: Vec::new(),
             modules: HashSet::new(),
+            collectives: CapturedCollectives::default(),
             kernel_names: BTreeSet::new(),
         };
         Ok(Arc::new(Self {
@@ -142,6 +145,16 @@ impl Capture {
         Ok(output)
     }
 
+    pub(super) fn with_collectives(
+        &self,
+        add: impl FnOnce(&mut CapturedCollectives),
+    ) -> Result<()> {
+        self.with_draft(|draft| {
+            add(&mut draft.collectives);
+            Ok(())
+        })
+    }
+
     fn admit(&self, activity: Activity<'_>, uses: &[Use<'_>]) -> Result<Arc<RawCapture>> {
         let admitted = self.with_draft(|draft| {
             uses.iter().try_for_each(|usage| self.check(draft, usage))?;
@@ -182,6 +195,7 @@ impl Capture {
             effects: draft.effects,
             scratch: draft.scratch,
             modules: draft.modules,
+            collectives: draft.collectives,
         })
     }
 

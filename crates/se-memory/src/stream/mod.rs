@@ -2,6 +2,7 @@
 
 mod activity;
 mod capture;
+mod collective;
 mod download;
 mod effect;
 mod launch;
@@ -23,6 +24,8 @@ use se_platform::{Code, Error, Priority, RawStream, Result};
 
 pub(crate) use self::activity::Activity;
 pub(crate) use self::capture::{Capture, Captured};
+use self::collective::CapturedCollectives;
+pub use self::collective::{Collective, Communicator};
 pub(crate) use self::effect::Effect;
 use self::modules::{Modules, Unload};
 pub use self::pool::{PooledStream, StreamPool};

@@ -1,0 +1,117 @@
+//! What the host platform's two backends share: running on a stream, pairing up, and their errors.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Place;
+use crate::{
+    Code, CollectiveKind, CollectiveSignature, Error, HostKernel, LaunchDims, RawArguments,
+    RawCollective, RawStream, Result,
+};
+
+/// How many of the ranks that it waits for an error names.
+const RANKS_NAMED: usize = 8;
+
+pub(super) trait HostRank: Send + Sync {
+    /// Runs a group on a stream's thread. Its memory is left alone once this returns.
+    ///
+    /// # Safety
+    /// The promises made when it was submitted hold.
+    unsafe fn run(&self, group: &[RawCollective]) -> Result<()>;
+    fn health(&self) -> Result<()>;
+    fn abort(&self, reason: &Error);
+    fn max_count(&self) -> usize {
+        usize::MAX
+    }
+}
+
+/// A group is a kernel to its stream, and so is ordered, skipped and captured as one.
+///
+/// # Safety
+/// As [`super::RawCommunicator::submit_group`].
+pub(super) unsafe fn queue(
+    rank: &Arc<dyn HostRank>,
+    stream: &RawStream,
+    group: &[RawCollective],
+) -> Result<()> {
+    let (rank, group) = (rank.clone(), Box::<[_]>::from(group));
+    // SAFETY: the caller lends the memory until the kernel has run.
+    let kernel = HostKernel::new("collective", move || unsafe { rank.run(&group) });
+    // SAFETY: as above.
+    unsafe { stream.launch(&kernel, LaunchDims::single(), &RawArguments::new()) }
+}
+
+/// A rank's operations on one channel are paired, in order, with its peers' on theirs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Channel {
+    Everybody,
+    To(usize),
+    From(usize),
+}
+
+impl Channel {
+    pub(super) fn of(kind: CollectiveKind) -> Self {
+        match kind {
+            CollectiveKind::Send(peer) => Self::To(peer),
+            CollectiveKind::Receive(peer) => Self::From(peer),
+            _ => Self::Everybody,
+        }
+    }
+
+    /// The ranks that take part, and the channel that they use. For a collective that is every rank.
+    pub(super) fn peers(self, own: Place) -> (Range<usize>, Self) {
+        match self {
+            Self::Everybody => (0..own.size, self),
+            Self::To(peer) => (peer..peer + 1, Self::From(own.rank)),
+            Self::From(peer) => (peer..peer + 1, Self::To(own.rank)),
+        }
+    }
+}
+
+/// A rank's operation, with its number in that rank's sequence.
+#[derive(Clone, Copy)]
+pub(super) struct Numbered {
+    pub(super) place: Place,
+    pub(super) number: u64,
+    pub(super) signature: CollectiveSignature,
+}
+
+impl Numbered {
+    pub(super) fn channel(&self) -> Channel {
+        Channel::of(self.signature.kind)
+    }
+
+    /// Checks the operation that a peer has paired with this one.
+    pub(super) fn check_agrees(&self, theirs: &Self) -> Result<()> {
+        let (a, b) = (self.signature, theirs.signature);
+        let is_same_kind = a.kind == b.kind || self.channel() != Channel::Everybody;
+        if is_same_kind && (a.element, a.count) == (b.element, b.count) {
+            return Ok(());
+        }
+        let (rank, theirs) = (theirs.place.rank, b.numbered(theirs.number));
+        Err(Error::invalid(format_args!("the ranks disagree: rank {rank} has {theirs}")))
+    }
+}
+
+impl fmt::Display for Numbered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.signature.numbered(self.number), self.place)
+    }
+}
+
+pub(super) fn late(ranks: &[usize], timeout: Duration) -> Error {
+    let named: Vec<_> = ranks.iter().take(RANKS_NAMED).map(usize::to_string).collect();
+    let (plural, named) = (if ranks.len() == 1 { "" } else { "s" }, named.join(", "));
+    let more = match ranks.len().saturating_sub(RANKS_NAMED) {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let message = format_args!("rank{plural} {named}{more} did not arrive within {timeout:?}");
+    Error::new(Code::DeadlineExceeded, message)
+}
+
+pub(super) fn left(rank: usize) -> Error {
+    Error::new(Code::Aborted, format_args!("rank {rank} has dropped its communicator"))
+}

@@ -44,7 +44,7 @@ mod tests {
         ("xla-service", &["xla-literal", "se-memory", "se-platform", "se-base"]),
         ("xla-literal", &["se-base"]),
         ("se-memory", &["se-platform", "se-base"]),
-        ("se-platform", &["se-base"]),
+        ("se-platform", &["se-base", "ptx-vm"]),
         ("se-base", &[]),
         ("cuda-sim", &["ptx-vm"]),
         ("ptx-vm", &[]),

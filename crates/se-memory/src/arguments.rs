@@ -67,6 +67,11 @@ impl<'a> ArgumentList<'a> {
         self
     }
 
+    /// The arguments as a kernel receives them.
+    pub fn as_raw(&self) -> &RawArguments {
+        &self.raw
+    }
+
     fn push_memory(&mut self, usage: Use<'a>, bytes: usize, access: Access) {
         self.raw.push_memory(usage.address(), bytes, access);
         self.uses.push(usage);
@@ -179,6 +184,7 @@ impl<'a, A: Arguments<'a>> Arguments<'a> for Indirect<A> {
         let mut declared = ArgumentList::new();
         declared.push(self.0);
         list.has_indirect_output |= declared.uses.iter().any(|usage| !usage.fills.is_empty());
+        list.raw.extend_indirect(&declared.raw);
         list.uses.append(&mut declared.uses);
     }
 }

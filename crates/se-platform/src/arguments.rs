@@ -12,7 +12,7 @@ pub enum Access {
     Read,
     /// May read it and may write it.
     ReadWrite,
-    /// Writes all of it before reading any. A host kernel receives it zeroed.
+    /// Writes all of it before reading any. A [`HostKernel`](crate::HostKernel) receives it zeroed.
     Overwrite,
 }
 
@@ -38,6 +38,7 @@ pub struct Argument {
 
 impl Argument {
     /// What the kernel receives.
+    #[inline]
     pub(crate) fn parameter<'a>(&'a self, spilled: &'a [u64]) -> &'a [u8] {
         match (self.access, self.bytes) {
             (Some(_), _) => bytemuck::bytes_of(&self.word),
@@ -56,6 +57,8 @@ impl Argument {
 pub struct RawArguments {
     pub(crate) items: SmallVec<[Argument; 16]>,
     pub(crate) spilled: SmallVec<[u64; 16]>,
+    /// Memory that the kernel is not passed.
+    pub(crate) indirect: SmallVec<[Argument; 16]>,
 }
 
 impl RawArguments {
@@ -86,8 +89,30 @@ impl RawArguments {
         self.items.push(Argument { word: address.get(), bytes, access: Some(access) });
     }
 
+    /// Declares the memory of another list as reached through pointers. None of it is passed, and
+    /// its values are ignored.
+    pub fn extend_indirect(&mut self, other: &Self) {
+        self.indirect.extend(other.items.iter().copied().filter(|it| it.access.is_some()));
+        self.indirect.extend_from_slice(&other.indirect);
+    }
+
+    /// The bytes of argument `index`, if it is a value.
+    #[inline]
+    pub fn value(&self, index: usize) -> Option<&[u8]> {
+        let argument = self.items.get(index).filter(|argument| argument.access.is_none())?;
+        Some(argument.parameter(&self.spilled))
+    }
+
+    /// The address and size of argument `index`, if it is memory.
+    #[inline]
+    pub fn memory(&self, index: usize) -> Option<(DeviceAddress, usize)> {
+        let argument = self.items.get(index).filter(|argument| argument.access.is_some())?;
+        Some((DeviceAddress::new(argument.word), argument.bytes))
+    }
+
     /// Appends every argument of another list.
     pub fn extend_from(&mut self, other: &Self) {
+        self.indirect.extend_from_slice(&other.indirect);
         for argument in &other.items {
             match argument.access {
                 Some(_) => self.items.push(*argument),

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::host_function::HostBody;
+use crate::signature::PtxText;
 use crate::{
     DeviceAddress, DeviceDescription, Error, LaunchDims, Priority, RawArguments, Result, Status,
     StreamHealth,
@@ -68,9 +69,9 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
     unsafe fn load_module(&self, image: Image<'_>) -> Result<Box<dyn ModuleBackend>>;
 }
 
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA loads modules"))]
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA loads binary images"))]
 pub(crate) enum Image<'a> {
-    Ptx(&'a str),
+    Ptx(&'a Arc<PtxText>),
     /// A cubin or a fatbin.
     Binary(&'a [u8]),
 }
@@ -81,7 +82,7 @@ pub(crate) type HostCallback = Box<dyn FnOnce(Result<()>) + Send>;
 /// What a launch runs.
 pub(crate) enum Function<'a> {
     Host(&'a Arc<HostBody>),
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA loads modules"))]
+    #[cfg_attr(not(feature = "ptx"), expect(dead_code, reason = "nothing loads modules"))]
     Loaded(&'a dyn FunctionBackend),
 }
 

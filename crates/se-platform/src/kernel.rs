@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use crate::backend::{Function, FunctionBackend};
 use crate::host_function::HostBody;
+use crate::signature::check_sizes;
 use crate::{
-    Code, Error, HostFunction, LaunchDims, Module, PlatformKind, RawArguments, Result,
+    Code, Error, HostFunction, LaunchDims, Module, Parameter, PlatformKind, RawArguments, Result,
     StreamExecutor,
 };
 
@@ -160,6 +161,26 @@ impl Module {
             ))),
             _ => Ok(self.new_kernel(name, function, parameter_sizes.to_vec())),
         }
+    }
+
+    /// Finds a kernel, and checks a declaration of its parameters against all that the module shows.
+    ///
+    /// A binary image shows their number and sizes, or nothing under a driver older than CUDA 12.4.
+    /// PTX also tells floats, integers and structs apart, and gives a struct's alignment. Where the
+    /// kernel's own instructions leave no doubt, they show a write through a read-only buffer, an
+    /// integer that is used as an address, and float elements of the wrong type.
+    ///
+    /// # Errors
+    /// `NotFound`, or `InvalidArgument` with the parameter that differs.
+    pub fn declared_kernel(&self, name: &str, parameters: &[Parameter]) -> Result<Kernel> {
+        let function = self.backend().function(name)?;
+        function
+            .parameter_sizes()
+            .map_or(Ok(()), |sizes| check_sizes(parameters, &sizes))
+            .and_then(|()| self.text().map_or(Ok(()), |text| text.check_types(name, parameters)))
+            .map_err(|error| error.context(format_args!("loading `{name}`")))?;
+        let sizes = parameters.iter().map(|parameter| parameter.passed().size).collect();
+        Ok(self.new_kernel(name, function, sizes))
     }
 
     fn new_kernel(

@@ -32,8 +32,8 @@
 //!
 //! | Backend | Feature | Streams | Kernels |
 //! |---|---|---|---|
-//! | [`Platform::host`] | always there | one worker thread each | Rust functions ([`HostKernel`]) |
-//! | [`Platform::cuda`] | `cuda` | non-blocking streams of the primary context | PTX, cubin, fatbin |
+//! | [`Platform::host`] | always there | one worker thread each | Rust functions ([`HostKernel`]), and PTX with the `ptx` feature |
+//! | [`Platform::cuda`] | `cuda`, which includes `ptx` | non-blocking streams of the primary context | PTX, cubin, fatbin |
 //!
 //! Any thread may call anything: there is no context to bind. A request for zero bytes, or a launch
 //! of an empty grid, succeeds and reaches no driver.
@@ -74,10 +74,12 @@ mod kernel;
 mod memory;
 mod module;
 mod paged;
+mod parameter;
 mod platform;
 mod priority;
 mod process;
 mod rank;
+mod signature;
 mod status;
 mod stream;
 
@@ -99,6 +101,7 @@ pub use kernel::{HostKernel, Kernel};
 pub use memory::{DeviceMemory, PinnedMemory};
 pub use module::Module;
 pub use paged::AddressRange;
+pub use parameter::Parameter;
 pub use platform::{Discovery, Platform};
 pub use priority::Priority;
 pub use rank::Rank;

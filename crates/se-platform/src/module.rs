@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::{Image, ModuleBackend};
+use crate::signature::PtxText;
 use crate::{DeviceAddress, Result, StreamExecutor};
 
 /// GPU code loaded on one device. Clones share it.
@@ -15,6 +16,8 @@ pub struct Module(Arc<Loaded>);
 struct Loaded {
     backend: Box<dyn ModuleBackend>,
     executor: StreamExecutor,
+    /// `None` for a binary image.
+    text: Option<Arc<PtxText>>,
 }
 
 impl Module {
@@ -22,8 +25,8 @@ impl Module {
         &*self.0.backend
     }
 
-    fn new(executor: &StreamExecutor, backend: Box<dyn ModuleBackend>) -> Self {
-        Self(Arc::new(Loaded { backend, executor: executor.clone() }))
+    pub(crate) fn text(&self) -> Option<&PtxText> {
+        self.0.text.as_deref()
     }
 
     /// The device that it is loaded on.
@@ -66,13 +69,17 @@ impl fmt::Debug for Module {
 }
 
 impl StreamExecutor {
-    /// Compiles PTX text for this device.
+    /// Compiles PTX text for this device. The host platform needs the `ptx` feature, which `cuda`
+    /// includes.
     ///
     /// # Errors
-    /// `InvalidArgument` with the compiler's log, `Unimplemented` on the host, or the driver's error.
+    /// `InvalidArgument` with the line at fault, `Unimplemented` for what the host platform lacks, or
+    /// the driver's error.
     pub fn load_ptx(&self, ptx: &str) -> Result<Module> {
-        // SAFETY: text has a known length, and the driver checks it.
-        Ok(Module::new(self, unsafe { self.backend().load_module(Image::Ptx(ptx)) }?))
+        let text = Arc::new(PtxText::new(ptx)?);
+        // SAFETY: text has a known length, and the backend checks it.
+        let backend = unsafe { self.backend().load_module(Image::Ptx(&text)) }?;
+        Ok(Module(Arc::new(Loaded { backend, executor: self.clone(), text: Some(text) })))
     }
 
     /// Loads a cubin or a fatbin.
@@ -81,9 +88,10 @@ impl StreamExecutor {
     /// The image is whole and well formed: the driver believes the sizes written inside it.
     ///
     /// # Errors
-    /// As [`Self::load_ptx`].
+    /// As [`Self::load_ptx`], and `Unimplemented` on the host platform.
     pub unsafe fn load_binary(&self, image: &[u8]) -> Result<Module> {
         // SAFETY: the caller vouches for the image.
-        Ok(Module::new(self, unsafe { self.backend().load_module(Image::Binary(image)) }?))
+        let backend = unsafe { self.backend().load_module(Image::Binary(image)) }?;
+        Ok(Module(Arc::new(Loaded { backend, executor: self.clone(), text: None })))
     }
 }

@@ -17,7 +17,6 @@ mod host_function;
 mod module;
 mod pages;
 mod release;
-mod signature;
 mod stream;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,5 @@
 //! Loaded code and its kernels.
 
-use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::Arc;
@@ -14,8 +13,8 @@ use cust::sys::{CUfunction, CUjit_option, CUmodule};
 
 use super::context::{Context, Handle};
 use super::driver::{self, status};
-use super::signature;
 use crate::backend::{FunctionBackend, Image, ModuleBackend};
+use crate::signature::PtxText;
 use crate::{Code, DeviceAddress, Error, Result};
 
 const LOG_BYTES: usize = 16 << 10;
@@ -26,8 +25,8 @@ const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 pub(super) struct CudaModule {
     context: Arc<Context>,
     handle: Handle<CUmodule>,
-    /// Empty for a binary image.
-    signatures: HashMap<String, Vec<usize>>,
+    /// `None` for a binary image.
+    text: Option<Arc<PtxText>>,
     max_shared_bytes: u32,
 }
 
@@ -39,9 +38,9 @@ impl CudaModule {
         image: Image<'_>,
         max_shared_bytes: u32,
     ) -> Result<Self> {
-        let (bytes, signatures) = match image {
-            Image::Ptx(text) => (checked_text(text)?.as_bytes(), signature::read(text)),
-            Image::Binary(bytes) => (bytes, HashMap::new()),
+        let (bytes, text) = match image {
+            Image::Ptx(text) => (text.as_str().as_bytes(), Some(text.clone())),
+            Image::Binary(bytes) => (bytes, None),
         };
         if bytes.is_empty() {
             return Err(Error::invalid("the module is empty"));
@@ -62,7 +61,7 @@ impl CudaModule {
         // SAFETY: the image is terminated or vouched for, and the log has the size given.
         unsafe { call!(context, cuModuleLoadDataEx(&mut handle, image, 2, options, values)) }
             .map_err(|error| with_log(error, &log))?;
-        Ok(Self { context: context.clone(), handle: Handle(handle), signatures, max_shared_bytes })
+        Ok(Self { context: context.clone(), handle: Handle(handle), text, max_shared_bytes })
     }
 
     /// `None` if the driver cannot tell.
@@ -80,19 +79,6 @@ impl CudaModule {
                 failure => return Err(self.context.health.error("cuFuncGetParamInfo", failure)),
             }
         }
-    }
-}
-
-/// Refuses what the driver would not read as this very text.
-fn checked_text(text: &str) -> Result<&str> {
-    let text = text.trim_end_matches('\0');
-    // The driver would follow a binary header's offsets past the end of the text.
-    if text.starts_with(|c: char| c.is_control() && !c.is_whitespace()) {
-        return Err(Error::invalid("that is a binary image, such as a cubin, not PTX text"));
-    }
-    match text.find('\0') {
-        Some(at) => Err(Error::invalid(format_args!("the PTX text has a NUL at byte {at}"))),
-        None => Ok(text),
     }
 }
 
@@ -127,8 +113,8 @@ impl ModuleBackend for CudaModule {
         })?;
         // SAFETY: the function is live, and the driver writes one number.
         unsafe { call!(context, cuFuncGetAttribute(&mut static_bytes, STATIC_SHARED, handle)) }?;
-        let parameter_sizes = match self.signatures.get(name) {
-            Some(sizes) => Some(sizes.clone()),
+        let parameter_sizes = match self.text.as_ref().and_then(|it| it.parameter_sizes(name)) {
+            Some(sizes) => Some(sizes),
             None => self.ask_signature(handle)?,
         };
         let dynamic = |total: u32| total.saturating_sub(static_bytes.cast_unsigned());

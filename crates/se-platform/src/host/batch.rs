@@ -8,6 +8,8 @@ use se_base::unwind::drop_quietly;
 
 use super::event::Stamp;
 use super::progress::{Point, Progress};
+#[cfg(feature = "ptx")]
+use super::ptx::PtxLaunch;
 use crate::arguments::Argument;
 use crate::backend::{GraphBackend, HostCallback, Pattern};
 use crate::host_function::HostBody;
@@ -15,9 +17,23 @@ use crate::{DeviceAddress, RawArguments, Result, StreamHealth};
 
 /// Work that can run any number of times, and is skipped on a failed stream.
 pub(super) enum Work {
-    Copy { from: DeviceAddress, to: DeviceAddress, bytes: usize },
-    Fill { to: DeviceAddress, pattern: Pattern, count: usize },
-    Launch { kernel: usize, items: Range<usize>, first_spilled: usize },
+    Copy {
+        from: DeviceAddress,
+        to: DeviceAddress,
+        bytes: usize,
+    },
+    Fill {
+        to: DeviceAddress,
+        pattern: Pattern,
+        count: usize,
+    },
+    Launch {
+        kernel: usize,
+        items: Range<usize>,
+        first_spilled: usize,
+    },
+    #[cfg(feature = "ptx")]
+    Ptx(Box<PtxLaunch>),
 }
 
 /// A `checkpoint` is the first that a failure of the operation would spoil.
@@ -69,6 +85,8 @@ impl LaunchData {
                     self.kernels[kernel]
                         .run(&self.items[items.clone()], &self.spilled[first_spilled..])?;
                 }
+                #[cfg(feature = "ptx")]
+                Work::Ptx(ref launch) => launch.run()?,
             }
         }
         Ok(())

@@ -10,6 +10,8 @@ use se_base::sync::atomic::{AtomicUsize, Ordering};
 use super::event::HostEvent;
 use super::pages::{self, PAGE_SIZE};
 use super::progress::Progress;
+#[cfg(feature = "ptx")]
+use super::ptx::PtxModule;
 use super::stream::HostStream;
 use crate::backend::{DeviceBackend, EventBackend, Image, ModuleBackend, StreamBackend};
 use crate::{Code, DeviceAddress, DeviceDescription, Error, Priority, Result};
@@ -53,7 +55,7 @@ impl DeviceBackend for HostDevice {
             compute_capability: None,
             pci_bus_id: None,
             multiprocessors: threads.try_into().unwrap_or(u32::MAX),
-            warp_size: 1,
+            warp_size: 32,
             max_block_threads: 1024,
             max_block: [1024, 1024, 64],
             max_grid: [i32::MAX as u32, 65535, 65535],
@@ -134,7 +136,16 @@ impl DeviceBackend for HostDevice {
         Ok(Box::new(HostEvent::new(timed)))
     }
 
-    unsafe fn load_module(&self, _: Image<'_>) -> Result<Box<dyn ModuleBackend>> {
-        Err(Error::new(Code::Unimplemented, "the host platform runs `HostKernel`s, not GPU code"))
+    unsafe fn load_module(&self, image: Image<'_>) -> Result<Box<dyn ModuleBackend>> {
+        let refusal = match image {
+            #[cfg(feature = "ptx")]
+            Image::Ptx(text) => {
+                return Ok(Box::new(PtxModule::load(text.as_str(), self.description())?));
+            }
+            #[cfg(not(feature = "ptx"))]
+            Image::Ptx(_) => "to run PTX on the host platform, enable the `ptx` or `cuda` feature",
+            Image::Binary(_) => "the host platform runs PTX text, not a cubin or a fatbin",
+        };
+        Err(Error::new(Code::Unimplemented, refusal))
     }
 }

@@ -5,6 +5,8 @@ mod device;
 mod event;
 mod pages;
 mod progress;
+#[cfg(feature = "ptx")]
+mod ptx;
 mod stream;
 
 use std::collections::HashMap;

@@ -9,6 +9,8 @@ use se_base::sync::{Condvar, IS_MODEL, Mutex, spin_until, thread};
 use super::batch::{Batch, HostGraph, LaunchData, Operation, Work};
 use super::event::{HostEvent, Stamp};
 use super::progress::{Point, Progress};
+#[cfg(feature = "ptx")]
+use super::ptx::PtxLaunch;
 use crate::backend::{
     DeviceBackend, EventBackend, Function, GraphBackend, HostCallback, Pattern, StreamBackend,
     downcast,
@@ -164,13 +166,19 @@ impl StreamBackend for HostStream {
     unsafe fn launch(
         &self,
         function: Function<'_>,
-        _: &LaunchDims,
+        #[cfg_attr(not(feature = "ptx"), expect(unused))] dims: &LaunchDims,
         arguments: &RawArguments,
     ) -> Result<()> {
-        let Function::Host(kernel) = function else {
-            return Err(Error::invalid("GPU code cannot run on the host platform"));
-        };
-        self.push_work(|launches| launches.add_launch(kernel, arguments))
+        match function {
+            Function::Host(kernel) => self.push_work(|all| all.add_launch(kernel, arguments)),
+            #[cfg(feature = "ptx")]
+            Function::Loaded(function) => {
+                let launch = Box::new(PtxLaunch::new(downcast(function)?, *dims, arguments)?);
+                self.push_work(|_| Work::Ptx(launch))
+            }
+            #[cfg(not(feature = "ptx"))]
+            Function::Loaded(_) => Err(Error::invalid("the kernel belongs to another platform")),
+        }
     }
 
     unsafe fn launch_graph(&self, graph: &dyn GraphBackend) -> Result<()> {

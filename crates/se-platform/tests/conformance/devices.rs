@@ -99,9 +99,13 @@ fn platforms_are_found_by_name() {
 }
 
 #[test]
-fn the_host_has_no_gpu_code_or_native_streams() -> Result<()> {
+fn the_host_has_no_machine_code_or_native_streams() -> Result<()> {
     let device = Platform::host().executor(0)?;
-    refused(device.load_ptx(test_support::Kernels::PTX), Code::Unimplemented, &[]);
+    refused(
+        unsafe { device.load_binary(include_bytes!("data/image.cubin")) },
+        Code::Unimplemented,
+        &["PTX"],
+    );
     refused(unsafe { device.wrap_stream(std::ptr::null_mut()) }, Code::Unimplemented, &[]);
     assert_ne!(device, Platform::host().executor(0)?);
     Ok(())

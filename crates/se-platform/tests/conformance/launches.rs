@@ -18,14 +18,7 @@ struct Affine {
 }
 
 fn affine(rig: &Rig) -> Result<Kernel> {
-    if !rig.is_host() {
-        return rig.executor(0).load_ptx(FEATURES)?.kernel("affine");
-    }
-    let twin = |x: u8, Value(f): Value<Affine>, y: u16, out: &mut [u64]| {
-        let sum = u64::from(u32::from(x) * f.scale) + f.offset + u64::from(y);
-        out[0] = (sum ^ u64::from(f.flip[3])) & f.mask;
-    };
-    Ok(HostKernel::new("affine", twin).into())
+    rig.executor(0).load_ptx(FEATURES)?.kernel("affine")
 }
 
 on_every_platform!(
@@ -82,7 +75,7 @@ on_every_platform!(
     }
 
     fn occupancy_can_be_asked(rig: &Rig) -> Result<()> {
-        let (kernel, about) = (&rig.kernels(0).add, rig.executor(0).description());
+        let (kernel, about) = (affine(rig)?, rig.executor(0).description());
         let block = kernel.suggested_block_size(0)?;
         assert!((1..=about.max_block_threads).contains(&block) && block % about.warp_size == 0);
         assert!(kernel.max_active_blocks(block, 0)? >= 1);
@@ -92,6 +85,18 @@ on_every_platform!(
 );
 
 on_host!(
+    fn a_host_kernel_takes_structs_and_small_numbers(rig: &Rig) -> Result<()> {
+        let (stream, out) = (new_stream(rig, 0)?, rig.executor(0).allocate(8)?);
+        let sum = |x: u8, Value(f): Value<Affine>, out: &mut [u64]| out[0] = f.mask + u64::from(x);
+        let mut list = RawArguments::new();
+        list.push_value(&[5]);
+        list.push_value(bytemuck::bytes_of(&Affine { mask: 1 << 40, ..Affine::zeroed() }));
+        list.push_memory(out.address(), 8, Access::Overwrite);
+        unsafe { stream.launch(&HostKernel::new("sum", sum), LaunchDims::single(), &list) }?;
+        assert_eq!(download::<u64>(&stream, &out)?, [(1 << 40) + 5]);
+        Ok(())
+    }
+
     fn a_host_kernel_gets_its_output_zeroed(rig: &Rig) -> Result<()> {
         let stream = new_stream(rig, 0)?;
         let (memory, mut list) = (upload(&stream, &[9u8; 3])?, RawArguments::new());

@@ -5,6 +5,8 @@
     reason = "every test keeps its memory alive, and to itself, until it has waited for the work"
 )]
 
+#[cfg(feature = "cuda")]
+mod binaries;
 mod capture;
 mod devices;
 #[cfg(feature = "cuda")]
@@ -18,7 +20,6 @@ mod host_functions;
 mod interop;
 mod launches;
 mod memory;
-#[cfg(feature = "cuda")]
 mod modules;
 mod pages;
 mod process;

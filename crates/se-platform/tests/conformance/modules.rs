@@ -1,31 +1,14 @@
-//! GPU code: images, signatures, globals and shared memory.
+//! PTX modules: signatures, globals and shared memory.
 
-use se_platform::{Code, LaunchDims, Module, Result};
-use test_support::{Rig, on_cuda, on_simulator};
+use se_platform::{Access, Code, LaunchDims, Module, Result};
+use test_support::{Rig, on_every_platform};
 
 use crate::launches::FEATURES;
 use crate::support::*;
 
-const PTX: &str = include_str!("data/image.ptx");
-const CUBIN: &[u8] = include_bytes!("data/image.cubin");
-const FATBIN: &[u8] = include_bytes!("data/image.fatbin");
+pub const PTX: &str = include_str!("data/image.ptx");
 
-/// An older driver cannot read what CUDA 13's compiler wrote.
-fn require_a_driver_for_the_binaries(rig: &Rig) {
-    let version = cust::CudaApiVersion::get().unwrap();
-    rig.require(version.major() >= 13, "a driver for CUDA 13");
-}
-
-/// The simulator does not run machine code.
-fn stand_in_for_store(rig: &Rig) {
-    let simulated = rig.executor(0).description().name.contains("cuda-sim");
-    rig.require(!simulated || rig.simulator().is_some(), "a GPU or a lease to run a cubin");
-    if let Some(lease) = rig.simulator() {
-        lease.stand_in("store", |kernel| kernel.write(kernel.arg(0)?, &[kernel.arg::<u32>(1)?]));
-    }
-}
-
-fn check_store(rig: &Rig, module: Module) -> Result<()> {
+pub fn check_store(rig: &Rig, module: Module) -> Result<()> {
     let (stream, out) = (new_stream(rig, 0)?, rig.executor(0).allocate(4)?);
     let store = module.kernel_with_signature("store", &[8, 4])?;
     drop(module);
@@ -34,33 +17,12 @@ fn check_store(rig: &Rig, module: Module) -> Result<()> {
     Ok(())
 }
 
-on_cuda!(
-    fn ptx_loads_with_or_without_a_final_nul(rig: &Rig) -> Result<()> {
+on_every_platform!(
+    fn ptx_loads_as_editors_and_compilers_leave_it(rig: &Rig) -> Result<()> {
+        let from_windows = format!("\u{feff}{}", PTX.replace('\n', "\r\n"));
+        check_store(rig, rig.executor(0).load_ptx(&from_windows)?)?;
         check_store(rig, rig.executor(0).load_ptx(PTX)?)?;
         check_store(rig, rig.executor(0).load_ptx(&format!("{PTX}\0"))?)
-    }
-
-    fn a_fatbin_loads_from_any_address(rig: &Rig) -> Result<()> {
-        require_a_driver_for_the_binaries(rig);
-        let shifted = [&[0], FATBIN].concat();
-        check_store(rig, unsafe { rig.executor(0).load_binary(&shifted[1..]) }?)
-    }
-
-    fn a_cubin_loads_on_its_own_architecture_only(rig: &Rig) -> Result<()> {
-        require_a_driver_for_the_binaries(rig);
-        stand_in_for_store(rig);
-        let module = unsafe { rig.executor(0).load_binary(CUBIN) };
-        match rig.executor(0).description().compute_capability {
-            Some((9, _)) => check_store(rig, module?),
-            _ => {
-                refused(
-                    module.and_then(|module| module.kernel("store")),
-                    Code::InvalidArgument,
-                    &[],
-                );
-                Ok(())
-            }
-        }
     }
 
     fn a_jit_failure_carries_its_log(rig: &Rig) -> Result<()> {
@@ -68,7 +30,8 @@ on_cuda!(
         let line = broken.lines().position(|line| line.contains("frobnicate")).unwrap() + 1;
         let mentions = ["frobnicate", &format!("line {line}")];
         let error = refused(rig.executor(0).load_ptx(&broken), Code::InvalidArgument, &mentions);
-        assert_eq!((error.driver_code(), error.to_string().lines().count()), (Some(218), 1));
+        assert_eq!(error.driver_code(), (!rig.is_host()).then_some(218));
+        assert_eq!(error.to_string().lines().count(), 1);
         check_store(rig, rig.executor(0).load_ptx(PTX)?)
     }
 
@@ -126,6 +89,30 @@ on_cuda!(
         Ok(())
     }
 
+    fn a_block_that_the_kernel_forbids_is_refused(rig: &Rig) -> Result<()> {
+        let (stream, out) = (new_stream(rig, 0)?, rig.executor(0).allocate(4)?);
+        for bound in [".maxntid 1, 1, 1", ".reqntid 1, 1, 1"] {
+            let text = PTX.replace(")\n{", &format!(")\n{bound}\n{{"));
+            let store = rig.executor(0).load_ptx(&text)?.kernel("store")?;
+            let (dims, list) = (LaunchDims::new([1; 3], [2, 1, 1]), arguments(&[&out], &[1]));
+            let outcome = unsafe { stream.launch(&store, dims, &list) };
+            refused(outcome, Code::InvalidArgument, &["`store`"]);
+        }
+        stream.synchronize()
+    }
+
+    fn a_kernel_can_write_pinned_memory(rig: &Rig) -> Result<()> {
+        let (stream, pinned) = (new_stream(rig, 0)?, rig.executor(0).allocate_pinned(4)?);
+        let (store, mut list) =
+            (rig.executor(0).load_ptx(PTX)?.kernel("store")?, arguments(&[], &[]));
+        list.push_memory(pinned.address(), 4, Access::Overwrite);
+        list.push_value(&[1, 2, 3, 4]);
+        unsafe { stream.launch(&store, LaunchDims::single(), &list) }?;
+        stream.synchronize()?;
+        assert_eq!(*pinned, [1, 2, 3, 4]);
+        Ok(())
+    }
+
     fn globals_can_be_read_and_written(rig: &Rig) -> Result<()> {
         let (stream, module) = (new_stream(rig, 0)?, rig.executor(0).load_ptx(FEATURES)?);
         let (total, weights) = (module.global("total")?, module.global("weights")?);
@@ -134,37 +121,5 @@ on_cuda!(
         launch(&stream, &module.kernel("accumulate")?, &[], &[])?;
         assert_eq!(read::<u32>(&stream, total.0, 1)?, [137]);
         Ok(())
-    }
-);
-
-on_simulator!(
-    #[with(seeds(1))]
-    fn a_binarys_signature_comes_from_the_driver_or_the_caller(rig: &Rig) -> Result<()> {
-        let module = unsafe { rig.executor(0).load_binary(FATBIN) }?;
-        refused(module.kernel_with_signature("store", &[8]), Code::InvalidArgument, &["[8, 4]"]);
-
-        let as_an_old_driver = |status| {
-            rig.lease().fail(test_support::cuda_sim::Call::named("cuFuncGetParamInfo"), status);
-        };
-        for status in [36, 801] {
-            as_an_old_driver(status);
-            refused(module.kernel("store"), Code::FailedPrecondition, &["declare"]);
-        }
-        as_an_old_driver(801);
-        check_store(rig, module)
-    }
-
-    /// 911 from these calls is a plain refusal, and 918 concerns only the graph being captured.
-    #[with(seeds(1))]
-    fn errors_that_the_header_does_not_call_fatal_leave_the_device_usable(rig: &Rig) -> Result<()> {
-        let fail =
-            |call, status| rig.lease().fail(test_support::cuda_sim::Call::named(call), status);
-        fail("cuMemAlloc", 911);
-        refused(rig.executor(0).allocate(4), Code::Internal, &["EXTERNAL_DEVICE"]);
-        fail("cuStreamCreateWithPriority", 911);
-        refused(new_stream(rig, 0), Code::Internal, &["EXTERNAL_DEVICE"]);
-        fail("cuModuleLoadDataEx", 918);
-        refused(rig.executor(0).load_ptx(PTX), Code::FailedPrecondition, &["GRAPH_RECAPTURE"]);
-        check_store(rig, rig.executor(0).load_ptx(PTX)?)
     }
 );

@@ -68,7 +68,8 @@ impl OutfeedProducer {
     ///
     /// # Errors
     /// `FailedPrecondition` if the queue is closed, its failure, `InvalidArgument` for another device's
-    /// value, or those of [`Download::start`]. Nothing has been queued then.
+    /// value or a shape that the queue does not [take](QueueOptions::shape), or those of
+    /// [`Download::start`]. Nothing has been queued then.
     pub fn send(&self, value: &DeviceValue) -> Result<()> {
         self.send_here(value, Wait::Blocking)
     }
@@ -106,6 +107,7 @@ impl OutfeedProducer {
 
     async fn send_value(&self, value: &DeviceValue, wait: Wait) -> Result<()> {
         let (channel, bytes) = (&self.0.channel, value.shape().leaf_bytes());
+        channel.check_admits(value.shape())?;
         let mut permit =
             self.0.reserve(bytes, &[channel.device.download_allocator()], wait).await?;
         let writers: SmallVec<[_; 1]> =

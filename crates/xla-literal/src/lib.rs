@@ -98,4 +98,4 @@ pub use native::{NativeType, Pred};
 pub use ndarray;
 pub use num_complex::{Complex32, Complex64};
 pub use relayout::relayout;
-pub use shape::{ArrayShape, Layout, Shape, TupleShape};
+pub use shape::{ArrayShape, BoundExceeded, Layout, Shape, TupleShape};

@@ -7,6 +7,7 @@ use xla_literal::Shape;
 use xla_service::DeviceValue;
 
 use crate::queue::{Direction, Hold, Item};
+use crate::{Error, Result};
 
 /// One infeed item on the device, used as the [`DeviceValue`] that it dereferences to.
 pub struct InfeedBuffer {
@@ -52,12 +53,27 @@ impl Item for InfeedBuffer {
         self.value.shape()
     }
 
-    fn suits(&self, expected: &Shape) -> bool {
-        let same_size = || {
-            expected.as_array().is_some_and(|array| array.byte_size() == self.shape().leaf_bytes())
-        };
-        self.shape() == expected || (self.is_raw && same_size())
+    fn check_suits(&self, expected: &Shape) -> Result<()> {
+        if self.is_raw {
+            return shape_of_bytes(expected, self.shape().leaf_bytes()).map(drop);
+        }
+        expected.check_admits(self.shape())
     }
+}
+
+/// The array of shape `expected` that has this many bytes. They decide the size of one dynamic dimension.
+pub(super) fn shape_of_bytes(expected: &Shape, bytes: usize) -> Result<Shape> {
+    let shape = match expected.as_array() {
+        Some(array) if array.dynamic_dimensions().count() == 1 => {
+            let slice_bytes = expected.with_sizes(&[1]).map_or(0, |slice| slice.leaf_bytes());
+            Some(expected.with_sizes(&[bytes.checked_div(slice_bytes).unwrap_or(0)])?)
+        }
+        Some(array) if array.is_static() => Some(expected.clone()),
+        _ => None,
+    };
+    shape.filter(|shape| shape.leaf_bytes() == bytes).ok_or_else(|| {
+        Error::invalid(format_args!("{bytes} bytes do not make one array of that shape"))
+    })
 }
 
 impl fmt::Debug for InfeedBuffer {

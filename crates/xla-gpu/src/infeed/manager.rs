@@ -5,6 +5,7 @@ use std::pin::Pin;
 use se_memory::Device;
 use xla_service::{DeviceValue, Extension};
 
+use super::buffer::shape_of_bytes;
 use super::{InfeedBuffer, InfeedProducer};
 use crate::queue::{Channel, Consumer, Producer, Wait, consumer_methods};
 use crate::{Code, QueueOptions, Result};
@@ -34,7 +35,8 @@ impl InfeedManager {
 
     async fn receive(&self, wait: Wait) -> Result<Option<InfeedBuffer>> {
         let Some((mut item, hold)) = self.0.receive(wait).await? else { return Ok(None) };
-        if let Some(shape) = self.0.expected.clone().filter(|_| item.is_raw) {
+        if let Some(expected) = self.0.expected.as_ref().filter(|_| item.is_raw) {
+            let shape = shape_of_bytes(expected, item.shape().leaf_bytes())?;
             item = InfeedBuffer::new(DeviceValue::from_leaves(shape, item.value.into_leaves())?);
         }
         item.hold = Some(hold);

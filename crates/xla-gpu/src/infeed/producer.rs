@@ -5,6 +5,7 @@ use std::time::Duration;
 use xla_literal::{Literal, Shape};
 use xla_service::{DeviceValue, Staging};
 
+use super::buffer::shape_of_bytes;
 use super::{InfeedBuffer, InfeedSlot, InfeedTurn};
 use crate::Result;
 use crate::queue::{Cause, Producer, Wait, producer_methods};
@@ -26,6 +27,7 @@ impl InfeedProducer {
     /// copied on return.
     ///
     /// # Errors
+    /// `InvalidArgument` if the queue [takes](crate::QueueOptions::shape) another shape,
     /// `FailedPrecondition` if the queue is closed, its failure, `ResourceExhausted` if there is no
     /// memory for the item and the queue's users have none to free, or the driver's error.
     pub fn send(&self, literal: &Literal) -> Result<()> {
@@ -57,13 +59,18 @@ impl InfeedProducer {
     }
 
     /// Sends bytes without a shape. They arrive as a `u8` vector, or as any array of the same size that
-    /// the consumer [expects](crate::InfeedManager::expecting).
+    /// the queue [takes](crate::QueueOptions::shape) or the consumer [expects](crate::InfeedManager::expecting).
     ///
     /// # Errors
     /// As [`Self::send`].
     pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
         let (channel, wait) = (&self.0.channel, Wait::Blocking);
         self.0.block_on(wait, async {
+            let shape = channel.shape.as_ref().map(|shape| {
+                shape_of_bytes(shape, bytes.len())
+                    .map_err(|error| channel.explain(error, format_args!("takes {shape}")))
+            });
+            let shape = shape.transpose()?;
             let mut permit =
                 self.0.reserve(bytes.len(), &[channel.device.allocator()], wait).await?;
             let upload = || async {
@@ -74,7 +81,12 @@ impl InfeedProducer {
                 Ok(DeviceValue::from_buffer(buffer, &[bytes.len()])?)
             };
             let value = permit.with_memory(wait, upload).await?;
-            permit.commit(InfeedBuffer { value, is_raw: true, hold: None })
+            permit.commit(match shape {
+                Some(shape) => {
+                    InfeedBuffer::new(DeviceValue::from_leaves(shape, value.into_leaves())?)
+                }
+                None => InfeedBuffer { value, is_raw: true, hold: None },
+            })
         })
     }
 
@@ -82,7 +94,8 @@ impl InfeedProducer {
     /// [`Self::send`]'s copy.
     ///
     /// Several producers can fill at once. Their items arrive in the order in which they are committed,
-    /// unless they [take turns](Self::take_turn).
+    /// unless they [take turns](Self::take_turn). A dynamic shape reserves for its bounds, and needs
+    /// [`InfeedSlot::set_sizes`].
     ///
     /// # Errors
     /// As [`Self::send`].
@@ -128,6 +141,7 @@ impl InfeedProducer {
 
     async fn send_literal(&self, literal: &Literal, wait: Wait) -> Result<()> {
         let (channel, shape, is_whole) = (&self.0.channel, literal.shape(), wait == Wait::Try);
+        channel.check_admits(shape)?;
         let pools = [channel.device.allocator(), channel.device.pinned_allocator()];
         let pools = if is_whole { &pools[..] } else { &pools[..1] };
         let mut permit = self.0.reserve(shape.leaf_bytes(), pools, wait).await?;

@@ -28,6 +28,7 @@ impl InfeedSlot {
         wait: Wait,
     ) -> Result<Self> {
         let channel = &producer.channel;
+        channel.check_admits(shape)?;
         let pools = [channel.device.allocator(), channel.device.pinned_allocator()];
         let mut permit = producer.reserve(shape.leaf_bytes(), &pools, wait).await?;
         let allocate = || async {
@@ -41,6 +42,17 @@ impl InfeedSlot {
     /// The item's shape.
     pub fn shape(&self) -> &Shape {
         self.staging.shape()
+    }
+
+    /// Gives the dynamic dimensions their [sizes](Shape::with_sizes), once and before the commit.
+    ///
+    /// Each leaf keeps as many of its first elements as the new shape has, and only those are uploaded.
+    /// So rows may be filled before their number is known.
+    ///
+    /// # Errors
+    /// Those of [`Shape::with_sizes`]. The slot is then as it was.
+    pub fn set_sizes(&mut self, sizes: &[usize]) -> Result<()> {
+        self.staging.set_sizes(sizes)
     }
 
     /// One leaf to fill, in layout order. An array is its own leaf 0.
@@ -69,10 +81,11 @@ impl InfeedSlot {
         self.staging.leaf_writer(index)
     }
 
-    /// Fills every leaf from a literal, changing its layout to the slot's if need be.
+    /// Fills every leaf from a literal, changing its layout to the slot's if need be. A dynamic
+    /// dimension takes the literal's size.
     ///
     /// # Errors
-    /// `InvalidArgument` unless the two shapes are compatible.
+    /// `InvalidArgument` unless the slot's shape admits the literal's sizes.
     pub fn fill_from(&mut self, literal: &Literal) -> Result<()> {
         self.staging.fill_from(literal)
     }
@@ -80,7 +93,8 @@ impl InfeedSlot {
     /// Queues the upload and publishes the item, without waiting for the copy.
     ///
     /// # Errors
-    /// The feed's failure, or the driver's error. Since the item is then lost, the feed fails with it.
+    /// The feed's failure, `InvalidArgument` if a dynamic dimension has no size, or the driver's error.
+    /// Since the item is then lost, the feed fails with it.
     pub fn commit(self) -> Result<()> {
         let Self { staging, mut permit } = self;
         let sent = staging.upload().and_then(|value| permit.commit(InfeedBuffer::new(value)));

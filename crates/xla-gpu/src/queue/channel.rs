@@ -43,9 +43,9 @@ pub(crate) trait Item: Send + Sized + 'static {
 
     fn shape(&self) -> &Shape;
 
-    /// Whether a consumer that expects this shape may have it.
-    fn suits(&self, expected: &Shape) -> bool {
-        self.shape() == expected
+    /// Refuses a consumer that expects this shape, unless it may have the item.
+    fn check_suits(&self, expected: &Shape) -> Result<()> {
+        expected.check_admits(self.shape())
     }
 
     /// The work that its copy has to wait for.
@@ -57,6 +57,8 @@ pub(crate) trait Item: Send + Sized + 'static {
 pub(crate) struct Channel<T> {
     pub(super) state: Watched<State<T>, 3>,
     pub(crate) device: Device,
+    /// What its options say that every item is.
+    pub(crate) shape: Option<Shape>,
     /// Such as `infeed 1`, for recordings and `tracing`.
     name: String,
     stream: OnceLock<Stream>,
@@ -76,7 +78,7 @@ impl<T: Item> Channel<T> {
         let gauge = Gauge::new(device, T::DIRECTION);
         let (name, device) = (gauge.name().to_owned(), device.clone());
         let state = Watched::new(State::new(options.max_items, max_bytes, gauge));
-        Arc::new(Self { state, device, name, stream: OnceLock::new() })
+        Arc::new(Self { state, device, shape: options.shape, name, stream: OnceLock::new() })
     }
 
     /// The stream for this queue's copies, made when first needed.
@@ -87,6 +89,13 @@ impl<T: Item> Channel<T> {
         let stream = self.device.create_stream()?;
         stream.set_name(self.name.clone());
         Ok(self.stream.get_or_init(|| stream))
+    }
+
+    /// Refuses to send what the queue's shape does not admit.
+    pub(crate) fn check_admits(&self, item: &Shape) -> Result<()> {
+        let Some(shape) = &self.shape else { return Ok(()) };
+        let refuse = |error| self.explain(error, format_args!("takes {shape}, not {item}"));
+        shape.check_admits(item).map_err(refuse)
     }
 
     /// Changes the state in a way that anyone may be waiting for.
@@ -195,6 +204,10 @@ impl<T: Item> Channel<T> {
 
     pub(super) fn error(&self, code: Code, what: &str) -> Error {
         Error::new(code, format!("the {} of {} {what}", T::DIRECTION, self.device))
+    }
+
+    pub(crate) fn explain(&self, error: Error, what: fmt::Arguments<'_>) -> Error {
+        error.context(format_args!("the {} of {} {what}", T::DIRECTION, self.device))
     }
 
     pub(crate) fn describe(&self, f: &mut fmt::Formatter<'_>, name: &str) -> fmt::Result {

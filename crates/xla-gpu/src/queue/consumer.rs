@@ -99,9 +99,12 @@ impl<T: Item> Consumer<T> {
                 None => Ok(state.is_over().then_some(Delivery::End)),
             };
         };
-        if let Some(expected) = self.expected.as_ref().filter(|expected| !item.suits(expected)) {
-            let what = format!("holds {}, but {expected} is expected", item.shape());
-            return Err(self.channel.error(Code::InvalidArgument, &what));
+        if let Some(expected) = &self.expected {
+            item.check_suits(expected).map_err(|error| {
+                let shape = item.shape();
+                self.channel
+                    .explain(error, format_args!("holds {shape}, but {expected} is expected"))
+            })?;
         }
         if T::DIRECTION == Direction::Outfeed
             && let Some(copy) = state.copies.iter().find(|copy| copy.serial == serial)
@@ -215,7 +218,8 @@ macro_rules! consumer_methods {
                 Box::pin(futures_lite::stream::try_unfold(self, next))
             }
 
-            /// Makes this handle take only items of one shape, layout included.
+            /// Makes this handle take only items of one shape, layout included. A dynamic dimension
+            /// is a bound.
             #[must_use]
             pub fn expecting(mut self, shape: xla_literal::Shape) -> Self {
                 self.0.expected = Some(shape);

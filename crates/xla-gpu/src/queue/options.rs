@@ -1,5 +1,7 @@
 //! A queue's limits.
 
+use xla_literal::Shape;
+
 /// How much a queue may hold. Producers wait while it is at either limit.
 ///
 /// An item counts from when its place is reserved until it has been both copied and taken. A producer
@@ -9,12 +11,13 @@
 pub struct QueueOptions {
     pub(super) max_items: usize,
     pub(super) max_bytes: Option<usize>,
+    pub(super) shape: Option<Shape>,
 }
 
 impl QueueOptions {
     /// 8 items and 256 MiB, or fewer bytes if the device's pools are small.
     pub fn new() -> Self {
-        Self { max_items: 8, max_bytes: None }
+        Self { max_items: 8, max_bytes: None, shape: None }
     }
 
     /// The most items. 0 counts as 1.
@@ -26,6 +29,13 @@ impl QueueOptions {
     /// The most bytes. A larger item is admitted, alone.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
         self.max_bytes = Some(bytes);
+        self
+    }
+
+    /// The shape of every item, in which a dynamic dimension is a bound, as in `s32[<=4096]`. Sending
+    /// any other gives `InvalidArgument` at once, and the feed goes on. By default any shape will do.
+    pub fn shape(mut self, shape: Shape) -> Self {
+        self.shape = Some(shape);
         self
     }
 }

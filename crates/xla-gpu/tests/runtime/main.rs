@@ -1,5 +1,6 @@
 //! The whole runtime, on every platform.
 
+mod dynamic;
 mod ending;
 mod examples;
 mod executions;

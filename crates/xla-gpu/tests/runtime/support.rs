@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use se_memory::Device;
+use se_memory::recording::Recording;
 pub use test_service::*;
 use test_support::Rig;
 use xla_gpu::{GpuTransferManager, InfeedManager, InfeedProducer, QueueOptions, Queues};
@@ -43,4 +44,12 @@ pub fn received(item: Result<Option<Download>>) -> u32 {
 pub fn drain(infeed: &InfeedManager) -> Result<Vec<u32>> {
     let items = std::iter::from_fn(|| infeed.recv().transpose());
     items.map(|item| read(&*item?)?.to_scalar()).collect()
+}
+
+/// Ends a recording, and gives the events of its timeline.
+pub fn recorded(recording: Recording) -> Vec<serde_json::Value> {
+    let mut json = Vec::new();
+    recording.finish().write_json(&mut json).unwrap();
+    let trace: serde_json::Value = serde_json::from_slice(&json).unwrap();
+    trace["traceEvents"].as_array().unwrap().clone()
 }

@@ -91,8 +91,9 @@ impl Literal {
     /// A value of `shape` whose bytes are all zero.
     ///
     /// # Errors
-    /// If memory runs out.
+    /// If the shape is not [static](Shape::is_static), or memory runs out.
     pub fn zeros(shape: &Shape) -> Result<Self> {
+        shape.check_static()?;
         let data = match shape {
             Shape::Array(array) => Data::Array(Storage::zeros(array)?),
             Shape::Tuple(tuple) => {

@@ -17,7 +17,7 @@ use wire::{FIELD_HEAD_BYTES, Field};
 
 use crate::{
     Code, Error, Literal, ReadOptions, Result, Shape,
-    error::check_limit,
+    error::{check_limit, unsupported},
     file::{Input, read_file, write_file, wrong_format},
     literal::zeroed_vec,
     shape::check_nesting,
@@ -153,6 +153,12 @@ fn decode_literal(message: &[u8], declared: Option<&Shape>) -> Result<Literal> {
     let found = decode_shape(shapes.next().ok_or_else(no_shape)??)?;
     if shapes.next().is_some() {
         return Err(Error::invalid("the LiteralProto has two shapes, as if two were joined"));
+    }
+    if !found.is_static() {
+        // Its values are padded to the bounds, and nothing in the message says which of them count.
+        return Err(unsupported(format!(
+            "a literal of the dynamic shape {found} is not supported"
+        )));
     }
     // Sharing the declared shape saves memory for each element.
     let shape = declared.unwrap_or(&found);

@@ -13,6 +13,9 @@ use crate::{
 const ELEMENT_TYPE: u32 = 2;
 const TUPLE_SHAPES: u32 = 4;
 
+/// XLA's size for a dimension that it prints as `?`.
+const UNBOUNDED: i64 = i64::MIN;
+
 /// The fields that describe dense values. Others are skipped.
 #[derive(Message)]
 pub(super) struct ShapeProto {
@@ -71,7 +74,9 @@ pub(super) fn to_message(shape: &Shape) -> ShapeProto {
                 tail_padding_alignment: 1,
                 ..LayoutProto::default()
             }),
-            is_dynamic_dimension: vec![false; array.rank()],
+            is_dynamic_dimension: (0..array.rank())
+                .map(|it| array.is_dynamic_dimension(it))
+                .collect(),
             ..of_type(array.element_type().name())
         },
     }
@@ -112,10 +117,13 @@ fn array_shape(element_type: ElementType, message: &[u8]) -> Result<ArrayShape> 
     let what = "the size of an array's type, dimensions and layout";
     check_limit(what, message.len() as u64, MAX_DESCRIPTION_BYTES)?;
     let message = ShapeProto::decode(message).map_err(|_| wire::malformed())?;
-    if message.is_dynamic_dimension.contains(&true) {
-        return Err(unsupported("dynamic dimensions are not supported"));
+    if message.dimensions.contains(&UNBOUNDED) {
+        return Err(unsupported("dimensions without a bound are not supported"));
     }
-    let shape = ArrayShape::new(element_type, &unsigned(&message.dimensions, "dimension")?)?;
+    let mut shape = ArrayShape::new(element_type, &unsigned(&message.dimensions, "dimension")?)?;
+    for (dimension, _) in message.is_dynamic_dimension.iter().enumerate().filter(|(_, is)| **is) {
+        shape = shape.with_dynamic_dimension(dimension)?;
+    }
     let Some(layout) = &message.layout else {
         return Err(invalid_shape(format!(
             "the {element_type} array of {:?} has no layout",

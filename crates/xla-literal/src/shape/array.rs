@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Layout, MAX_SIZE, layout::check_rank, text::Commas};
+use super::{Layout, MAX_SIZE, dynamic::not_static, layout::check_rank, text::Commas};
 use crate::{ElementType, Error, NativeType, Result, error::invalid_shape};
 
 /// An element type, dimensions and a layout. Every value of this type is valid.
+///
+/// A [dynamic](Self::with_dynamic_dimension) dimension counts at its bound in every size.
 ///
 /// Cloning allocates nothing, and comparing a shape with its clone compares one pointer.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -18,6 +20,8 @@ struct Parts {
     element_type: ElementType,
     element_count: usize,
     dims: SmallVec<[usize; 4]>,
+    /// Bit N is set if dimension N is dynamic. There are at most 64 dimensions.
+    dynamic: u64,
     layout: Layout,
 }
 
@@ -36,7 +40,13 @@ impl ArrayShape {
             ))
         })?;
         let layout = Layout::default_for(dims.len());
-        Ok(Self(Arc::new(Parts { element_type, element_count, dims: dims.into(), layout })))
+        Ok(Self(Arc::new(Parts {
+            element_type,
+            element_count,
+            dims: dims.into(),
+            dynamic: 0,
+            layout,
+        })))
     }
 
     /// A row-major array of `T`.
@@ -50,7 +60,13 @@ impl ArrayShape {
     /// An array with no dimensions and one element.
     pub fn scalar(element_type: ElementType) -> Self {
         let layout = Layout::default_for(0);
-        Self(Arc::new(Parts { element_type, element_count: 1, dims: SmallVec::new(), layout }))
+        Self(Arc::new(Parts {
+            element_type,
+            element_count: 1,
+            dims: SmallVec::new(),
+            dynamic: 0,
+            layout,
+        }))
     }
 
     /// The shape of a slice, which cannot be too large because it exists.
@@ -59,6 +75,7 @@ impl ArrayShape {
             element_type: T::ELEMENT_TYPE,
             element_count: values.len(),
             dims: smallvec![values.len()],
+            dynamic: 0,
             layout: Layout::default_for(1),
         }))
     }
@@ -96,6 +113,16 @@ impl ArrayShape {
             return self.clone();
         }
         Self(Arc::new(Parts { dims: self.0.dims.clone(), layout, ..*self.0 }))
+    }
+
+    #[inline]
+    pub(super) fn dynamic_mask(&self) -> u64 {
+        self.0.dynamic
+    }
+
+    pub(super) fn with_dynamic_mask(&self, dynamic: u64) -> Self {
+        let (dims, layout) = (self.0.dims.clone(), self.0.layout.clone());
+        Self(Arc::new(Parts { dims, dynamic, layout, ..*self.0 }))
     }
 
     /// The type of the elements.
@@ -162,6 +189,9 @@ impl ArrayShape {
     }
 
     pub(crate) fn check_length(&self, expected: usize, found: usize, unit: &str) -> Result<()> {
+        if !self.is_static() {
+            return Err(not_static(self));
+        }
         if found != expected {
             return Err(Error::invalid(format!(
                 "{self} takes {expected} {unit}, but {found} were given"

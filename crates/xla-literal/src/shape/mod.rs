@@ -1,6 +1,7 @@
 //! Shapes: what a value looks like, without the value.
 
 mod array;
+mod dynamic;
 mod layout;
 mod parse;
 mod text;
@@ -9,6 +10,7 @@ mod tuple;
 use std::{fmt, slice};
 
 pub use array::ArrayShape;
+pub use dynamic::BoundExceeded;
 pub use layout::Layout;
 #[cfg(any(feature = "npy", feature = "proto", feature = "safetensors"))]
 pub(crate) use layout::check_rank;
@@ -28,6 +30,9 @@ const TABLE_ENTRY_BYTES: usize = 8;
 ///
 /// It prints and parses as XLA's text, such as `(f32[2,3]{1,0}, token[])`. Cloning allocates
 /// nothing, and comparing a shape with its clone compares one pointer.
+///
+/// A dynamic dimension, as in `f32[<=32,64]`, declares a bound: the shape then
+/// [admits](Self::check_admits) values of any size up to it. A value's own shape is always static.
 #[derive(Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Shape {

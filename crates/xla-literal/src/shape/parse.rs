@@ -70,14 +70,18 @@ impl<'a> Parser<'a> {
 
     fn array(&mut self, element_type: ElementType) -> Result<ArrayShape> {
         self.require("[")?;
-        let dims = self.numbers(Self::dimension, &[']'])?;
+        let (dims, is_dynamic): (Vec<_>, Vec<_>) =
+            self.list(Self::dimension, &[']'])?.into_iter().unzip();
         self.require("]")?;
-        let shape = ArrayShape::new(element_type, &dims)?;
+        let mut shape = ArrayShape::new(element_type, &dims)?;
+        for dimension in (0..dims.len()).filter(|&dimension| is_dynamic[dimension]) {
+            shape = shape.with_dynamic_dimension(dimension)?;
+        }
         let before_layout = self.rest;
         if !self.eat("{")? {
             return Ok(shape);
         }
-        let order = self.numbers(|parser| parser.number("a dimension number"), &['}', ':'])?;
+        let order = self.list(|parser| parser.number("a dimension number"), &['}', ':'])?;
         if self.eat(":")? && !self.rest.starts_with('}') {
             return Err(unsupported(format!(
                 "layout attributes such as tiles are not supported: {}",
@@ -96,29 +100,28 @@ impl<'a> Parser<'a> {
         shape.with_layout(Layout::new(&order)?)
     }
 
-    fn numbers(
-        &mut self,
-        item: fn(&mut Self) -> Result<usize>,
-        ends: &[char],
-    ) -> Result<Vec<usize>> {
-        let mut numbers = Vec::new();
+    /// One item for each dimension.
+    fn list<T>(&mut self, item: fn(&mut Self) -> Result<T>, ends: &[char]) -> Result<Vec<T>> {
+        let mut items = Vec::new();
         let mut more = !self.rest.starts_with(ends);
         while more {
-            numbers.push(item(self)?);
-            check_rank(numbers.len())?;
+            items.push(item(self)?);
+            check_rank(items.len())?;
             more = self.eat(",")?;
         }
-        Ok(numbers)
+        Ok(items)
     }
 
-    fn dimension(&mut self) -> Result<usize> {
-        if self.rest.starts_with("<=") || self.rest.starts_with('?') {
+    /// Its size or bound, and whether it is dynamic.
+    fn dimension(&mut self) -> Result<(usize, bool)> {
+        if self.rest.starts_with('?') {
             return Err(unsupported(format!(
-                "dynamic dimensions are not supported: {}",
+                "dimensions without a bound are not supported, so write `<=N` for `?`: {}",
                 Excerpt(self.text)
             )));
         }
-        self.number("a dimension")
+        let is_dynamic = self.eat("<=")?;
+        Ok((self.number("a dimension")?, is_dynamic))
     }
 
     fn number(&mut self, what: &str) -> Result<usize> {

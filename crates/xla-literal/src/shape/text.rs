@@ -20,7 +20,13 @@ impl fmt::Display for Commas<'_> {
 
 impl fmt::Display for ArrayShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}]", self.element_type(), Commas(self.dims()))?;
+        write!(f, "{}[", self.element_type())?;
+        for (dimension, size) in self.dims().iter().enumerate() {
+            let comma = if dimension == 0 { "" } else { "," };
+            let at_most = if self.is_dynamic_dimension(dimension) { "<=" } else { "" };
+            write!(f, "{comma}{at_most}{size}")?;
+        }
+        f.write_str("]")?;
         if self.rank() > 0 {
             write!(f, "{}", self.layout())?;
         }

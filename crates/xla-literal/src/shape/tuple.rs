@@ -21,6 +21,7 @@ struct Parts {
     /// Flattened once, so that walking the arrays needs no stack.
     leaves: Box<[ArrayShape]>,
     leaf_bytes: usize,
+    is_static: bool,
     depth: usize,
     nodes: usize,
 }
@@ -44,7 +45,8 @@ impl TupleShape {
             elements.push(shape);
         }
         let leaves = elements.iter().flat_map(Shape::leaves).cloned().collect();
-        Ok(Self(Arc::new(Parts { elements: elements.into(), leaves, leaf_bytes, depth, nodes })))
+        let (is_static, elements) = (elements.iter().all(Shape::is_static), elements.into());
+        Ok(Self(Arc::new(Parts { elements, leaves, leaf_bytes, is_static, depth, nodes })))
     }
 
     /// The direct elements, in order.
@@ -61,6 +63,11 @@ impl TupleShape {
     #[inline]
     pub(super) fn leaf_bytes(&self) -> usize {
         self.0.leaf_bytes
+    }
+
+    #[inline]
+    pub(super) fn is_static(&self) -> bool {
+        self.0.is_static
     }
 
     pub(super) fn is_compatible(&self, other: &Self) -> bool {

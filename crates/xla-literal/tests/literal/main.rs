@@ -2,6 +2,7 @@
 
 #[cfg(all(feature = "safetensors", unix))]
 mod checkpoints;
+mod dynamic;
 mod fuzz;
 #[cfg(all(feature = "npy", feature = "proto", feature = "safetensors"))]
 mod interop;

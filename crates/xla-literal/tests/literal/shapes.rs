@@ -41,6 +41,8 @@ fn text_and_sizes_agree_with_xla() {
         let parsed = input.parse::<Shape>();
         if case["valid"] == false {
             assert_refused(parsed, Code::InvalidArgument, "invalid shape");
+        } else if input.contains("<=") {
+            assert_eq!(parsed.unwrap().to_string(), case["canonical"]);
         } else if case["tier"] == "extended" && !input.starts_with("f8") {
             assert_refused(parsed, Code::Unimplemented, "not supported");
         } else {

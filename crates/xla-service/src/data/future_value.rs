@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use se_base::Watched;
+use xla_literal::Shape;
 
 use super::DeviceValue;
 use crate::{Code, Error, Result};
@@ -43,6 +44,14 @@ impl FutureValue {
 
     pub(crate) fn is_issued(&self) -> bool {
         matches!(*self.state().lock(), State::Issued(_))
+    }
+
+    /// Unknown until it is issued, and for ever if it has failed.
+    pub(crate) fn shape(&self) -> Option<Shape> {
+        match &*self.state().lock() {
+            State::Issued(Ok(value)) => Some(value.shape().clone()),
+            _ => None,
+        }
     }
 
     pub(crate) async fn get(&self) -> Result<DeviceValue> {

@@ -17,6 +17,7 @@ use crate::{Code, Error, GlobalDataHandle, Result};
 
 /// What one handle names.
 pub(crate) struct Data {
+    /// It is dynamic where the replicas' sizes differ, or were not known when the handle was made.
     pub(crate) shape: Shape,
     /// A value with no leaf has no device.
     pub(crate) replicas: SmallVec<[(Option<Device>, FutureValue); 1]>,
@@ -64,19 +65,20 @@ impl AllocationTracker {
     /// Gives a handle to a value, or to one value for each replica.
     ///
     /// # Errors
-    /// `InvalidArgument` if there is none, their shapes differ, or one is of another platform.
+    /// `InvalidArgument` if there is none, their shapes differ in more than sizes, or one is of another
+    /// platform.
     pub fn register(&self, replicas: &[DeviceValue]) -> Result<GlobalDataHandle> {
-        let shape = replicas
+        let first = replicas
             .first()
             .ok_or_else(|| Error::invalid("a handle needs at least 1 replica"))?
             .shape();
+        let mut shape = first.clone();
         for (replica, value) in replicas.iter().enumerate() {
-            if value.shape() != shape {
-                return Err(Error::invalid(format_args!(
-                    "replica {replica} is {}, but replica 0 is {shape}",
-                    value.shape()
-                )));
-            }
+            shape = shape.covering(value.shape()).map_err(|error| {
+                let other = value.shape();
+                error
+                    .context(format_args!("replica {replica} is {other}, but replica 0 is {first}"))
+            })?;
             if let Some(device) =
                 value.device().filter(|device| device.executor().platform() != &self.platform)
             {
@@ -88,7 +90,7 @@ impl AllocationTracker {
         let replicas = replicas
             .iter()
             .map(|value| (value.device().cloned(), FutureValue::issued(value.clone())));
-        Ok(self.insert(Data { shape: shape.clone(), replicas: replicas.collect(), origin: None }))
+        Ok(self.insert(Data { shape, replicas: replicas.collect(), origin: None }))
     }
 
     /// One replica's value. The result of an execution is waited for until its work is queued.
@@ -118,7 +120,8 @@ impl AllocationTracker {
         origin.report().and(value)
     }
 
-    /// The value's shape, which is known before the value is.
+    /// The value's shape, which is known before the value is. An execution's value has the shape that
+    /// was declared for it, and so may be dynamic. So is a dimension in which replicas differ.
     ///
     /// # Errors
     /// An unknown or freed handle.

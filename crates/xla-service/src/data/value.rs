@@ -54,8 +54,10 @@ impl DeviceValue {
     /// Allocates every leaf in stream order. None can be read until it has been written.
     ///
     /// # Errors
-    /// `ResourceExhausted`, with the size and the device, or the driver's error.
+    /// `InvalidArgument` for a dynamic shape, `ResourceExhausted` with the size and the device, or the
+    /// driver's error.
     pub fn allocate(stream: &Stream, shape: &Shape) -> Result<Self> {
+        shape.check_static()?;
         let allocate = |leaf: &ArrayShape| {
             let refused = |error: Error| {
                 error.context(format_args!("allocating {leaf} on {}", stream.device()))
@@ -98,11 +100,12 @@ impl DeviceValue {
     ///
     /// # Errors
     /// `InvalidArgument` if they differ from the leaves in number or size, one is not aligned to the size
-    /// of its elements, or they are on several devices.
+    /// of its elements, they are on several devices, or the shape is dynamic.
     pub fn from_leaves(
         shape: Shape,
         leaves: impl IntoIterator<Item = Arc<DeviceBuffer<u8>>>,
     ) -> Result<Self> {
+        shape.check_static()?;
         let leaves: Leaves = leaves.into_iter().collect();
         if !leaves.iter().map(|leaf| leaf.len()).eq(shape.leaves().map(ArrayShape::byte_size)) {
             let sizes: Vec<_> = leaves.iter().map(|leaf| leaf.len()).collect();
@@ -131,7 +134,7 @@ impl DeviceValue {
         Self::from_leaves(shape, elements.iter().flat_map(|element| element.leaves.iter().cloned()))
     }
 
-    /// Its shape, with the layout that it has on the device.
+    /// Its shape, which is static, with the layout that it has on the device.
     pub fn shape(&self) -> &Shape {
         &self.shape
     }

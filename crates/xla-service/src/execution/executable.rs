@@ -85,7 +85,7 @@ pub enum Passing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Parameter {
-    /// The shape that the argument must have, layout included.
+    /// The shape that the argument must have, layout included. A dynamic dimension is a bound.
     pub shape: Shape,
     /// What may be done to it.
     pub passing: Passing,

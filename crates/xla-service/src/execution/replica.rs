@@ -143,11 +143,16 @@ async fn queue_work(
         issued.push(replica.cancellation.unless_cancelled(value.get()).await?);
         origin.as_deref().map_or(Ok(()), Origin::check)?;
     }
+    let (name, signature) = (executable.name(), executable.signature());
+    for (index, (value, parameter)) in issued.iter().zip(signature.parameters()).enumerate() {
+        check_given(value, &parameter.shape, &replica.device).map_err(|error| {
+            error.context(format_args!("executable `{name}` taking argument {index}"))
+        })?;
+    }
     // This leaves a value that is donated or updated unshared.
     arguments.clear();
     *values = issued;
 
-    let (name, signature) = (executable.name(), executable.signature());
     for (value, parameter) in values.iter_mut().zip(signature.parameters()) {
         if parameter.passing != Passing::Shared {
             value.make_unique(context.stream().await?)?;
@@ -176,9 +181,9 @@ async fn queue_work(
 }
 
 fn check_given(value: &DeviceValue, declared: &Shape, device: &Device) -> Result<()> {
-    if value.shape() != declared {
-        let shape = value.shape();
-        return Err(Error::invalid(format_args!("it is {shape}, but {declared} is declared")));
-    }
+    let shape = value.shape();
+    declared.check_admits(shape).map_err(|error| {
+        error.context(format_args!("it is {shape}, but {declared} is declared"))
+    })?;
     value.check_on(device)
 }

@@ -123,9 +123,12 @@ impl Service {
 
         let written = || (0..handles.len()).filter(|&at| parameters[at].passing != Passing::Shared);
         let mut arguments = SmallVec::<[_; 4]>::new();
+        let mut by_handle: SmallVec<[_; 4]> = written().map(|at| (handles[at].get(), at)).collect();
+        by_handle.sort_unstable();
+        let repeats = by_handle.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        let first_repeat = repeats.map(|pair| pair[1].1).min();
         for (index, (&handle, parameter)) in handles.iter().zip(parameters).enumerate() {
-            let written_twice = parameter.passing != Passing::Shared
-                && written().any(|other| other < index && handles[other] == handle);
+            let written_twice = first_repeat == Some(index);
             let data = self.check_argument(handle, parameter, &devices, written_twice);
             arguments.push(data.map_err(|error| error.context(format_args!("argument {index}")))?);
         }
@@ -162,11 +165,18 @@ impl Service {
         if written_twice {
             return Err(Error::invalid(format_args!("{handle} is updated or donated twice")));
         }
-        if data.shape != parameter.shape {
-            return Err(Error::invalid(format_args!(
-                "{handle} is {}, but the parameter is {}",
-                data.shape, parameter.shape
-            )));
+        let wanted = &parameter.shape;
+        let refuse = |shape: &Shape, error: Error| {
+            error.context(format_args!("{handle} is {shape}, but the parameter is {wanted}"))
+        };
+        if data.shape.is_static() {
+            wanted.check_admits(&data.shape).map_err(|error| refuse(&data.shape, error))?;
+        } else {
+            wanted.covering(&data.shape).map_err(|error| refuse(&data.shape, error))?;
+            // Sizes that are not known yet are checked when the replica starts.
+            for shape in data.replicas.iter().take(devices.len()).filter_map(|(_, it)| it.shape()) {
+                wanted.check_admits(&shape).map_err(|error| refuse(&shape, error))?;
+            }
         }
         if parameter.passing != Passing::Shared && data.replicas.len() > devices.len() {
             let (has, run) = (data.replicas.len(), devices.len());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use se_memory::Device;
-use xla_literal::Literal;
+use xla_literal::{Literal, Shape};
 
 use super::Service;
 use crate::{
@@ -22,7 +22,8 @@ impl Service {
     /// Uploads one literal for each replica, each to its device, under one handle.
     ///
     /// # Errors
-    /// As [`Self::transfer_to_device`], and `InvalidArgument` if there is none or their shapes differ.
+    /// As [`Self::transfer_to_device`], and `InvalidArgument` if there is none or their shapes differ in
+    /// more than sizes and layouts.
     pub fn transfer_to_replicas<'a>(
         &self,
         replicas: impl IntoIterator<Item = (&'a Literal, usize)>,
@@ -32,11 +33,14 @@ impl Service {
         let (mut streams, mut values) = (Vec::new(), Vec::<DeviceValue>::new());
         for (literal, device) in replicas {
             let stream = self.backend.borrow_stream(device)?;
-            let shape = values.first().map_or(literal.shape(), DeviceValue::shape);
+            let shape = match values.first() {
+                Some(first) => in_layouts_of(first.shape(), literal.shape())?,
+                None => literal.shape().clone(),
+            };
             values.push(
                 self.backend
                     .transfer_manager()
-                    .transfer_literal_to_device(&stream, literal, shape)?,
+                    .transfer_literal_to_device(&stream, literal, &shape)?,
             );
             streams.push(stream);
         }
@@ -178,5 +182,22 @@ impl Service {
                 format!("there is no replica {replica}: the replicas are 0..{}", devices.len());
             Error::new(Code::FailedPrecondition, message)
         })
+    }
+}
+
+/// Gives each array of `shape` the layout of its counterpart in `model`, if it has one of its rank.
+fn in_layouts_of(model: &Shape, shape: &Shape) -> Result<Shape> {
+    match (model, shape) {
+        (Shape::Array(model), Shape::Array(array)) if model.rank() == array.rank() => {
+            array.with_layout(model.layout().clone()).map(Shape::Array)
+        }
+        (Shape::Tuple(model), Shape::Tuple(tuple))
+            if model.elements().len() == tuple.elements().len() =>
+        {
+            let pairs = model.elements().iter().zip(tuple.elements());
+            let elements = pairs.map(|(model, element)| in_layouts_of(model, element));
+            Shape::tuple(elements.collect::<Result<Vec<_>>>()?)
+        }
+        _ => Ok(shape.clone()),
     }
 }

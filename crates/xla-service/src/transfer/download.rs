@@ -6,7 +6,7 @@ use se_memory::{PinnedBuffer, Stream};
 use smallvec::SmallVec;
 use xla_literal::{Literal, NativeType, Shape};
 
-use super::{SMALL_LEAF_BYTES, check_compatible};
+use super::{SMALL_LEAF_BYTES, transferred_shape};
 use crate::data::{leaf_of, typed_leaf_of};
 use crate::{DeviceValue, Result};
 
@@ -105,10 +105,9 @@ impl Download {
     /// Copies the value out, in the layout of `shape`.
     ///
     /// # Errors
-    /// As [`Self::to_literal`], and `InvalidArgument` unless the two shapes are compatible.
+    /// As [`Self::to_literal`], and `InvalidArgument` unless `shape` admits the value's sizes.
     pub fn to_literal_as(&self, shape: &Shape) -> Result<Literal> {
-        check_compatible(&self.shape, shape)?;
-        let mut literal = Literal::zeros(shape)?;
+        let mut literal = Literal::zeros(&transferred_shape(&self.shape, shape)?)?;
         for (((to, bytes), from), leaf) in
             literal.leaves_mut().zip(self.shape.leaves()).zip(&self.leaves)
         {
@@ -123,7 +122,7 @@ impl Download {
         value: &DeviceValue,
         shape: &Shape,
     ) -> Result<Literal> {
-        check_compatible(value.shape(), shape)?;
+        let shape = &transferred_shape(value.shape(), shape)?;
         value.check_on(stream.device())?;
         // The pool rounds each leaf up, which counts when there are very many.
         let staged: usize =

@@ -15,7 +15,8 @@ use crate::{Code, DeviceValue, Error, Extensions, Result, Signature};
 pub trait TransferManager: Debug + Send + Sync {
     /// Queues a literal's upload as `device_shape`, changing its layout on the way if need be.
     ///
-    /// The literal is free on return, and the value can be used at once on any stream.
+    /// The literal is free on return, and the value can be used at once on any stream. A dynamic
+    /// dimension takes the literal's size, here and in a download.
     ///
     /// # Errors
     /// `InvalidArgument` unless the two shapes are compatible, or those of [`Stream::upload`].

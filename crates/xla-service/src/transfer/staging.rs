@@ -9,9 +9,9 @@ use se_memory::{DeviceBuffer, PinnedBuffer, PinnedWriter, Stream};
 use smallvec::SmallVec;
 use xla_literal::{Literal, NativeType, Shape};
 
-use super::{SMALL_LEAF_BYTES, check_compatible};
+use super::{SMALL_LEAF_BYTES, transferred_shape};
 use crate::data::{leaf_of, typed_leaf_of};
-use crate::{DeviceValue, Result};
+use crate::{DeviceValue, Error, Result};
 
 /// What kernels may assume of any leaf's address.
 const LEAF_ALIGNMENT: usize = 256;
@@ -22,6 +22,8 @@ const GROUP_BYTES: usize = 8 << 20;
 
 /// A value's memory on the device, and pooled pinned memory to fill in place and upload without a
 /// further host copy. Whatever is not written arrives as zeros.
+///
+/// A dynamic shape takes memory for its bounds, until [`Self::set_sizes`] says how much of it counts.
 pub struct Staging {
     stream: Stream,
     shape: Shape,
@@ -62,7 +64,9 @@ impl Staging {
         };
         for (leaf, array) in leaves.iter_mut().zip(shape.leaves()) {
             let bytes = array.byte_size();
-            if (1..=SMALL_LEAF_BYTES).contains(&bytes) && (is_whole || end + bytes <= most) {
+            // A packed leaf that shrank would still be copied whole.
+            let is_small = array.is_static() && (1..=SMALL_LEAF_BYTES).contains(&bytes);
+            if is_small && (is_whole || end + bytes <= most) {
                 leaf.staged = after(end, bytes);
                 end = leaf.staged.end;
             } else {
@@ -83,6 +87,26 @@ impl Staging {
     /// The shape that the value will have on the device.
     pub fn shape(&self) -> &Shape {
         &self.shape
+    }
+
+    /// Gives the dynamic dimensions their [sizes](Shape::with_sizes), once. Each leaf keeps as many of
+    /// its first elements as the new shape has, so rows may be filled before their number is known.
+    ///
+    /// # Errors
+    /// Those of [`Shape::with_sizes`]. Nothing has changed then.
+    pub fn set_sizes(&mut self, sizes: &[usize]) -> Result<()> {
+        self.shrink_to(self.shape.with_sizes(sizes)?)
+    }
+
+    fn shrink_to(&mut self, shape: Shape) -> Result<()> {
+        for (Leaf { staged, own }, array) in self.leaves.iter_mut().zip(shape.leaves()) {
+            if let Some(own) = own.as_mut().filter(|own| own.len() > array.byte_size()) {
+                drop(own.split_off(array.byte_size())?);
+                staged.end = staged.start + array.byte_size();
+            }
+        }
+        self.shape = shape;
+        Ok(())
     }
 
     /// One leaf to fill, in layout order. An array is its own leaf 0.
@@ -114,12 +138,13 @@ impl Staging {
         self.pinned.view_mut(self.leaves[index].staged.clone())?.cast()?.into_writer()
     }
 
-    /// Fills every leaf from a literal, changing its layout on the way if need be.
+    /// Fills every leaf from a literal, changing its layout on the way if need be. A dynamic dimension
+    /// takes the literal's size.
     ///
     /// # Errors
-    /// `InvalidArgument` unless the two shapes are compatible.
+    /// `InvalidArgument` unless the shape admits the literal's sizes.
     pub fn fill_from(&mut self, literal: &Literal) -> Result<()> {
-        check_compatible(literal.shape(), &self.shape)?;
+        self.shrink_to(transferred_shape(literal.shape(), &self.shape)?)?;
         let leaves = literal.leaves().zip(self.shape.leaves()).zip(&self.leaves);
         for (((from, bytes), to), leaf) in leaves.filter(|(_, leaf)| !leaf.staged.is_empty()) {
             let staged = self.pinned.view_mut(leaf.staged.clone())?;
@@ -136,8 +161,14 @@ impl Staging {
     /// block of device memory.
     ///
     /// # Errors
-    /// Those of [`Stream::copy`].
+    /// `InvalidArgument` if a dynamic dimension has been given no size, or those of [`Stream::copy`].
     pub fn upload(self) -> Result<DeviceValue> {
+        if !self.shape.is_static() {
+            let shape = &self.shape;
+            return Err(Error::invalid(format_args!(
+                "{shape} has a dynamic dimension: call `set_sizes` before it is sent"
+            )));
+        }
         let Self { stream, shape, mut pinned, mut packed, leaves } = self;
         // This zeroes the padding, and whatever else was not written.
         pinned.as_mut_slice()?;
@@ -190,7 +221,7 @@ impl Staging {
         literal: &Literal,
         shape: &Shape,
     ) -> Result<DeviceValue> {
-        check_compatible(literal.shape(), shape)?;
+        let shape = &transferred_shape(literal.shape(), shape)?;
         block_on(async { Self::allocate(stream, shape, false).await?.upload_from(literal).await })
     }
 }

@@ -27,8 +27,9 @@
 //! - Nothing depends on a destructor: `mem::forget` leaks, and no more.
 //!
 //! Talking to drivers is left to `se-platform`, whose common types are re-exported here. Shapes,
-//! executions and queues are left to the `xla-*` crates. The `cuda` feature adds the CUDA backend,
-//! and `cudarc` and `dlpack` each add a module under `interop`. [`recording`] shows what streams did.
+//! executions and queues are left to the `xla-*` crates. The `ptx` feature runs PTX on the host
+//! platform, `cuda` adds that and the CUDA backend, `nvrtc` compiles CUDA C++, and `cudarc` and `dlpack`
+//! each add a module under `interop`. [`kernel!`] makes launching a GPU kernel safe. [`recording`] shows what streams did.
 
 pub mod allocator;
 mod arguments;
@@ -46,6 +47,7 @@ pub mod recording;
 mod rejected;
 mod storage;
 mod stream;
+pub mod typed;
 
 pub use bytemuck::{self, Pod};
 pub use half::{bf16, f16};

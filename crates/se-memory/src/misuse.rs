@@ -27,6 +27,74 @@ macro_rules! cases {
     )*};
 }
 
+/// The same for typed kernels. The declarations are made and loaded inside each case.
+macro_rules! typed_cases {
+    ($($name:ident $error:ident right $right:tt wrong $wrong:tt)*) => {
+        cases! {$(
+            $name $error {
+                kernel! {
+                    struct Add(x: &[u32; n], y: &mut [u32; n], z: &out [u32; n], n: u32) {
+                        grid: [n], block: [1]
+                    }
+                    unsafe struct Gather(x: &[u32; 1]) { grid: [1], block: [1] }
+                    struct Loose(x: &[u32]);
+                }
+                let m = s.device().executor().load_ptx("")?;
+                let (add, gather, loose) =
+                    unsafe { (Add::load(&m, "")?, Gather::load(&m, "")?, Loose::load(&m, "")?) };
+                let (mut z, mut floats) = (s.allocate::<u32>(1)?, s.allocate::<f32>(1)?);
+            }
+            right $right wrong $wrong
+        )*}
+    };
+}
+
+typed_cases! {
+    a_buffer_of_the_wrong_elements E0277
+    right { add.launch(s, &x, &mut y, &mut z, 1)?; }
+    wrong { add.launch(s, &floats, &mut y, &mut z, 1)?; }
+
+    a_float_for_an_integer E0308
+    right { add.launch(s, &x, &mut y, &mut z, 1u32)?; }
+    wrong { add.launch(s, &x, &mut y, &mut z, 1f32)?; }
+
+    too_few_arguments E0061
+    right { add.launch(s, &x, &mut y, &mut z, 1)?; }
+    wrong { add.launch(s, &x, &mut y, &mut z)?; }
+
+    an_updated_buffer_by_shared_borrow E0277
+    right { add.launch(s, &x, &mut y, &mut z, 1)?; }
+    wrong { add.launch(s, &x, &y, &mut z, 1)?; }
+
+    an_output_by_shared_borrow E0277
+    right { add.launch(s, &x, &mut y, z.as_view_mut(), 1)?; }
+    wrong { add.launch(s, &x, &mut y, z.as_view(), 1)?; }
+
+    a_fresh_buffer_for_one_that_is_read_too E0277
+    right { add.launch(s, &x, &mut y, z.as_output(), 1)?; }
+    wrong { add.launch(s, &x, y.as_output(), &mut z, 1)?; }
+
+    reading_and_writing_one_buffer_in_a_typed_launch E0502
+    right { add.launch(s, &x, &mut y, &mut z, 1)?; }
+    wrong { add.launch(s, &y, &mut y, &mut z, 1)?; }
+
+    loading_a_declaration_in_safe_code E0133
+    right { unsafe { Add::load(&m, "") }?; }
+    wrong { Add::load(&m, "")?; }
+
+    launching_an_unsafe_declaration_in_safe_code E0133
+    right { unsafe { gather.launch(s, &x) }?; }
+    wrong { gather.launch(s, &x)?; }
+
+    launching_without_a_contract_in_safe_code E0133
+    right { unsafe { loose.launch(s, d, &x) }?; }
+    wrong { loose.launch(s, d, &x)?; }
+
+    giving_one_declaration_the_kernel_of_another E0308
+    right { Gather(gather.0); }
+    wrong { Gather(loose.0); }
+}
+
 cases! {
     reading_and_writing_one_buffer_in_a_launch E0502 {}
     right { s.launch_host(k, d, (&x, &mut y))?; }

@@ -220,11 +220,28 @@ impl RawStream {
         arguments: &RawArguments,
     ) -> Result<()> {
         kernel.check_launch(&self.executor, &dims, arguments)?;
+        // SAFETY: the caller's contract, and the check above.
+        unsafe { self.launch_unchecked(kernel, dims, arguments) }
+    }
+
+    /// [`Self::launch`] for a caller that has made its checks already.
+    ///
+    /// # Safety
+    /// As [`Self::launch`], and [`Kernel::check_launch`] accepts the launch on this stream's device.
+    ///
+    /// # Errors
+    /// The stream's failure, or the driver's refusal.
+    pub unsafe fn launch_unchecked(
+        &self,
+        kernel: &Kernel,
+        dims: LaunchDims,
+        arguments: &RawArguments,
+    ) -> Result<()> {
         if dims.is_empty() {
             return Ok(());
         }
         self.check()?;
-        // SAFETY: the caller's contract, and the checks above.
+        // SAFETY: the caller's contract.
         let queued = unsafe { self.backend.launch(kernel.function(), &dims, arguments) };
         queued.map_err(|error| match self.executor.loss() {
             Some(_) => error,

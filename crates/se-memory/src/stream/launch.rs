@@ -8,7 +8,8 @@ use crate::storage::Use;
 use crate::{ArgumentList, Arguments};
 
 impl Stream {
-    /// Queues a kernel of any platform. In steady state this is one driver call and no allocation.
+    /// Queues a kernel of any platform. On CUDA, in steady state, this is one driver call and no
+    /// allocation. A kernel that is [declared](crate::kernel) needs no `unsafe` here.
     ///
     /// An empty grid succeeds and does nothing, so its outputs stay unwritten.
     ///
@@ -52,22 +53,22 @@ impl Stream {
 
     /// # Safety
     /// As [`Self::launch`].
-    unsafe fn launch_list(
+    pub(crate) unsafe fn launch_list(
         &self,
         kernel: &Kernel,
         dims: LaunchDims,
         list: &mut ArgumentList<'_>,
     ) -> Result<()> {
         let ArgumentList { raw: arguments, uses, .. } = list;
-        // The raw stream would refuse too, but only after this one had come to depend on the inputs.
+        // Before the stream comes to depend on the inputs, so that a refusal leaves no trace.
         kernel.check_launch(self.device().executor(), &dims, arguments)?;
         if dims.is_empty() {
             return self.health();
         }
         // SAFETY: `submit` orders the buffers and keeps them and the module alive, borrows keep
-        // written ones apart, and the caller vouches for the kernel.
+        // written ones apart, the launch is checked, and the caller vouches for the kernel.
         self.submit(Activity::Launch(kernel), uses, |raw| unsafe {
-            raw.launch(kernel, dims, arguments)
+            raw.launch_unchecked(kernel, dims, arguments)
         })
         .map(drop)
     }

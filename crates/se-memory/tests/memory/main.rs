@@ -16,6 +16,7 @@ mod futures;
 mod graphs;
 mod heap;
 mod interop;
+mod kernels;
 #[cfg(feature = "cuda")]
 mod not_blocking;
 mod ordering;

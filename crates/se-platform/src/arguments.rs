@@ -63,11 +63,13 @@ pub struct RawArguments {
 
 impl RawArguments {
     /// An empty list.
+    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Appends a number or a struct, given as its bytes.
+    #[inline]
     pub fn push_value(&mut self, value: &[u8]) {
         let word_of = |bytes: &[u8]| {
             let mut word = [0; WORD];
@@ -85,6 +87,7 @@ impl RawArguments {
     }
 
     /// Appends memory: a pointer to a GPU kernel, a slice to a host kernel.
+    #[inline]
     pub fn push_memory(&mut self, address: DeviceAddress, bytes: usize, access: Access) {
         self.items.push(Argument { word: address.get(), bytes, access: Some(access) });
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::backend::{Function, FunctionBackend};
 use crate::host_function::HostBody;
@@ -17,6 +18,7 @@ use crate::{
 pub struct Kernel(Arc<Named>);
 
 struct Named {
+    id: u64,
     name: String,
     body: Body,
 }
@@ -27,11 +29,22 @@ enum Body {
 }
 
 impl Kernel {
+    fn new(name: String, body: Body) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self(Arc::new(Named { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), name, body }))
+    }
+
     pub(crate) fn function(&self) -> Function<'_> {
         match &self.0.body {
             Body::Host(body) => Function::Host(body),
             Body::Loaded { function, .. } => Function::Loaded(&**function),
         }
+    }
+
+    /// A number that its clones share, and that no other kernel of the process ever has.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.0.id
     }
 
     /// Its name.
@@ -40,6 +53,7 @@ impl Kernel {
     }
 
     /// The module that holds its code, unless it is a host kernel.
+    #[inline]
     pub fn module(&self) -> Option<&Module> {
         match &self.0.body {
             Body::Host(_) => None,
@@ -190,7 +204,7 @@ impl Module {
         parameter_sizes: Vec<usize>,
     ) -> Kernel {
         let body = Body::Loaded { function, module: self.clone(), parameter_sizes };
-        Kernel(Arc::new(Named { name: name.into(), body }))
+        Kernel::new(name.into(), body)
     }
 }
 
@@ -216,7 +230,7 @@ impl HostKernel {
     ) -> Self {
         let name = name.into();
         let body = Body::Host(Arc::new(HostBody::new(name.clone(), function)));
-        Self(Kernel(Arc::new(Named { name, body })))
+        Self(Kernel::new(name, body))
     }
 }
 

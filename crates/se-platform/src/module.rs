@@ -49,6 +49,7 @@ impl Module {
 }
 
 impl PartialEq for Module {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -3,14 +3,18 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use se_base::sync::atomic::{AtomicU64, Ordering};
 use se_base::sync::{Mutex, OnceLock};
-use se_platform::{Error, StreamExecutor};
+use se_platform::{Error, Kernel, StreamExecutor};
 
 use super::StreamTimeline;
 use super::event_pool::EventPool;
 
 /// How many kernels of each stream an error names.
 const KERNELS_NAMED: usize = 16;
+
+/// How many kernels a stream remembers before it forgets those that have settled.
+const KERNELS_KEPT: usize = 1024;
 
 pub(crate) struct DeviceTimelines {
     pub(super) executor: StreamExecutor,
@@ -58,29 +62,59 @@ impl DeviceTimelines {
     }
 }
 
-/// The kernels that a stream has launched, each with the number of its latest launch.
+/// The number of a kernel's latest launch on one stream.
+type Latest = Arc<AtomicU64>;
+
+/// The GPU code that a stream has launched, by name.
 #[derive(Default)]
-pub(super) struct Launches(HashMap<Box<str>, u64>);
+pub(super) struct Launches(HashMap<Box<str>, Latest>);
+
+/// A stream's way into its [`Launches`] with neither their lock nor a hash. Sorted by kernel id.
+#[derive(Default)]
+pub(crate) struct KnownKernels(Vec<(u64, Latest)>);
+
+impl KnownKernels {
+    /// Notes that operation `number` launches this kernel.
+    pub(crate) fn note(&mut self, timeline: &StreamTimeline, kernel: &Kernel, number: u64) {
+        match self.0.binary_search_by_key(&kernel.id(), |known| known.0) {
+            Ok(index) => self.0[index].1.store(number, Ordering::Release),
+            Err(_) if self.0.len() >= KERNELS_KEPT => {
+                self.0.clear();
+                timeline.note_launch(kernel.name(), number);
+            }
+            Err(index) => {
+                self.0.insert(index, (kernel.id(), timeline.latest(kernel.name(), number)))
+            }
+        }
+    }
+}
 
 impl StreamTimeline {
     /// Notes that operation `number` runs GPU code of this name.
     pub(crate) fn note_launch(&self, name: &str, number: u64) {
-        let Launches(latest) = &mut *self.launches.lock();
-        if let Some(known) = latest.get_mut(name) {
-            *known = number;
-            return;
+        self.latest(name, number);
+    }
+
+    fn latest(&self, name: &str, number: u64) -> Latest {
+        let Launches(all) = &mut *self.launches.lock();
+        if let Some(known) = all.get(name) {
+            known.store(number, Ordering::Release);
+            return known.clone();
         }
-        if latest.len() >= 1024 && latest.len() == latest.capacity() {
-            latest.retain(|_, number| *number > self.settled());
+        if all.len() >= KERNELS_KEPT && all.len() == all.capacity() {
+            let is_unsettled = |latest: &Latest| latest.load(Ordering::Acquire) > self.settled();
+            all.retain(|_, latest| Arc::strong_count(latest) > 1 || is_unsettled(latest));
         }
-        latest.insert(name.into(), number);
+        all.entry(name.into()).or_insert(Arc::new(AtomicU64::new(number))).clone()
     }
 
     fn unsettled_kernels(&self) -> Option<String> {
         let title = self.label.title();
         let launches = self.launches.lock();
-        let mut kernels = Vec::from_iter(launches.0.iter().filter(|it| *it.1 > self.settled()));
-        kernels.sort_unstable_by_key(|(_, number)| **number);
+        let kernels =
+            launches.0.iter().map(|(name, latest)| (name, latest.load(Ordering::Acquire)));
+        let mut kernels = Vec::from_iter(kernels.filter(|it| it.1 > self.settled()));
+        kernels.sort_unstable_by_key(|(_, number)| *number);
         let omitted = kernels.len().saturating_sub(KERNELS_NAMED);
         let names: Vec<_> =
             kernels[omitted..].iter().map(|(name, _)| format!("`{name}`")).collect();

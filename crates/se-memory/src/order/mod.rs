@@ -33,6 +33,6 @@ pub(crate) use self::event_pool::SharedEvent;
 pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::history::History;
 pub(crate) use self::label::StreamLabel;
-pub(crate) use self::loss::DeviceTimelines;
+pub(crate) use self::loss::{DeviceTimelines, KnownKernels};
 pub(crate) use self::timeline::StreamTimeline;
 pub(crate) use self::waits::{Dependency, Waits};

@@ -32,7 +32,7 @@ pub use self::pool::{PooledStream, StreamPool};
 use self::temporary::Records;
 pub use self::temporary::{TemporaryDeviceMemory, TemporaryKey, TemporaryMemoryManager};
 use crate::device::{Device, Pool};
-use crate::order::{StreamTimeline, Waits};
+use crate::order::{KnownKernels, StreamTimeline, Waits};
 use crate::{Buffer, DeviceBuffer};
 
 /// A queue of device work that runs in order, apart from the caller. Clones share it.
@@ -61,6 +61,7 @@ struct Shared {
 struct Locked {
     waits: Waits,
     modules: Modules,
+    kernels: KnownKernels,
 }
 
 enum Mode {

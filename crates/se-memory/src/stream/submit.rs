@@ -31,12 +31,12 @@ impl Stream {
             let number = self.issue(&mut locked, raw, &mut []);
             // A driver that runs kernels as they are launched reports a fault here.
             if raw.executor().loss().is_some() {
-                self.note_gpu_code(activity, number);
+                self.note_gpu_code(&mut locked, activity, number);
             }
             return Err(self.refused(error, activity));
         }
         let number = self.issue(&mut locked, raw, uses);
-        self.note_gpu_code(activity, number);
+        self.note_gpu_code(&mut locked, activity, number);
         if let Activity::Launch(kernel) = activity
             && let Some(module) = kernel.module()
             && let Some(surplus) = locked.modules.keep(module, number)
@@ -67,8 +67,9 @@ impl Stream {
             if !is_whole {
                 uses.iter_mut().for_each(Use::break_off);
             }
-            let number = self.issue(&mut self.0.locked.lock(), raw, uses);
-            self.note_gpu_code(activity, number);
+            let locked = &mut *self.0.locked.lock();
+            let number = self.issue(locked, raw, uses);
+            self.note_gpu_code(locked, activity, number);
         });
         let outcome = self.profiled(raw, |log| activity.span_kind(log), work);
         *is_whole = outcome.is_ok();
@@ -87,9 +88,19 @@ impl Stream {
         checked.map_err(|error| error.context(activity))?;
         self.health()?;
         // Before any wait is queued, since waiting for an input can fail the stream later.
-        let unless_failed =
-            |fence: &Fence, why| if why == Dependency::Reads { fence.outcome() } else { Ok(()) };
-        uses.iter_mut().try_for_each(|usage| usage.try_each_dependency(unless_failed))?;
+        let mut may_wait = false;
+        let mut unless_failed = |fence: &Fence, why| {
+            if fence.is_on(self.timeline()) {
+                return Ok(());
+            }
+            // Read before the outcome, which is final only once the fence has settled.
+            may_wait |= !fence.is_settled();
+            if why == Dependency::Reads { fence.outcome() } else { Ok(()) }
+        };
+        uses.iter_mut().try_for_each(|usage| usage.try_each_dependency(&mut unless_failed))?;
+        if !may_wait {
+            return Ok(());
+        }
         let ordered = uses.iter_mut().try_for_each(|usage| {
             usage.try_each_dependency(|fence, why| self.depend_on(locked, raw, fence, why))
         });
@@ -121,9 +132,11 @@ impl Stream {
         number
     }
 
-    fn note_gpu_code(&self, activity: Activity<'_>, number: u64) {
-        if let Some(name) = activity.gpu_code() {
-            self.timeline().note_launch(name, number);
+    fn note_gpu_code(&self, locked: &mut Locked, activity: Activity<'_>, number: u64) {
+        match (activity, activity.gpu_code()) {
+            (_, None) => {}
+            (Activity::Launch(kernel), _) => locked.kernels.note(self.timeline(), kernel, number),
+            (_, Some(name)) => self.timeline().note_launch(name, number),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 
 use se_memory::Device;
+use xla_literal::Shape;
 use xla_service::{DeviceValue, Extension};
 
 use super::buffer::shape_of_bytes;
@@ -31,6 +32,18 @@ impl InfeedManager {
     /// Says that an execution lets its executable have this handle, and so any thread.
     pub(crate) fn note_borrowed(&self) {
         self.0.note_borrowed();
+    }
+
+    /// Waits for an item, and gives the shape that it would be received in. There is none if receiving
+    /// would give the end or an error.
+    pub(crate) async fn next_shape(&self) -> Option<Shape> {
+        self.0.ready().await;
+        let (shape, is_raw) = self.0.peek(|item| (item.shape().clone(), item.is_raw))?;
+        match &self.0.expected {
+            Some(expected) if is_raw => shape_of_bytes(expected, shape.leaf_bytes()).ok(),
+            Some(expected) => expected.check_admits(&shape).ok().map(|()| shape),
+            None => Some(shape),
+        }
     }
 
     async fn receive(&self, wait: Wait) -> Result<Option<InfeedBuffer>> {

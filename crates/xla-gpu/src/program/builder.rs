@@ -8,9 +8,9 @@ use xla_service::{Passing, Signature};
 
 use super::check::Checker;
 use super::steps::Draft;
-use super::thunk::{Action, Array, ArrayKind, flatten, join_updates};
-use super::var::{VarId, check_element};
-use super::{Element, Program, ShapeOf, Var, liveness};
+use super::thunk::{Action, Array, ArrayKind, SizeRule, flatten, join_updates};
+use super::var::{SizedShape, VarId, check_element};
+use super::{Dynamic, Element, Program, ShapeOf, Size, Var, liveness};
 use crate::{Error, Result};
 
 /// Declares a [`Program`]'s buffers and appends its steps.
@@ -21,6 +21,7 @@ pub struct ProgramBuilder {
     name: String,
     vars: Vars,
     arrays: Vec<Array>,
+    sizes: Vec<SizeRule>,
     parameters: Vec<(Declared, Passing)>,
     constants: Vec<(Literal, Vec<usize>)>,
     results: Vec<Declared>,
@@ -48,6 +49,13 @@ impl Vars {
         declared.ok_or_else(|| Error::invalid("the handle is from another builder"))
     }
 
+    pub(super) fn check_size(&self, size: Size) -> Result<()> {
+        if size.id.builder == self.builder {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!("{size:?} is from another builder")))
+    }
+
     fn add<T>(&mut self, declared: Declared) -> Var<T> {
         self.declared.push(declared);
         Var::new(VarId { builder: self.builder, index: self.declared.len() - 1 })
@@ -62,6 +70,7 @@ impl ProgramBuilder {
             name: name.into(),
             vars: Vars { builder: BUILDERS.fetch_add(1, Ordering::Relaxed), declared: Vec::new() },
             arrays: Vec::new(),
+            sizes: Vec::new(),
             parameters: Vec::new(),
             constants: Vec::new(),
             results: Vec::new(),
@@ -93,7 +102,7 @@ impl ProgramBuilder {
 
     /// Declares a value that is uploaded once to each device and shared by every run.
     pub fn constant<T: Element>(&mut self, value: Literal) -> Var<T> {
-        let shape = check_element::<T>(value.shape()).map(|()| value.shape().clone());
+        let shape = check_element::<T>(value.shape()).map(|()| (value.shape().clone(), Vec::new()));
         let name = format!("constant {}", self.constants.len());
         let declared = self.declare(&name, shape, ArrayKind::ReadOnly);
         self.constants.push((value, declared.arrays.clone()));
@@ -137,6 +146,56 @@ impl ProgramBuilder {
         self.vars.add(declared)
     }
 
+    /// Declares a size from 0 to `bound`, for the dimensions of any number of buffers.
+    ///
+    /// A run takes it from the arguments, if a parameter has it. Otherwise it comes from each item or
+    /// copy into the first buffer that has it and receives one, or from [`Self::set_size`]. Wherever
+    /// else it arrives, it must agree. When it changes, the buffers that have it lose their contents.
+    pub fn size(&mut self, bound: usize) -> Size {
+        self.declare_size(bound, None)
+    }
+
+    /// Declares a size that follows from others, such as `rows.map(|rows| rows + 1)`. Its bound is its
+    /// value at theirs.
+    pub fn derived_size(&mut self, from: Dynamic<usize>) -> Size {
+        let known = from.inputs.iter().try_for_each(|&input| self.vars.check_size(input));
+        match known.and_then(|()| from.evaluate(Size::bound)) {
+            Ok(bound) => self.declare_size(bound, Some(from)),
+            Err(error) => self.refuse_size(error),
+        }
+    }
+
+    /// The size of one dimension of an array. Each dynamic dimension of a [`Shape`] has one of its own.
+    pub fn dimension_size<T>(&mut self, of: Var<T>, dimension: usize) -> Size {
+        let array = match self.array_with(of.id, dimension) {
+            Ok(array) => &self.arrays[array],
+            Err(error) => return self.refuse_size(error),
+        };
+        let fixed = array.shape.dims()[dimension];
+        match array.sizes.iter().find(|it| it.0 == dimension) {
+            Some(&(_, size)) => self.sizes[size].size,
+            None => self.derived_size(Dynamic::new([], move |[]| fixed)),
+        }
+    }
+
+    /// Says that a dynamic dimension of an array that was declared by a [`Shape`] has `size`, in place
+    /// of one of its own. Their bounds must be equal.
+    pub fn set_dimension_size<T>(&mut self, of: Var<T>, dimension: usize, size: Size) {
+        let array = self.vars.check_size(size).and_then(|()| self.array_with(of.id, dimension));
+        let tied = array.and_then(|array| {
+            let Array { shape, sizes, label, .. } = &mut self.arrays[array];
+            let own = sizes.iter_mut().find(|it| it.0 == dimension);
+            let own = own.filter(|_| shape.dims()[dimension] == size.bound).ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "dimension {dimension} of {label} cannot have {size:?}"
+                ))
+            })?;
+            own.1 = size.id.index;
+            Ok(())
+        });
+        tied.unwrap_or_else(|error| self.refuse("a dimension's size", error));
+    }
+
     /// Checks the steps and makes the program. It touches no device.
     ///
     /// # Errors
@@ -151,7 +210,7 @@ impl ProgramBuilder {
         if let Some(error) = self.bad_declaration {
             return Err(error);
         }
-        let mut thunks = Checker::check(&self.vars, &self.arrays, self.drafts)?;
+        let mut thunks = Checker::check(&self.vars, &self.arrays, &self.sizes, self.drafts)?;
         liveness::plan_releases(&mut thunks, &self.arrays);
         join_updates(&mut thunks, false, &|array| self.arrays[array].kind == ArrayKind::InPlace);
 
@@ -175,6 +234,7 @@ impl ProgramBuilder {
             signature,
             waits_on_host: thunks.iter().any(|thunk| thunk.action.waits_on_host()),
             arrays: self.arrays,
+            sizes: self.sizes,
             parameters: self
                 .parameters
                 .into_iter()
@@ -187,7 +247,7 @@ impl ProgramBuilder {
         })
     }
 
-    fn declare_parameter(&mut self, shape: Result<Shape>, passing: Passing) -> Declared {
+    fn declare_parameter(&mut self, shape: Result<SizedShape>, passing: Passing) -> Declared {
         let kind = match passing {
             Passing::InPlace => ArrayKind::InPlace,
             Passing::Donated => ArrayKind::Donated,
@@ -198,25 +258,56 @@ impl ProgramBuilder {
         declared
     }
 
-    fn declare(&mut self, name: &str, shape: Result<Shape>, kind: ArrayKind) -> Declared {
-        let declared = shape.map(|shape| {
-            let first = self.arrays.len();
+    fn declare(&mut self, name: &str, shape: Result<SizedShape>, kind: ArrayKind) -> Declared {
+        let declared = shape.and_then(|(shape, sizes)| {
+            sizes.iter().try_for_each(|&size| self.vars.check_size(size))?;
+            let (first, mut given) = (self.arrays.len(), sizes.into_iter());
             for (index, leaf) in shape.leaves().enumerate() {
                 let label = match shape.as_array() {
                     Some(_) => format!("{name} ({leaf})"),
                     None => format!("leaf {index} of {name} ({leaf})"),
                 };
-                self.arrays.push(Array { bytes: leaf.byte_size(), kind, label });
+                let with_size = |dimension: usize| {
+                    let size = given.next().unwrap_or_else(|| self.size(leaf.dims()[dimension]));
+                    (dimension, size.id.index)
+                };
+                let sizes = leaf.dynamic_dimensions().map(with_size).collect();
+                self.arrays.push(Array { shape: leaf.clone(), sizes, kind, label });
             }
-            Declared { shape, arrays: (first..self.arrays.len()).collect() }
+            Ok(Declared { shape, arrays: (first..self.arrays.len()).collect() })
         });
         self.accept(name, declared)
+    }
+
+    fn declare_size(&mut self, bound: usize, derivation: Option<Dynamic<usize>>) -> Size {
+        let size =
+            Size { id: VarId { builder: self.vars.builder, index: self.sizes.len() }, bound };
+        self.sizes.push(SizeRule { size, derivation });
+        size
+    }
+
+    /// The array that a handle names, which must have this dimension.
+    fn array_with(&self, id: VarId, dimension: usize) -> Result<usize> {
+        let Declared { shape, arrays } = self.vars.get(id)?;
+        match shape.as_array() {
+            Some(array) if dimension < array.rank() => Ok(arrays[0]),
+            _ => Err(Error::invalid(format_args!("{shape} has no dimension {dimension}"))),
+        }
+    }
+
+    fn refuse(&mut self, name: &str, error: Error) {
+        self.bad_declaration.get_or_insert(error.context(format_args!("declaring {name}")));
+    }
+
+    fn refuse_size(&mut self, error: Error) -> Size {
+        self.refuse("a size", error);
+        self.size(0)
     }
 
     /// A bad declaration stands for a token, which is never looked at since building fails first.
     fn accept(&mut self, name: &str, declared: Result<Declared>) -> Declared {
         declared.unwrap_or_else(|error| {
-            self.bad_declaration.get_or_insert(error.context(format_args!("declaring {name}")));
+            self.refuse(name, error);
             Declared { shape: Shape::Token, arrays: Vec::new() }
         })
     }

@@ -5,43 +5,30 @@ use std::collections::BTreeMap;
 use se_memory::{DeviceAddress, Kernel, LaunchDims, Platform};
 use se_platform::{Access, RawArguments};
 
+use super::Size;
 use super::builder::{Declared, Vars};
+use super::flow::Flow;
 use super::operands::Operand;
 use super::steps::Draft;
-use super::thunk::{Action, Argument, Array, ArrayKind, Binding, Loop, Thunk};
+use super::thunk::{Action, Argument, Array, ArrayKind, Binding, Loop, SizeRule, Thunk};
 use crate::{Error, Result};
-
-/// What is known of an array at one point of the program.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Contents {
-    Unwritten,
-    /// Written only in a loop that may run zero times.
-    Doubtful,
-    Written,
-}
 
 pub(super) struct Checker<'a> {
     vars: &'a Vars,
     arrays: &'a [Array],
-    contents: Vec<Contents>,
+    flow: Flow<'a>,
 }
 
 impl<'a> Checker<'a> {
     pub(super) fn check(
         vars: &'a Vars,
         arrays: &'a [Array],
+        sizes: &'a [SizeRule],
         drafts: Vec<Draft>,
     ) -> Result<Vec<Thunk>> {
-        let at_start = |array: &Array| match array.kind {
-            ArrayKind::Result | ArrayKind::Temporary if array.bytes > 0 => Contents::Unwritten,
-            _ => Contents::Written,
-        };
-        let mut checker = Self { vars, arrays, contents: arrays.iter().map(at_start).collect() };
+        let mut checker = Self { vars, arrays, flow: Flow::new(arrays, sizes)? };
         let thunks = checker.check_block(drafts, "")?;
-        for array in (0..arrays.len()).filter(|&array| arrays[array].kind == ArrayKind::Result) {
-            checker.check_written(array, "the program returns")?;
-        }
-        Ok(thunks)
+        checker.flow.check_results().map(|()| thunks)
     }
 
     fn check_block(&mut self, drafts: Vec<Draft>, outer: &str) -> Result<Vec<Thunk>> {
@@ -61,31 +48,24 @@ impl<'a> Checker<'a> {
             action,
             arguments,
             body: Vec::new(),
+            changes: Vec::new(),
+            resizes: Vec::new(),
             releases: Vec::new(),
             is_joined: false,
         };
-        check_action(&thunk).map_err(|error| error.context(&thunk.label))?;
-
-        let may_be_skipped = matches!(
-            thunk.action,
-            Action::Loop(Loop::Repeat(0) | Loop::WhileTrue | Loop::ForEachInfeed)
-        );
-        let before = may_be_skipped.then(|| self.contents.clone());
-        thunk.accesses().for_each(|(array, _)| self.contents[array] = Contents::Written);
-        // Checking the first iteration is enough, since no step makes anything unwritten.
+        let planned = self.check_sizes(&thunk).and_then(|()| self.flow.plan_changes(&mut thunk));
+        planned.map_err(|error| error.context(&thunk.label))?;
+        let before = self.flow.enter(&thunk)?;
+        self.check_action(&thunk).map_err(|error| error.context(&thunk.label))?;
         thunk.body = self.check_block(body, &format!("{number}."))?;
-        for (now, before) in self.contents.iter_mut().zip(before.into_iter().flatten()) {
-            if *now != before {
-                *now = Contents::Doubtful;
-            }
-        }
-        Ok(thunk)
+        self.flow.leave(&thunk, before).map(|()| thunk)
     }
 
     fn bind(&self, operands: Vec<Operand>) -> Result<Vec<Argument>> {
         let mut accesses = BTreeMap::new();
         let bind = |(index, operand)| match operand {
             Operand::Value(bytes) => Ok(Argument::Value(bytes)),
+            Operand::Dynamic(value) => Ok(Argument::Dynamic(value)),
             Operand::Buffer { id, access, as_table } => {
                 let in_operand = |error: Error| error.context(format_args!("operand {index}"));
                 let Declared { shape, arrays } = self.vars.get(id).map_err(in_operand)?.clone();
@@ -107,47 +87,51 @@ impl<'a> Checker<'a> {
         if earlier.is_some_and(|earlier| writes || earlier != Access::Read) {
             return Err(Error::invalid(format_args!("it writes {label}, which it is given twice")));
         }
-        if access == Access::Overwrite {
-            return Ok(());
-        }
-        self.check_written(array, "it reads")
+        Ok(())
     }
 
-    fn check_written(&self, array: usize, doing: &str) -> Result<()> {
-        let why = match self.contents[array] {
-            Contents::Written => return Ok(()),
-            Contents::Unwritten => "no earlier step has written",
-            Contents::Doubtful => "is written only in a loop that may run zero times",
-        };
-        Err(Error::invalid(format_args!("{doing} {}, which {why}", self.arrays[array].label)))
+    fn check_sizes(&self, thunk: &Thunk) -> Result<()> {
+        if let Action::SetSize { size, .. } = thunk.action {
+            self.vars.check_size(size)?;
+        }
+        thunk.sizes_used().try_for_each(|size| self.vars.check_size(size))
     }
-}
 
-/// The checks that belong to one kind of step.
-fn check_action(thunk: &Thunk) -> Result<()> {
-    let is_plain_buffer =
-        |argument: &Argument| matches!(argument, Argument::Buffer(binding) if !binding.as_table);
-    match &thunk.action {
-        Action::Kernel { kernels, dims, is_vouched_for } => {
-            check_kernels(kernels, dims, &placeholders(thunk, dims, *is_vouched_for)?)
-        }
-        Action::LibraryCall(_) if !thunk.arguments.iter().all(is_plain_buffer) => {
-            Err(Error::invalid("it takes only buffers, and no number, struct or table"))
-        }
-        Action::Copy if thunk.binding(0).shape != thunk.binding(1).shape => {
-            let (from, to) = (&thunk.binding(0).shape, &thunk.binding(1).shape);
-            Err(Error::invalid(format_args!("it copies {from} to {to}")))
-        }
-        Action::Loop(Loop::WhileTrue) if thunk.binding(0).shape.leaf_bytes() != 1 => {
+    /// The checks that belong to one kind of step. Every size is taken at its bound.
+    fn check_action(&self, thunk: &Thunk) -> Result<()> {
+        let is_plain_buffer = |argument: &Argument| matches!(argument, Argument::Buffer(binding) if !binding.as_table);
+        let check_single = |what: &str| {
             let shape = &thunk.binding(0).shape;
-            Err(Error::invalid(format_args!("the predicate is {shape}, but must have one element")))
+            match shape.as_array() {
+                Some(array) if array.is_static() && array.element_count() == 1 => Ok(()),
+                _ => Err(Error::invalid(format_args!(
+                    "the {what} is {shape}, but must have one element"
+                ))),
+            }
+        };
+        match &thunk.action {
+            Action::Kernel { kernels, dims, is_vouched_for } => {
+                let dims = dims.evaluate(Size::bound)?;
+                thunk.check_grid(&dims, |array| self.arrays[array].shape.byte_size())?;
+                check_kernels(kernels, &dims, &placeholders(thunk, *is_vouched_for)?)
+            }
+            Action::LibraryCall { .. } if !thunk.arguments.iter().all(is_plain_buffer) => {
+                Err(Error::invalid("it takes only buffers, and no number, struct or table"))
+            }
+            Action::Copy => {
+                let (from, to) = (&thunk.binding(0).shape, &thunk.binding(1).shape);
+                let refuse = |error: Error| error.context(format_args!("it copies {from} to {to}"));
+                to.check_admits(from).map_err(refuse)
+            }
+            Action::SetSize { .. } => check_single("count"),
+            Action::Loop(Loop::WhileTrue) => check_single("predicate"),
+            _ => Ok(()),
         }
-        _ => Ok(()),
     }
 }
 
 /// The arguments as a launch will see them, but for their addresses.
-fn placeholders(thunk: &Thunk, dims: &LaunchDims, is_vouched_for: bool) -> Result<RawArguments> {
+fn placeholders(thunk: &Thunk, is_vouched_for: bool) -> Result<RawArguments> {
     let mut raw = RawArguments::new();
     for argument in &thunk.arguments {
         let Binding { shape, access, as_table, .. } = match argument {
@@ -156,13 +140,11 @@ fn placeholders(thunk: &Thunk, dims: &LaunchDims, is_vouched_for: bool) -> Resul
                 raw.push_value(bytes);
                 continue;
             }
+            Argument::Dynamic(value) => {
+                raw.push_value(&value.evaluate(Size::bound)?);
+                continue;
+            }
         };
-        let is_output = *access == Access::Overwrite && shape.leaf_bytes() > 0;
-        if is_output && dims.is_empty() {
-            return Err(Error::invalid(format_args!(
-                "an empty grid cannot write the output {shape}"
-            )));
-        }
         if !as_table {
             let sizes = shape.leaves().map(|leaf| leaf.byte_size());
             sizes.for_each(|bytes| raw.push_memory(DeviceAddress::NULL, bytes, *access));
@@ -171,7 +153,7 @@ fn placeholders(thunk: &Thunk, dims: &LaunchDims, is_vouched_for: bool) -> Resul
         let Some(elements) = shape.as_tuple() else {
             return Err(Error::invalid(format_args!("{shape} is not a tuple, so it has no table")));
         };
-        if is_output && !is_vouched_for {
+        if *access == Access::Overwrite && shape.leaf_bytes() > 0 && !is_vouched_for {
             return Err(Error::invalid(
                 "an output that is reached through a table needs an unsafe step",
             ));

@@ -9,6 +9,8 @@ use xla_literal::Shape;
 use xla_service::{DeviceValue, Passing};
 
 use super::Program;
+use super::sizes::Sizes;
+use super::thunk::Thunk;
 use crate::Result;
 
 /// Between steps, the frame is the only owner of a buffer that steps may write.
@@ -16,6 +18,7 @@ pub(super) type Buffer = Arc<DeviceBuffer<u8>>;
 
 pub(super) struct Frame<'a> {
     program: &'a Program,
+    pub(super) sizes: Sizes<'a>,
     /// One for each array, which gets its memory when a step first uses it.
     buffers: SmallVec<[Option<Buffer>; 16]>,
 }
@@ -27,7 +30,10 @@ impl<'a> Frame<'a> {
         arguments: &mut [DeviceValue],
         stream: &Stream,
     ) -> Result<Self> {
-        let mut frame = Self { program, buffers: SmallVec::from_elem(None, program.arrays.len()) };
+        let sizes = Sizes::of_arguments(program, arguments.iter().map(DeviceValue::shape))
+            .map_err(|error| error.context(program.label()))?;
+        let buffers = SmallVec::from_elem(None, program.arrays.len());
+        let mut frame = Self { program, sizes, buffers };
         let constants = program.constants_on(stream.device())?;
         for (constant, (_, arrays)) in constants.iter().zip(&program.constants) {
             frame.put(arrays, constant.leaves().iter().cloned());
@@ -55,7 +61,8 @@ impl<'a> Frame<'a> {
         for (argument, (parameter, arrays)) in arguments.iter_mut().zip(parameters) {
             let leaves = arrays.iter().filter_map(|&array| self.buffers[array].take());
             if parameter.passing == Passing::InPlace
-                && let Ok(value) = DeviceValue::from_leaves(parameter.shape.clone(), leaves)
+                && let Ok(shape) = self.sizes.shape_of(&parameter.shape, arrays)
+                && let Ok(value) = DeviceValue::from_leaves(shape, leaves)
             {
                 *argument = value;
             }
@@ -69,10 +76,16 @@ impl<'a> Frame<'a> {
     }
 
     pub(super) fn get(&mut self, array: usize, stream: &Stream) -> Result<&mut Buffer> {
-        let (buffer, array) = (&mut self.buffers[array], &self.program.arrays[array]);
-        let held = buffer.take().map_or_else(|| stream.allocate(array.bytes).map(Arc::new), Ok);
-        let held = held.map_err(|error| error.context(format_args!("allocating {}", array.label)));
-        Ok(buffer.insert(held?))
+        let (buffer, label) = (&mut self.buffers[array], &self.program.arrays[array].label);
+        let allocate = || stream.allocate(self.sizes.bytes_of(array)).map(Arc::new);
+        let held = buffer.take().map_or_else(allocate, Ok);
+        Ok(buffer.insert(held.map_err(|error| error.context(format_args!("allocating {label}")))?))
+    }
+
+    /// Takes on the sizes that a step has changed.
+    pub(super) fn resize(&mut self, thunk: &Thunk, sizes: Sizes<'a>) {
+        self.sizes = sizes;
+        self.release(&thunk.resizes);
     }
 
     pub(super) fn put(&mut self, arrays: &[usize], buffers: impl Iterator<Item = Buffer>) {
@@ -90,8 +103,9 @@ impl<'a> Frame<'a> {
         arrays: &[usize],
         stream: &Stream,
     ) -> Result<DeviceValue> {
+        let shape = self.sizes.shape_of(shape, arrays)?;
         let leaves = arrays.iter().map(|&array| self.get(array, stream).cloned());
-        DeviceValue::from_leaves(shape.clone(), leaves.collect::<Result<SmallVec<[_; 4]>>>()?)
+        DeviceValue::from_leaves(shape, leaves.collect::<Result<SmallVec<[_; 4]>>>()?)
     }
 }
 

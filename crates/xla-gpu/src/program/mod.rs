@@ -32,15 +32,20 @@
 //!
 //! A [`ProgramBuilder`] declares buffers, which it names by [`Var`]s, and appends steps. Each step says
 //! what it does to each buffer, so [`build`](ProgramBuilder::build) can refuse a mistake before anything
-//! runs, and a run holds each temporary only while its contents are needed.
+//! runs, and a run holds each temporary only while its contents are needed. A dimension may be a
+//! [`Size`], which varies up to a bound.
 
 mod builder;
 mod callback;
 mod check;
+mod enqueue;
+mod flow;
 mod frame;
 mod liveness;
 mod operands;
 mod run;
+mod size;
+mod sizes;
 mod steps;
 mod thunk;
 mod var;
@@ -60,9 +65,10 @@ pub use self::builder::ProgramBuilder;
 pub use self::callback::HostOperands;
 use self::frame::Frame;
 pub use self::operands::{OperandList, Table, Written};
+pub use self::size::{Dynamic, Size};
 pub use self::steps::Step;
-use self::thunk::{Array, Thunk};
-pub use self::var::{Element, ShapeOf, Untyped, Var};
+use self::thunk::{Array, SizeRule, Thunk};
+pub use self::var::{Dimension, Element, ShapeOf, Untyped, Var};
 use crate::{Error, Result};
 
 /// An [`Executable`] made by a [`ProgramBuilder`]. Any number of runs and replicas can share it.
@@ -74,6 +80,7 @@ pub struct Program {
     signature: Signature,
     waits_on_host: bool,
     arrays: Vec<Array>,
+    sizes: Vec<SizeRule>,
     /// The arrays of each parameter's leaves.
     parameters: Vec<Vec<usize>>,
     /// Each with the arrays of its leaves.
@@ -128,13 +135,15 @@ impl Program {
     fn check_arguments(&self, arguments: &[DeviceValue]) -> Result<()> {
         let wanted = self.signature.parameters().iter().map(|parameter| &parameter.shape);
         let given = arguments.iter().map(DeviceValue::shape);
-        if wanted.clone().eq(given.clone()) {
-            return Ok(());
-        }
+        let admitted = match wanted.len() == given.len() {
+            true => wanted.clone().zip(given.clone()).try_for_each(|(a, b)| a.check_admits(b)),
+            false => Err(Error::invalid("they differ in number")),
+        };
+        let Err(error) = admitted else { return Ok(()) };
         let wanted: Vec<_> = wanted.map(ToString::to_string).collect();
         let given: Vec<_> = given.map(ToString::to_string).collect();
         let (label, wanted, given) = (self.label(), wanted.join(", "), given.join(", "));
-        Err(Error::invalid(format_args!("{label} takes ({wanted}), not ({given})")))
+        Err(error.context(format_args!("{label} takes ({wanted}), not ({given})")))
     }
 
     fn label(&self) -> String {

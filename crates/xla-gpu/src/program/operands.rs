@@ -1,16 +1,18 @@
 //! What a step is given, and what it says about each buffer.
 
-use se_memory::{Arguments, ValueList};
+use se_memory::{Arguments, Pod, ValueList};
 use se_platform::Access;
+use smallvec::SmallVec;
 
 use super::var::VarId;
-use super::{Untyped, Var};
+use super::{Dynamic, Untyped, Var};
 
 /// Operands gathered at run time. A step takes any [`Arguments`] that can be appended to this.
 ///
 /// | Operand | The step |
 /// |---|---|
 /// | a number, or a struct in [`Value`](se_memory::Value) | receives a copy |
+/// | a [`Dynamic`] number or struct | receives its value for the present sizes |
 /// | a [`Var`] | reads it |
 /// | [`var.updated()`](Var::updated) | reads and writes it |
 /// | [`var.output()`](Var::output) | writes all of it before reading any |
@@ -20,9 +22,12 @@ use super::{Untyped, Var};
 #[derive(Clone, Debug, Default)]
 pub struct OperandList(pub(super) Vec<Operand>);
 
+pub(super) type ValueBytes = SmallVec<[u8; 16]>;
+
 #[derive(Clone, Debug)]
 pub(super) enum Operand {
     Value(Box<[u8]>),
+    Dynamic(Dynamic<ValueBytes>),
     Buffer { id: VarId, access: Access, as_table: bool },
 }
 
@@ -103,6 +108,13 @@ impl<T> Arguments<'static, OperandList> for Var<T> {
 impl<T> Arguments<'static, OperandList> for Written<T> {
     fn append_to(self, list: &mut OperandList) {
         list.0.push(Operand::Buffer { id: self.var.id, access: self.access, as_table: false });
+    }
+}
+
+impl<T: Pod> Arguments<'static, OperandList> for Dynamic<T> {
+    fn append_to(self, list: &mut OperandList) {
+        let bytes = self.and_then(|value| Ok(ValueBytes::from_slice(bytemuck::bytes_of(&value))));
+        list.0.push(Operand::Dynamic(bytes));
     }
 }
 

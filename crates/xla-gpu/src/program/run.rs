@@ -1,17 +1,17 @@
-//! Queueing thunks.
+//! Running thunks in order, and the steps that wait.
 
 use std::fmt::Display;
 use std::pin::Pin;
 
 use se_base::unwind::catch;
-use se_memory::{ArgumentList, Indirect, Stream};
+use se_memory::{PinnedBuffer, Stream};
 use se_platform::Access;
-use smallvec::SmallVec;
 use xla_literal::Literal;
-use xla_service::{AsyncRunContext, RunContext, TupleTables};
+use xla_service::{AsyncRunContext, RunContext};
 
-use super::frame::{Buffer, Frame, writable};
-use super::thunk::{Action, Argument, Binding, Callback, LibraryCall, Loop, Thunk, kernel_for};
+use super::enqueue::enqueue;
+use super::frame::{Frame, writable};
+use super::thunk::{Action, Callback, Loop, Thunk};
 use crate::queues::infeed_of;
 use crate::{AsyncQueues, Code, Error, Result};
 
@@ -53,25 +53,6 @@ async fn run_one(
 ) -> Result<()> {
     let stream = context.stream().await?;
     match &thunk.action {
-        Action::Kernel { kernels, dims, .. } => {
-            let kernel = kernel_for(kernels, stream.device())?;
-            // SAFETY: whoever added the step vouched for it with buffers of these shapes, or else it
-            // is a host kernel, which sees only slices and was refused any indirect output.
-            with_arguments(thunk, stream, frame, |list| unsafe {
-                stream.launch(kernel, *dims, list)
-            })
-        }
-        Action::LibraryCall(work) => call_library(thunk, &**work, stream, frame),
-        Action::Copy => {
-            let mut pairs = thunk.binding(0).arrays.iter().zip(&thunk.binding(1).arrays);
-            pairs.try_for_each(|(&from, &to)| {
-                let from = frame.get(from, stream)?.clone();
-                stream.copy(&*from, writable(frame.get(to, stream)?))
-            })
-        }
-        Action::Fill(fill) => {
-            fill(stream, writable(frame.get(thunk.binding(0).arrays[0], stream)?).into())
-        }
         Action::HostCallback(callback) => {
             let earlier_steps = stream.record_event()?;
             boxed(async {
@@ -79,6 +60,13 @@ async fn run_one(
                 context.blocking(|context| call_host(thunk, &**callback, context, frame)).await
             })
             .await
+        }
+        Action::SetSize { size, decode } => {
+            let count = decode(boxed(download(thunk, context, frame)).await?.as_slice()?);
+            let count = usize::try_from(count)
+                .map_err(|_| Error::invalid(format_args!("{size:?} cannot be {count}")))?;
+            frame.resize(thunk, frame.sizes.changing(&thunk.changes, |_| Some(count))?);
+            Ok(())
         }
         Action::Infeed => {
             let ended = || Error::new(Code::OutOfRange, "the infeed has ended");
@@ -89,6 +77,7 @@ async fn run_one(
             boxed(context.send_outfeed(&value)).await
         }
         Action::Loop(kind) => run_loop(thunk, *kind, context, frame).await,
+        _ => enqueue(thunk, stream, frame),
     }
 }
 
@@ -109,7 +98,7 @@ fn run_loop<'a>(
             context.pace().await?;
             let goes_on = match kind {
                 Loop::Repeat(_) => true,
-                Loop::WhileTrue => read_predicate(thunk, context, frame).await?,
+                Loop::WhileTrue => download(thunk, context, frame).await?.as_slice()? != [0],
                 Loop::ForEachInfeed => take_item(thunk, context, frame).await?,
             };
             if !goes_on {
@@ -123,16 +112,17 @@ fn run_loop<'a>(
     })
 }
 
-async fn read_predicate(
+/// Waits for the contents of the step's one operand.
+async fn download(
     thunk: &Thunk,
     context: &mut AsyncRunContext<'_>,
     frame: &mut Frame<'_>,
-) -> Result<bool> {
+) -> Result<PinnedBuffer<u8>> {
     let stream = context.stream().await?;
-    let predicate = stream.download_pinned(&**frame.get(thunk.binding(0).arrays[0], stream)?)?;
+    let contents = stream.download_pinned(&**frame.get(thunk.binding(0).arrays[0], stream)?)?;
     let copied = stream.record_event()?;
     context.wait(copied.into_future()).await?;
-    Ok(predicate.as_slice()? != [0])
+    Ok(contents)
 }
 
 /// False once the feed has ended.
@@ -143,31 +133,23 @@ async fn take_item(
 ) -> Result<bool> {
     let into = thunk.binding(0);
     let infeed = infeed_of(context)?.clone().expecting(into.shape.clone());
-    let Some(item) = context.wait(infeed.recv_async()).await? else { return Ok(false) };
+    let sizes_with = |shape: &_| frame.sizes.receiving(&thunk.changes, into.paired_with(shape));
+    let receive = async {
+        // Before the item is taken, so that one whose sizes do not fit stays in the queue.
+        if !into.shape.is_static()
+            && let Some(next) = infeed.next_shape().await
+        {
+            sizes_with(&next)?;
+        }
+        infeed.recv_async().await
+    };
+    let Some(item) = context.wait(receive).await? else { return Ok(false) };
+    if !into.shape.is_static() {
+        // Another reader may have taken the item that was looked at.
+        frame.resize(thunk, sizes_with(item.shape())?);
+    }
     frame.put(&into.arrays, item.into_value().into_leaves());
     Ok(true)
-}
-
-fn call_library(
-    thunk: &Thunk,
-    work: &LibraryCall,
-    stream: &Stream,
-    frame: &mut Frame,
-) -> Result<()> {
-    let mut has_begun = false;
-    let outcome = with_arguments(thunk, stream, frame, |list| {
-        let work = |raw: &_, addresses: &_| {
-            has_begun = true;
-            work(raw, addresses)
-        };
-        // SAFETY: whoever added the step vouched for it with buffers of these shapes.
-        catch("it", || unsafe { stream.foreign(list, work) })?
-    });
-    if outcome.is_err() && has_begun {
-        let written = thunk.bindings().filter(|binding| binding.access != Access::Read);
-        written.for_each(|binding| frame.discard(&binding.arrays, stream));
-    }
-    outcome
 }
 
 fn call_host(
@@ -180,7 +162,7 @@ fn call_host(
     context.block_on(stream.done())?;
     let mut literals = Vec::new();
     for binding in thunk.bindings() {
-        let mut literal = Literal::zeros(&binding.shape)?;
+        let mut literal = Literal::zeros(&frame.sizes.shape_of(&binding.shape, &binding.arrays)?)?;
         if binding.access != Access::Overwrite {
             stream.read(&**frame.get(binding.arrays[0], stream)?, literal.as_bytes_mut()?)?;
         }
@@ -195,59 +177,4 @@ fn call_host(
         }
     }
     Ok(())
-}
-
-/// Gives `queue` the step's arguments. Those that it writes leave the frame meanwhile.
-fn with_arguments(
-    thunk: &Thunk,
-    stream: &Stream,
-    frame: &mut Frame,
-    queue: impl FnOnce(ArgumentList<'_>) -> Result<()>,
-) -> Result<()> {
-    let (mut buffers, mut tables) = (SmallVec::<[Buffer; 16]>::new(), Vec::new());
-    for binding in thunk.bindings() {
-        let first = buffers.len();
-        for &array in &binding.arrays {
-            buffers.push(frame.get(array, stream)?.clone());
-        }
-        if binding.as_table {
-            let addresses = buffers[first..].iter().map(|buffer| buffer.address());
-            tables.push(TupleTables::write_addresses(stream, &binding.shape, addresses)?);
-        }
-    }
-    thunk.bindings().for_each(|binding| frame.release(&binding.arrays));
-    let outcome = queue(list_of(thunk, &mut buffers, &tables));
-    let mut buffers = buffers.into_iter();
-    thunk.bindings().for_each(|binding| frame.put(&binding.arrays, buffers.by_ref()));
-    outcome
-}
-
-fn list_of<'a>(
-    thunk: &Thunk,
-    buffers: &'a mut [Buffer],
-    tables: &'a [TupleTables],
-) -> ArgumentList<'a> {
-    let (mut list, mut buffers, mut tables) =
-        (ArgumentList::new(), buffers.iter_mut(), tables.iter());
-    let mut push_buffers = |list: &mut ArgumentList<'a>, binding: &Binding| {
-        for buffer in buffers.by_ref().take(binding.arrays.len()) {
-            match binding.access {
-                Access::Read => list.push(&**buffer),
-                Access::Overwrite => list.push(writable(buffer).as_output()),
-                _ => list.push(writable(buffer)),
-            };
-        }
-    };
-    for argument in &thunk.arguments {
-        match argument {
-            Argument::Value(bytes) => _ = list.push_bytes(bytes),
-            Argument::Buffer(binding) if binding.as_table => {
-                let mut leaves = ArgumentList::new();
-                push_buffers(&mut leaves, binding);
-                list.push((tables.next().expect("each has a table").buffer(), Indirect(leaves)));
-            }
-            Argument::Buffer(binding) => push_buffers(&mut list, binding),
-        }
-    }
-    list
 }

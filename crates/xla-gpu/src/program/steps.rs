@@ -9,7 +9,7 @@ use xla_service::RunContext;
 use super::callback::Literals;
 use super::operands::Operand;
 use super::thunk::{Action, Loop};
-use super::{HostOperands, OperandList, ProgramBuilder, Var};
+use super::{Dynamic, HostOperands, OperandList, ProgramBuilder, Size, Var};
 use crate::Result;
 
 /// A step as it was appended, not yet checked.
@@ -39,20 +39,20 @@ impl fmt::Debug for Step<'_> {
 
 impl ProgramBuilder {
     /// Launches a kernel of any platform. Give one for each device that the program will run on; a
-    /// host kernel serves every host device.
+    /// host kernel serves every host device. The grid may [follow sizes](Size::map).
     ///
     /// # Safety
-    /// With these dimensions and values, and whatever the buffers hold when the step runs, each kernel
+    /// With these dimensions and values, at any sizes, and whatever the buffers hold when the step runs, each kernel
     /// touches only the buffers among its [operands](OperandList), within their bounds and as each is marked, and
     /// writes every output whole. A buffer's address may change from one step to the next, and an
     /// argument's need only be aligned to the size of its elements.
     pub unsafe fn kernel<'k>(
         &mut self,
         kernels: impl IntoIterator<Item = &'k Kernel>,
-        dims: LaunchDims,
+        dims: impl Into<Dynamic<LaunchDims>>,
         operands: impl Arguments<'static, OperandList>,
     ) -> Step<'_> {
-        let kernels = kernels.into_iter().cloned().collect();
+        let (kernels, dims) = (kernels.into_iter().cloned().collect(), dims.into());
         self.append(Action::Kernel { kernels, dims, is_vouched_for: true }, operands)
     }
 
@@ -62,7 +62,7 @@ impl ProgramBuilder {
         kernel: &HostKernel,
         operands: impl Arguments<'static, OperandList>,
     ) -> Step<'_> {
-        let (kernels, dims) = (vec![kernel.clone().into()], LaunchDims::single());
+        let (kernels, dims) = (vec![kernel.clone().into()], LaunchDims::single().into());
         self.append(Action::Kernel { kernels, dims, is_vouched_for: false }, operands)
     }
 
@@ -79,10 +79,27 @@ impl ProgramBuilder {
         buffers: impl Arguments<'static, OperandList>,
         work: impl Fn(&RawStream, &[DeviceAddress]) -> Result<()> + Send + Sync + 'static,
     ) -> Step<'_> {
-        self.append(Action::LibraryCall(Box::new(work)), buffers)
+        // SAFETY: the caller's contract.
+        unsafe { self.library_call_with_sizes(buffers, [], move |raw, at, []| work(raw, at)) }
     }
 
-    /// Copies a buffer to another of the same shape, layout included.
+    /// [`Self::library_call`] for buffers whose sizes vary: `work` also receives each of `sizes`.
+    ///
+    /// # Safety
+    /// As [`Self::library_call`], at any sizes.
+    pub unsafe fn library_call_with_sizes<const N: usize>(
+        &mut self,
+        buffers: impl Arguments<'static, OperandList>,
+        sizes: [Size; N],
+        work: impl Fn(&RawStream, &[DeviceAddress], [usize; N]) -> Result<()> + Send + Sync + 'static,
+    ) -> Step<'_> {
+        let work = Box::new(move |raw: &_, addresses: &_, sizes: &[usize]| {
+            work(raw, addresses, std::array::from_fn(|index| sizes[index]))
+        });
+        self.append(Action::LibraryCall { sizes: sizes.into(), work }, buffers)
+    }
+
+    /// Copies a buffer to another of the same shape, layout included, or of one that admits it.
     pub fn copy<T>(&mut self, from: Var<T>, to: Var<T>) -> Step<'_> {
         self.append(Action::Copy, (from, to.output()))
     }
@@ -110,10 +127,18 @@ impl ProgramBuilder {
         self.append(call, buffers)
     }
 
+    /// Waits for the device, and sets a size to the one element of `count`.
+    ///
+    /// The run fails with `InvalidArgument` if that is negative or above the bound.
+    pub fn set_size<T: NativeType + Into<i128>>(&mut self, size: Size, count: Var<T>) -> Step<'_> {
+        let decode = |bytes: &[u8]| bytemuck::pod_read_unaligned::<T>(bytes).into();
+        self.append(Action::SetSize { size, decode }, count)
+    }
+
     /// Waits for the infeed's next item, whose device memory becomes `into` without a copy.
     ///
     /// The run fails with `OutOfRange` if the feed has ended, and with `InvalidArgument` if the item
-    /// has another shape, in which case it stays in the queue.
+    /// has another shape or a size that does not fit, in which case it stays in the queue.
     pub fn infeed<T>(&mut self, into: Var<T>) -> Step<'_> {
         self.append(Action::Infeed, into.output())
     }

@@ -4,15 +4,20 @@ use se_memory::{
     Device, DeviceAddress, Kernel, LaunchDims, PlatformKind, RawStream, Stream, ViewMut,
 };
 use se_platform::Access;
-use xla_literal::{Literal, Shape};
+use smallvec::SmallVec;
+use xla_literal::{ArrayShape, Literal, Shape};
 use xla_service::RunContext;
 
+use super::operands::ValueBytes;
+use super::{Dynamic, Size};
 use crate::{Error, Result};
 
 /// One array of a program. A run has a buffer for each.
 #[derive(Debug)]
 pub(super) struct Array {
-    pub(super) bytes: usize,
+    pub(super) shape: ArrayShape,
+    /// Each dynamic dimension, in order, with the number of its size.
+    pub(super) sizes: SmallVec<[(usize, usize); 1]>,
     pub(super) kind: ArrayKind,
     /// What to call it in messages.
     pub(super) label: String,
@@ -28,7 +33,15 @@ pub(super) enum ArrayKind {
     Temporary,
 }
 
-pub(super) type LibraryCall = dyn Fn(&RawStream, &[DeviceAddress]) -> Result<()> + Send + Sync;
+/// One size of a program.
+pub(super) struct SizeRule {
+    pub(super) size: Size,
+    /// How it follows from sizes that were declared before it, if it does.
+    pub(super) derivation: Option<Dynamic<usize>>,
+}
+
+pub(super) type LibraryCall =
+    dyn Fn(&RawStream, &[DeviceAddress], &[usize]) -> Result<()> + Send + Sync;
 type Fill = dyn Fn(&Stream, ViewMut<'_, u8>) -> Result<()> + Send + Sync;
 pub(super) type Callback = dyn Fn(&RunContext<'_>, &mut [Literal]) -> Result<()> + Send + Sync;
 
@@ -36,13 +49,20 @@ pub(super) enum Action {
     /// `is_vouched_for` says that it was added by an unsafe call.
     Kernel {
         kernels: Vec<Kernel>,
-        dims: LaunchDims,
+        dims: Dynamic<LaunchDims>,
         is_vouched_for: bool,
     },
-    LibraryCall(Box<LibraryCall>),
+    LibraryCall {
+        sizes: Vec<Size>,
+        work: Box<LibraryCall>,
+    },
     Copy,
     Fill(Box<Fill>),
     HostCallback(Box<Callback>),
+    SetSize {
+        size: Size,
+        decode: fn(&[u8]) -> i128,
+    },
     Infeed,
     Outfeed,
     Loop(Loop),
@@ -62,10 +82,11 @@ impl Action {
                 Some(kernel) => format!("kernel `{}`", kernel.name()),
                 None => "kernel".into(),
             },
-            Self::LibraryCall(_) => "library call".into(),
+            Self::LibraryCall { .. } => "library call".into(),
             Self::Copy => "copy".into(),
             Self::Fill(_) => "fill".into(),
             Self::HostCallback(_) => "host callback".into(),
+            Self::SetSize { .. } => "set size".into(),
             Self::Infeed => "infeed".into(),
             Self::Outfeed => "outfeed".into(),
             Self::Loop(Loop::Repeat(count)) => format!("repeat {count} times"),
@@ -75,7 +96,7 @@ impl Action {
     }
 
     pub(super) fn waits_on_host(&self) -> bool {
-        matches!(self, Self::HostCallback(_) | Self::Infeed | Self::Outfeed | Self::Loop(_))
+        !matches!(self, Self::Kernel { .. } | Self::LibraryCall { .. } | Self::Copy | Self::Fill(_))
     }
 
     pub(super) fn reads_infeed(&self) -> bool {
@@ -88,6 +109,10 @@ pub(super) struct Thunk {
     pub(super) action: Action,
     pub(super) arguments: Vec<Argument>,
     pub(super) body: Vec<Thunk>,
+    /// The sizes that it sets and those derived from them, in order.
+    pub(super) changes: Vec<usize>,
+    /// The arrays that have one of those sizes.
+    pub(super) resizes: Vec<usize>,
     /// The temporaries whose contents nothing needs after this step.
     pub(super) releases: Vec<usize>,
     /// Whether a cancellation may not come between the step before and this one.
@@ -96,6 +121,7 @@ pub(super) struct Thunk {
 
 pub(super) enum Argument {
     Value(Box<[u8]>),
+    Dynamic(Dynamic<ValueBytes>),
     Buffer(Binding),
 }
 
@@ -107,12 +133,53 @@ pub(super) struct Binding {
     pub(super) as_table: bool,
 }
 
+impl Binding {
+    /// Each of its arrays, with the leaf that it has in a value of shape `received`.
+    pub(super) fn paired_with<'a>(
+        &'a self,
+        received: &'a Shape,
+    ) -> impl Iterator<Item = (usize, &'a ArrayShape)> + Clone {
+        self.arrays.iter().copied().zip(received.leaves())
+    }
+}
+
 impl Thunk {
     pub(super) fn bindings(&self) -> impl Iterator<Item = &Binding> {
         self.arguments.iter().filter_map(|argument| match argument {
             Argument::Buffer(binding) => Some(binding),
-            Argument::Value(_) => None,
+            Argument::Value(_) | Argument::Dynamic(_) => None,
         })
+    }
+
+    /// The sizes that its grid and its values follow.
+    pub(super) fn sizes_used(&self) -> impl Iterator<Item = Size> {
+        let of_action: &[Size] = match &self.action {
+            Action::Kernel { dims, .. } => &dims.inputs,
+            Action::LibraryCall { sizes, .. } => sizes,
+            _ => &[],
+        };
+        let of_values = self.arguments.iter().flat_map(|argument| match argument {
+            Argument::Dynamic(value) => &value.inputs[..],
+            _ => &[],
+        });
+        of_action.iter().chain(of_values).copied()
+    }
+
+    /// Refuses a launch that would leave an output unwritten.
+    pub(super) fn check_grid(
+        &self,
+        dims: &LaunchDims,
+        bytes_of: impl Fn(usize) -> usize,
+    ) -> Result<()> {
+        let is_missed = |output: &&Binding| {
+            output.access == Access::Overwrite && output.arrays.iter().any(|&it| bytes_of(it) > 0)
+        };
+        match dims.is_empty().then(|| self.bindings().find(is_missed)).flatten() {
+            Some(Binding { shape, .. }) => {
+                Err(Error::invalid(format_args!("an empty grid cannot write the output {shape}")))
+            }
+            None => Ok(()),
+        }
     }
 
     /// For the steps whose operands the builder fixes.

@@ -133,6 +133,11 @@ impl<T: Item> Consumer<T> {
         is_ready.await;
     }
 
+    /// Looks at the item that is next, if there is one. `look` runs under the lock.
+    pub(crate) fn peek<R>(&self, look: impl FnOnce(&T) -> R) -> Option<R> {
+        self.channel.state.lock().entries.front()?.item.as_ref().map(look)
+    }
+
     /// Says that an execution reads through this handle until it drops it.
     pub(crate) fn start_execution(&self, keeps_thread: bool) {
         let holder = Holder::Execution(keeps_thread.then(|| thread::current().id()));

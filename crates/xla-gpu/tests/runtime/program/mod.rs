@@ -6,6 +6,7 @@ mod loops;
 mod model;
 mod refusals;
 mod sharing;
+mod sizes;
 mod steps;
 mod stopping;
 

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use se_memory::{Device, Event};
+use se_memory::{Device, Event, Stream, View};
 use smallvec::SmallVec;
-use xla_literal::Shape;
+use xla_literal::{NativeType, Shape};
 use xla_service::{DeviceValue, Download, Extension};
 
 use crate::queue::{
     Cause, Channel, Consumer, Direction, Item, Producer, Wait, consumer_methods, producer_methods,
 };
-use crate::{QueueOptions, Result};
+use crate::{Error, QueueOptions, Result};
 
 /// The reading side of a bounded, first-in first-out queue from one device to the host.
 ///
@@ -28,7 +28,7 @@ impl OutfeedManager {
     }
 
     async fn receive(&self, wait: Wait) -> Result<Option<Download>> {
-        Ok(self.0.receive(wait).await?.map(|(item, hold)| item.download.keeping(hold)))
+        Ok(self.0.receive(wait).await?.map(|(item, hold)| hold.pass_to(item.download)))
     }
 }
 
@@ -99,6 +99,42 @@ impl OutfeedProducer {
     /// As [`Self::send`].
     pub async fn send_async(&self, value: &DeviceValue) -> Result<()> {
         self.0.report(self.send_value(value, Wait::Async).await)
+    }
+
+    /// [`Self::send`] for a buffer or view that holds an array of `shape`, copied on your own `stream`.
+    ///
+    /// The copy does not overlap that stream's work, but needs no wait between streams and no
+    /// allocation. That suits a small result of every step of a loop: it takes three driver calls from
+    /// here to the reader.
+    ///
+    /// # Errors
+    /// As [`Self::send`], and `InvalidArgument` if the elements are not those of `shape`.
+    pub fn send_on<'a, T: NativeType>(
+        &self,
+        stream: &Stream,
+        from: impl Into<View<'a, T>>,
+        shape: &Shape,
+    ) -> Result<()> {
+        let (channel, from, wait) = (&self.0.channel, from.into(), Wait::Blocking);
+        self.0.block_on(wait, async {
+            let (own, device) = (&channel.device, stream.device());
+            if own != device {
+                return Err(Error::invalid(format_args!(
+                    "the stream is on another device ({device}, not this {own})"
+                )));
+            }
+            channel.check_admits(shape)?;
+            let mut permit =
+                self.0.reserve(shape.leaf_bytes(), &[own.download_allocator()], wait).await?;
+            let start = || async { Download::start_array(stream, from.clone(), shape) };
+            // The reader must hear of the failure of the work that was to write its item.
+            let download = permit.with_memory(wait, start).await.inspect_err(|_| {
+                stream.health().err().into_iter().for_each(|failure| channel.fail(failure));
+            })?;
+            // The reader waits for the stream's work, of which the copy is only the end.
+            let copied = stream.record_event()?;
+            permit.commit_after(OutfeedItem { download, writers: [copied.clone()].into() }, copied)
+        })
     }
 
     fn send_here(&self, value: &DeviceValue, wait: Wait) -> Result<()> {

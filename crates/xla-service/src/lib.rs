@@ -73,6 +73,8 @@ pub use self::execution::{
 };
 pub use self::handle::{ExecutionHandle, GlobalDataHandle};
 pub use self::service::{ExecuteOptions, Finished, Service};
+#[doc(hidden)]
+pub use self::transfer::DownloadSource;
 #[cfg(feature = "safetensors")]
 pub use self::transfer::WeightLoader;
 pub use self::transfer::{Download, GenericTransferManager, Staging, TransferManager, TupleTables};

@@ -5,10 +5,12 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 
 use se_base::sync::OnceLock;
+use se_base::sync::thread::ThreadId;
 use se_base::{Watched, WatchedGuard};
 use se_memory::recording::Gauge;
 use se_memory::{Device, Event, Stream};
 use xla_literal::Shape;
+use xla_service::{Download, DownloadSource};
 
 use super::options::QueueOptions;
 use super::state::{End, Holder, State};
@@ -244,6 +246,20 @@ impl<T> Hold<T> {
         // Whoever takes an item has usually just dropped the one before.
         note_release(state);
         Self(Arc::downgrade(channel), by)
+    }
+}
+
+impl<T: Item> Hold<T> {
+    /// Hands a consumer's hold over to the item that it took, with no allocation.
+    pub(crate) fn pass_to(mut self, download: Download) -> Download {
+        let Holder::Consumer(taker) = self.1 else { return download };
+        download.taken_from(std::mem::take(&mut self.0) as Weak<Channel<T>>, taker)
+    }
+}
+
+impl<T: Item> DownloadSource for Channel<T> {
+    fn release(&self, taker: ThreadId) {
+        release(&mut self.state.lock(), Holder::Consumer(taker));
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_lite::future::or;
 use se_base::sync::thread;
+use se_memory::Event;
 use se_memory::allocator::{BfcAllocator, Exhaustion};
 
 use super::channel::{Channel, Direction, ITEM, Item, Locked, MEMORY, Waiter, release};
@@ -103,6 +104,11 @@ impl<T: Item> Permit<T> {
     pub(crate) fn commit(&mut self, item: T) -> Result<()> {
         // Recorded now, the event is not held up by the copies that follow.
         let copied = self.channel.stream()?.record_event()?;
+        self.commit_after(item, copied)
+    }
+
+    /// Publishes an item whose copy ends with this event.
+    pub(crate) fn commit_after(&mut self, item: T, copied: Event) -> Result<()> {
         // At most a wait and a copy for each leaf, and the event.
         let operations = 2 * item.shape().leaves().len() + 1;
         let mut state = self.channel.state.lock();

@@ -50,6 +50,34 @@ on_every_platform!(
     }
 
     #[with(devices(2))]
+    fn a_view_is_sent_in_the_order_of_its_own_stream(rig: &Rig) -> Result<()> {
+        let site = Site::with_devices(rig, 2);
+        let (results, outfeed) = OutfeedManager::open(&site.device, QueueOptions::new());
+        let (stream, elsewhere) = (site.device.create_stream()?, site.backend().borrow_stream(1)?);
+        let mut buffer = stream.zeros::<u32>(3)?;
+        for (stream, text, cause) in [
+            (&stream, "u32[2]", "3 elements of u32 are no u32[2]"),
+            (&stream, "f32[3]", "are no f32[3]"),
+            (&stream, "(u32[3])", "are no (u32[3]"),
+            (&*elsewhere, "u32[3]", "another device"),
+        ] {
+            let sent = results.send_on(stream, &buffer, &shape(text));
+            assert_refused(sent, Code::InvalidArgument, &[cause]);
+        }
+
+        site.device.download_allocator().warm_up(1 << 16)?;
+        let gate = stall(rig, &stream);
+        for value in 1..=2 {
+            stream.fill(&mut buffer, value)?;
+            results.send_on(&stream, buffer.view(2..)?, &scalar())?;
+        }
+        assert_refused(outfeed.try_recv(), Code::Unavailable, &[]);
+        gate.open();
+        assert_eq!([received(outfeed.recv()), received(outfeed.recv())], [1, 2]);
+        Ok(())
+    }
+
+    #[with(devices(2))]
     fn a_mismatch_is_told_to_the_side_that_made_it_and_loses_nothing(rig: &Rig) -> Result<()> {
         let site = Site::with_devices(rig, 2);
         let (results, outfeed) = OutfeedManager::open(&site.device, QueueOptions::new());

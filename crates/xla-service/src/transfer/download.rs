@@ -1,14 +1,16 @@
 //! A value on its way to pinned memory.
 
 use std::fmt;
+use std::sync::Weak;
 
-use se_memory::{PinnedBuffer, Stream};
+use se_base::sync::thread::ThreadId;
+use se_memory::{PinnedBuffer, Stream, View};
 use smallvec::SmallVec;
 use xla_literal::{Literal, NativeType, Shape};
 
 use super::{SMALL_LEAF_BYTES, transferred_shape};
 use crate::data::{leaf_of, typed_leaf_of};
-use crate::{DeviceValue, Result};
+use crate::{DeviceValue, Error, Result};
 
 /// A larger value is downloaded in pieces, so that it leaves little memory pinned.
 const MAX_STAGED_BYTES: usize = 4 << 20;
@@ -21,7 +23,22 @@ pub struct Download {
     shape: Shape,
     leaves: SmallVec<[PinnedBuffer<u8>; 1]>,
     /// Dropped after the memory.
-    _kept: Option<Box<dyn Send + Sync>>,
+    _taken: Option<Taken>,
+}
+
+/// The outfeed that a download was taken from, whose producers may be waiting for its memory.
+#[doc(hidden)]
+pub trait DownloadSource: Send + Sync {
+    /// Says that an item that `taker` took has been freed.
+    fn release(&self, taker: ThreadId);
+}
+
+struct Taken(Weak<dyn DownloadSource>, ThreadId);
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        self.0.upgrade().inspect(|source| source.release(self.1));
+    }
 }
 
 impl Download {
@@ -35,7 +52,7 @@ impl Download {
         Ok(Self {
             shape: value.shape().clone(),
             leaves: leaves.collect::<Result<_>>()?,
-            _kept: None,
+            _taken: None,
         })
     }
 
@@ -49,14 +66,32 @@ impl Download {
         for leaf in value.leaves() {
             leaves.push(stream.download_pinned_async(&**leaf).await?);
         }
-        Ok(Self { shape: value.shape().clone(), leaves, _kept: None })
+        Ok(Self { shape: value.shape().clone(), leaves, _taken: None })
     }
 
-    /// Drops `guard` once its own memory is free. An outfeed learns in this way that it is.
+    /// [`Self::start`] for the elements of one array, in layout order.
+    #[doc(hidden)]
+    pub fn start_array<T: NativeType>(
+        stream: &Stream,
+        from: View<'_, T>,
+        shape: &Shape,
+    ) -> Result<Self> {
+        let found = (T::ELEMENT_TYPE, from.len());
+        if shape.as_array().is_none_or(|it| (it.element_type(), it.element_count()) != found) {
+            let (element_type, len) = found;
+            return Err(Error::invalid(format_args!(
+                "{len} elements of {element_type} are no {shape}"
+            )));
+        }
+        let leaves = SmallVec::from_buf([stream.download_pinned(from)?.into_bytes()]);
+        Ok(Self { shape: shape.clone(), leaves, _taken: None })
+    }
+
+    /// Tells `source` once its memory is free.
     #[doc(hidden)]
     #[must_use]
-    pub fn keeping(self, guard: impl Send + Sync + 'static) -> Self {
-        Self { _kept: Some(Box::new(guard)), ..self }
+    pub fn taken_from(self, source: Weak<dyn DownloadSource>, taker: ThreadId) -> Self {
+        Self { _taken: Some(Taken(source, taker)), ..self }
     }
 
     /// The value's shape, with the layout that it had on the device.

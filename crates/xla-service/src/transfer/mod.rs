@@ -9,7 +9,7 @@ mod weights;
 
 use xla_literal::Shape;
 
-pub use self::download::Download;
+pub use self::download::{Download, DownloadSource};
 pub use self::manager::{GenericTransferManager, TransferManager};
 pub use self::staging::Staging;
 pub use self::tuple_tables::TupleTables;

@@ -7,6 +7,7 @@ mod check_examples;
 mod check_fallback;
 mod check_nvidia;
 mod check_python;
+mod clients;
 mod compare_gpu;
 mod fuzz;
 #[cfg(test)]
@@ -36,6 +37,8 @@ enum Task {
     CheckFallback,
     /// Hold the backend, the simulator and our PTX to NVIDIA's driver, header and assembler.
     CheckNvidia(check_nvidia::Options),
+    /// Run other people's test suites on the simulator, and compare with the expected failures.
+    Clients(clients::Options),
     /// List where a GPU's report and the simulator differ.
     CompareGpu(compare_gpu::Options),
     /// Fuzz the parsers, guided by coverage.
@@ -68,6 +71,7 @@ fn main() -> anyhow::Result<()> {
         Task::CheckExamples(options) => check_examples::run(options),
         Task::CheckFallback => check_fallback::run(),
         Task::CheckNvidia(options) => check_nvidia::run(options),
+        Task::Clients(options) => clients::run(options),
         Task::CompareGpu(options) => compare_gpu::run(options),
         Task::Fuzz(options) => fuzz::run(options),
         Task::CheckPython => check_python::run(),

@@ -15,6 +15,13 @@ pub fn target_dir() -> PathBuf {
     workspace_root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// The user's cache folder, for what is installed outside the repository.
+pub fn cache_dir() -> Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+    let cache = cache.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    cache.context("neither XDG_CACHE_HOME nor HOME is set")
+}
+
 /// The cargo that started us, set to run in the workspace root.
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));

@@ -122,7 +122,7 @@ impl Program {
         }
         for (name, Signature { parameters, result }) in &own.functions {
             // These three are declared in a header of their own.
-            if name.starts_with("cuProfiler") && !own.mentions.contains(name) {
+            if name.starts_with("cuProfiler") {
                 continue;
             }
             // A function that we only forward for cust passes its pointers on unread.

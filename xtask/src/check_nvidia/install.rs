@@ -1,8 +1,8 @@
 //! Installs NVIDIA's drivers, header and assembler in the user's cache folder.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -40,9 +40,7 @@ impl Software {
 
 /// The folder `part` of a package.
 fn cached(package: &str, part: &str, install: fn(&str, &Path) -> Result<()>) -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
-    let cache = cache.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.context("neither XDG_CACHE_HOME nor HOME is set")?.join("check-nvidia");
+    let cache = shell::cache_dir()?.join("check-nvidia");
     let folder = cache.join(package.replace("==", "-").replace('=', "-"));
     if !folder.exists() {
         println!("installing {package} in {}", folder.display());

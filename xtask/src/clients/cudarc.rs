@@ -1,0 +1,25 @@
+//! The unit tests of cudarc's driver and NVRTC modules.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::session::Session;
+use super::{Client, install, rust_tests};
+
+pub(super) const CLIENT: Client = Client {
+    name: "cudarc",
+    run,
+    sample: &["driver", "nvrtc"],
+    devices: 2,
+    timeout: Duration::from_secs(300),
+};
+
+fn run(session: &mut Session) -> Result<()> {
+    let toolkit = install::python(&session.home, &["nvidia-cuda-nvrtc==13.0.88"])?.site_packages.join("nvidia/cu13");
+    session.libraries.push(toolkit.join("lib"));
+    let folder = install::rust_crate(&session.home, "cudarc", "0.19.10")?;
+    let mut cargo = rust_tests::cargo_test(&folder);
+    cargo.args(["--no-default-features", "--features=std,driver,nvrtc,dynamic-loading,cuda-13000"]);
+    rust_tests::run_unit_tests(session, &folder, cargo)
+}

@@ -68,6 +68,7 @@ mod log;
 mod memory;
 mod memory_file;
 mod options;
+mod params;
 mod process;
 mod registry;
 mod shim;

@@ -16,7 +16,9 @@ pub(super) const CLIENT: Client = Client {
 };
 
 fn run(session: &mut Session) -> Result<()> {
-    let toolkit = install::python(&session.home, &["nvidia-cuda-nvrtc==13.0.88"])?.site_packages.join("nvidia/cu13");
+    let toolkit = install::python(&session.home, &["nvidia-cuda-nvrtc==13.0.88"])?
+        .site_packages
+        .join("nvidia/cu13");
     session.libraries.push(toolkit.join("lib"));
     let folder = install::rust_crate(&session.home, "cudarc", "0.19.10")?;
     let mut cargo = rust_tests::cargo_test(&folder);

@@ -66,7 +66,8 @@ impl<'a> Expected<'a> {
             if let Some(finding) = result.findings.iter().find(|it| !listed.contains(&*it.kind)) {
                 surprises.push(format!("{case} found {}: {}", finding.kind, finding.message));
             }
-            let absent = listed.iter().filter(|&&kind| result.findings.iter().all(|it| it.kind != kind));
+            let absent =
+                listed.iter().filter(|&&kind| result.findings.iter().all(|it| it.kind != kind));
             surprises.extend(absent.map(|kind| format!("{case} is listed, but found no {kind}")));
         }
         surprises

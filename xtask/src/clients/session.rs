@@ -70,7 +70,16 @@ impl Session {
         fs::create_dir_all(&home)?;
         let log = File::create(journal.path.with_extension("log"))?;
         let Client { timeout, devices, .. } = *client;
-        Ok(Self { home, libraries: Vec::new(), simulator, selection, journal, timeout, devices, log })
+        Ok(Self {
+            home,
+            libraries: Vec::new(),
+            simulator,
+            selection,
+            journal,
+            timeout,
+            devices,
+            log,
+        })
     }
 
     /// A command that runs `program` on the simulator, with its findings going to the journal.

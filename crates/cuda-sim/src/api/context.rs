@@ -63,7 +63,7 @@ fn check_bindable(call: Option<&mut Call<'_>>, context: Handle) -> Result {
     }
 }
 
-fn or_current(context: Handle) -> Handle {
+pub(super) fn or_current(context: Handle) -> Handle {
     if context == Handle::NULL { CURRENT.get() } else { context }
 }
 
@@ -277,6 +277,8 @@ fn default_limit(limit: u32) -> Result<usize> {
         CU_LIMIT_STACK_SIZE => Ok(1 << 10),
         CU_LIMIT_PRINTF_FIFO_SIZE => Ok(1 << 20),
         CU_LIMIT_MALLOC_HEAP_SIZE => Ok(8 << 20),
+        CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => Ok(2048),
+        CU_LIMIT_MAX_L2_FETCH_GRANULARITY => Ok(64),
         _ => Err(Code::UNSUPPORTED_LIMIT),
     }
 }
@@ -295,6 +297,43 @@ pub extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Code {
         call.contexts.entry(context).and_modify(|context| context.limits.extend([(limit, value)]));
         Ok(())
     })
+}
+
+pub extern "C" fn cuCtxGetCacheConfig(preference: Out<u32>) -> Code {
+    enter("cuCtxGetCacheConfig", Via::Context, |call| {
+        preference.put(call.contexts[&call.current()?.context].cache_config)
+    })
+}
+
+pub extern "C" fn cuCtxSetCacheConfig(preference: u32) -> Code {
+    enter("cuCtxSetCacheConfig", Via::Context, |call| {
+        let context = call.current()?.context;
+        valid(preference <= CU_FUNC_CACHE_PREFER_EQUAL)?;
+        call.contexts.entry(context).and_modify(|context| context.cache_config = preference);
+        Ok(())
+    })
+}
+
+/// Banks have one size on every device since Maxwell.
+pub extern "C" fn cuCtxGetSharedMemConfig(size: Out<u32>) -> Code {
+    enter("cuCtxGetSharedMemConfig", Via::Context, |call| {
+        call.current().and_then(|_| size.put(CU_SHARED_MEM_CONFIG_FOUR_BYTE_BANK_SIZE))
+    })
+}
+
+pub extern "C" fn cuCtxSetSharedMemConfig(size: u32) -> Code {
+    enter("cuCtxSetSharedMemConfig", Via::Context, |call| {
+        call.current().and(valid(size <= CU_SHARED_MEM_CONFIG_EIGHT_BYTE_BANK_SIZE))
+    })
+}
+
+/// As with any driver, these two do nothing unless a profiler is attached.
+pub extern "C" fn cuProfilerStart() -> Code {
+    enter("cuProfilerStart", Via::Context, |call| call.current().map(drop))
+}
+
+pub extern "C" fn cuProfilerStop() -> Code {
+    enter("cuProfilerStop", Via::Context, |call| call.current().map(drop))
 }
 
 pub extern "C" fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) -> Code {

@@ -8,14 +8,14 @@ use super::header::*;
 use super::pointer::Out;
 use crate::checker::Mark;
 use crate::code::{Code, Result, valid};
-use crate::engine::{Event, Record, Work};
+use crate::engine::{Event, Record, Task, Work};
 use crate::handle::Handle;
 
 const RESOLUTION: Duration = Duration::from_nanos(500);
 
 impl Call<'_> {
     /// A live event's device and latest record.
-    fn event(&mut self, handle: Handle) -> Result<(usize, Record)> {
+    pub(super) fn event(&mut self, handle: Handle) -> Result<(usize, Record)> {
         let Some(event) = self.events.get(&handle) else { return Err(self.stale("event", handle)) };
         Ok((self.bound(event.context)?.device, event.record.clone()))
     }
@@ -34,12 +34,11 @@ impl Call<'_> {
     }
 
     /// The flag `external` makes a captured record or wait refer to an ordinary event.
-    fn check_external(&mut self, stream: Handle, flags: u32, external: u32) -> Result {
+    fn is_external(&mut self, stream: Handle, flags: u32, external: u32) -> Result<bool> {
         valid(flags & !external == 0)?;
         match (flags == external, self.streams[&stream].capture) {
-            (true, Some(_)) => Err(self.lacks("external event nodes in graphs")),
             (true, None) => Err(Code::ILLEGAL_STATE),
-            _ => Ok(()),
+            (is_external, _) => Ok(is_external),
         }
     }
 }
@@ -67,18 +66,18 @@ fn record(name: &'static str, event: Handle, stream: Handle, flags: u32) -> Code
     enter(name, Via::Handle(event), |call| {
         call.event(event)?;
         let stream = call.stream(stream)?;
-        call.check_external(stream, flags, CU_EVENT_RECORD_EXTERNAL)?;
+        let is_external = call.is_external(stream, flags, CU_EVENT_RECORD_EXTERNAL)?;
         if call.events[&event].context != call.streams[&stream].context {
             return Err(call.violation(
                 Code::INVALID_HANDLE,
                 "the event and the stream are of different contexts",
             ));
         }
+        if is_external {
+            return call.capture(stream, name, Task::RecordEvent(event));
+        }
         let record = if let Some((capture, _)) = call.streams[&stream].capture {
-            Record::Captured {
-                capture,
-                node: call.capture(stream, name.into(), Work::Nothing, None)?,
-            }
+            Record::Captured { capture, nodes: call.capture_tail(stream)?.1.clone() }
         } else {
             let time = Arc::new(OnceLock::new());
             Record::Queued(
@@ -103,13 +102,18 @@ pub extern "C" fn cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u
 pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Code {
     enter("cuStreamWaitEvent", Via::Handle(stream), |call| {
         let (name, stream) = (call.name, call.stream(stream)?);
-        call.check_external(stream, flags, CU_EVENT_WAIT_EXTERNAL)?;
+        if call.is_external(stream, flags, CU_EVENT_WAIT_EXTERNAL)? {
+            call.event(event)?;
+            return call.capture(stream, name, Task::WaitForEvent(event));
+        }
         match (call.event(event)?.1, call.streams[&stream].capture) {
             (Record::Never, _) => {
                 call.log.warn(format!("{name}: an event that was never recorded orders nothing"));
                 Ok(())
             }
-            (Record::Captured { capture, node }, _) => call.wait_for_node(stream, capture, node),
+            (Record::Captured { capture, nodes }, _) => {
+                call.wait_for_nodes(stream, capture, &nodes)
+            }
             (Record::Queued(..), Some((capture, _))) => {
                 Err(call.spoil(capture, Code::STREAM_CAPTURE_ISOLATION))
             }

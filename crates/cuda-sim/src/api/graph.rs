@@ -1,212 +1,308 @@
-//! Stream capture and executable graphs.
+//! The structure of graphs: making, cloning and printing them, and their edges.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
-use super::call::{CAPTURE_MODE, Call, Via, enter, enter_if_leased};
+use super::call::{Call, Via, enter};
 use super::header::*;
-use super::pointer::Out;
-use crate::code::{Code, Result};
-use crate::engine::{CaptureMode, Executable, Role};
+use super::pointer::{In, Out};
+use crate::code::{Code, Result, valid};
+use crate::engine::{Graph, Node};
 use crate::handle::Handle;
 
-fn capture_mode(mode: u32) -> Result<CaptureMode> {
-    match mode {
-        CU_STREAM_CAPTURE_MODE_GLOBAL => Ok(CaptureMode::Global),
-        CU_STREAM_CAPTURE_MODE_THREAD_LOCAL => Ok(CaptureMode::ThreadLocal),
-        CU_STREAM_CAPTURE_MODE_RELAXED => Ok(CaptureMode::Relaxed),
-        _ => Err(Code::INVALID_VALUE),
+type Edge = (Handle, Handle);
+
+impl CUgraphEdgeData {
+    const PLAIN: Self = Self { from_port: 0, to_port: 0, type_: 0, reserved: [0; 5] };
+}
+
+impl Call<'_> {
+    pub(super) fn graph(&mut self, handle: Handle) -> Result<&Graph> {
+        if !self.graphs.contains_key(&handle) {
+            return Err(self.stale("graph", handle));
+        }
+        Ok(&self.graphs[&handle])
+    }
+
+    pub(super) fn node(&mut self, handle: Handle) -> Result<&mut Node> {
+        if !self.graph_of_node.contains_key(&handle) {
+            let what = format_args!("{handle} is not a live node");
+            return Err(self.violation(Code::INVALID_VALUE, what));
+        }
+        self.node_mut(handle).ok_or(Code::INVALID_VALUE)
+    }
+
+    /// Reads a list of distinct nodes of `graph`.
+    pub(super) fn dependencies(
+        &mut self,
+        graph: Handle,
+        nodes: In<Handle>,
+        count: usize,
+    ) -> Result<Vec<Handle>> {
+        let (graph, nodes, mut seen) = (self.graph(graph)?, nodes.list(count)?, BTreeSet::new());
+        valid(nodes.iter().all(|&node| graph.nodes.contains_key(&node) && seen.insert(node)))?;
+        Ok(nodes)
+    }
+
+    pub(super) fn check_edges(&mut self, edges: In<CUgraphEdgeData>, count: usize) -> Result {
+        if !edges.is_null() && edges.list(count)?.iter().any(|&it| it != CUgraphEdgeData::PLAIN) {
+            return Err(self.lacks("programmatic edges in graphs"));
+        }
+        Ok(())
+    }
+
+    /// Refuses what a graph with memory nodes does not allow.
+    pub(super) fn without_memory_nodes(&mut self, graph: Handle) -> Result {
+        if self.graph(graph)?.has_memory_nodes {
+            let what = format_args!("graph {graph} allocates or frees memory, which forbids this");
+            return Err(self.violation(Code::NOT_SUPPORTED, what));
+        }
+        Ok(())
+    }
+
+    fn is_being_captured(&self, graph: Handle) -> bool {
+        self.captures.values().any(|capture| capture.graph == graph)
+    }
+
+    /// Reads distinct edges within `graph`, which must all exist or all be new.
+    fn edges(
+        &mut self,
+        graph: Handle,
+        [from, to]: [In<Handle>; 2],
+        count: usize,
+        exist: bool,
+    ) -> Result<Vec<Edge>> {
+        let (nodes, mut seen) = (&self.graph(graph)?.nodes, BTreeSet::new());
+        let edges = Vec::from_iter(from.list(count)?.into_iter().zip(to.list(count)?));
+        valid(edges.iter().all(|&(from, to)| {
+            let agrees = nodes.get(&to).is_some_and(|it| it.dependencies.contains(&from) == exist);
+            agrees && nodes.contains_key(&from) && from != to && seen.insert((from, to))
+        }))?;
+        Ok(edges)
     }
 }
 
-pub extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Code {
-    enter_if_leased("cuThreadExchangeStreamCaptureMode", Via::Context, |_| {
-        mode.put(match CAPTURE_MODE.replace(capture_mode(mode.input().get()?)?) {
-            CaptureMode::Global => CU_STREAM_CAPTURE_MODE_GLOBAL,
-            CaptureMode::ThreadLocal => CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
-            CaptureMode::Relaxed => CU_STREAM_CAPTURE_MODE_RELAXED,
-        })
-    })
+fn edges_of(graph: &Graph) -> impl Iterator<Item = Edge> {
+    graph.nodes.iter().flat_map(|(&to, node)| node.dependencies.iter().map(move |&from| (from, to)))
 }
 
-pub extern "C" fn cuStreamBeginCapture(stream: Handle) -> Code {
-    cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)
-}
-
-pub extern "C" fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) -> Code {
-    enter("cuStreamBeginCapture", Via::Handle(stream), |call| {
-        let stream = call.stream(stream)?;
-        if call.streams[&stream].role == Role::Legacy {
-            return Err(Code::STREAM_CAPTURE_UNSUPPORTED);
-        }
-        if call.streams[&stream].capture.is_some() {
-            return Err(Code::ILLEGAL_STATE);
-        }
-        call.begin_capture(stream, capture_mode(mode)?);
-        Ok(())
-    })
-}
-
-pub extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) -> Code {
-    enter("cuStreamEndCapture", Via::Handle(stream), |call| {
-        graph.put_if_wanted(Handle::NULL);
-        let stream = call.any_stream(stream)?;
-        let captured = call.end_capture(stream);
-        call.health(call.streams[&stream].device)?;
-        let (captured, handle) = (captured?, call.new_handle());
-        if graph.put(handle).is_ok() {
-            call.graphs.insert(handle, Arc::new(captured));
-        }
-        Ok(())
-    })
-}
-
-/// Writes a `CUstreamCaptureStatus`, and returns the capture if it is active.
-fn put_status(call: &mut Call<'_>, stream: Handle, status: Out<u32>) -> Result<Option<Handle>> {
-    let stream = call.any_stream(stream)?;
-    let stream = &call.streams[&stream];
-    if stream.role == Role::Legacy && call.blocking_capture(stream.context).is_some() {
-        return Err(Code::STREAM_CAPTURE_IMPLICIT);
+/// Gives the length of a list if there is nowhere to put it. Otherwise `count` says how much room
+/// there is, which is padded with null, and comes back as the length used.
+fn put_nodes(
+    out: Out<Handle>,
+    edges: Out<CUgraphEdgeData>,
+    count: Out<usize>,
+    nodes: &[Handle],
+) -> Result {
+    if out.is_null() {
+        return valid(edges.is_null()).and_then(|()| count.put(nodes.len()));
     }
-    let (value, active) = match stream.capture {
-        None => (CU_STREAM_CAPTURE_STATUS_NONE, None),
-        Some((capture, _)) if call.captures[&capture].spoiled => {
-            (CU_STREAM_CAPTURE_STATUS_INVALIDATED, None)
+    let room = count.input().get()?;
+    for at in 0..room {
+        out.add(at).put(nodes.get(at).copied().unwrap_or(Handle::NULL))?;
+        if !edges.is_null() {
+            edges.add(at).put(CUgraphEdgeData::PLAIN)?;
         }
-        Some((capture, _)) => (CU_STREAM_CAPTURE_STATUS_ACTIVE, Some(capture)),
-    };
-    status.put(value).map(|()| active)
+    }
+    count.put(room.min(nodes.len()))
 }
 
-pub extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<u32>) -> Code {
-    enter("cuStreamIsCapturing", Via::Handle(stream), |call| {
-        put_status(call, stream, status).map(drop)
+pub extern "C" fn cuGraphCreate(graph: Out<Handle>, flags: u32) -> Code {
+    enter("cuGraphCreate", Via::Anything, |call| {
+        graph.check().and(valid(flags == 0))?;
+        graph.put(call.add_graph(Some("cuGraphCreate")))
     })
 }
 
-/// `structure` are the outputs that describe the graph under construction.
-fn capture_info(stream: Handle, status: Out<u32>, id: Out<Handle>, structure: &[Out<u64>]) -> Code {
-    enter("cuStreamGetCaptureInfo", Via::Handle(stream), |call| {
-        if let Some(capture) = put_status(call, stream, status)? {
-            id.put_if_wanted(capture);
-            if structure.iter().any(|out| !out.is_null()) {
-                return Err(call.lacks("looking into a graph that is being captured"));
-            }
-        }
-        Ok(())
-    })
-}
-
-pub extern "C" fn cuStreamGetCaptureInfo(
-    stream: Handle,
-    status: Out<u32>,
-    id: Out<Handle>,
-) -> Code {
-    capture_info(stream, status, id, &[])
-}
-
-pub extern "C" fn cuStreamGetCaptureInfo_v2(
-    stream: Handle,
-    status: Out<u32>,
-    id: Out<Handle>,
-    graph: Out<u64>,
-    nodes: Out<u64>,
-    count: Out<u64>,
-) -> Code {
-    capture_info(stream, status, id, &[graph, nodes, count])
-}
-
-pub extern "C" fn cuStreamGetCaptureInfo_v3(
-    stream: Handle,
-    status: Out<u32>,
-    id: Out<Handle>,
-    graph: Out<u64>,
-    nodes: Out<u64>,
-    edges: Out<u64>,
-    count: Out<u64>,
-) -> Code {
-    capture_info(stream, status, id, &[graph, nodes, edges, count])
-}
-
-fn instantiate(name: &'static str, executable: Out<Handle>, graph: Handle) -> Code {
-    enter(name, Via::Handle(graph), |call| {
-        let Some(graph) = call.graphs.get(&graph).cloned() else {
-            return Err(call.stale("graph", graph));
-        };
-        call.current()?;
-        let handle = call.new_handle();
-        executable.put(handle)?;
-        call.executables.insert(handle, Executable::new(graph));
-        Ok(())
-    })
-}
-
-pub extern "C" fn cuGraphInstantiate_v2(
-    executable: Out<Handle>,
-    graph: Handle,
-    culprit: Out<Handle>,
-    log: Out<u8>,
-    log_bytes: usize,
-) -> Code {
-    culprit.put_if_wanted(Handle::NULL);
-    let _ = log.put_text("", log_bytes);
-    instantiate("cuGraphInstantiate", executable, graph)
-}
-pub use cuGraphInstantiate_v2 as cuGraphInstantiate;
-
-/// The flags concern memory nodes, uploads, device-side launches and priorities: none changes a replay.
-pub extern "C" fn cuGraphInstantiateWithFlags(
-    executable: Out<Handle>,
-    graph: Handle,
-    _flags: u64,
-) -> Code {
-    instantiate("cuGraphInstantiateWithFlags", executable, graph)
-}
-
-pub extern "C" fn cuGraphUpload(executable: Handle, stream: Handle) -> Code {
-    enter("cuGraphUpload", Via::Handle(executable), |call| {
-        call.stream(stream)?;
-        if call.executables.contains_key(&executable) {
-            Ok(())
-        } else {
-            Err(call.stale("executable graph", executable))
-        }
-    })
-}
-
-pub extern "C" fn cuGraphLaunch(handle: Handle, stream: Handle) -> Code {
-    enter("cuGraphLaunch", Via::Handle(handle), |call| {
-        let stream = call.stream(stream)?;
-        call.outside_capture(stream)?;
-        let Some(mut executable) = call.executables.remove(&handle) else {
-            return Err(call.stale("executable graph", handle));
-        };
-        executable.launching += 1;
-        if executable.launching > 1 {
-            // This shows only while a full queue holds the other thread up.
-            let what = format_args!("another thread is using {handle}, and graphs have no lock");
-            let _ = call.violation(Code::SUCCESS, what);
-        }
-        call.replay(&mut executable, stream);
-        call.executables.insert(handle, executable);
-        call.throttle(stream);
-        call.executables.entry(handle).and_modify(|executable| executable.launching -= 1);
-        Ok(())
-    })
-}
-
-pub extern "C" fn cuGraphExecDestroy(handle: Handle) -> Code {
-    enter("cuGraphExecDestroy", Via::Handle(handle), |call| {
-        let executable = call
-            .executables
-            .remove(&handle)
-            .ok_or_else(|| call.stale("executable graph", handle))?;
-        call.destroy_executable(&executable);
-        Ok(())
+pub extern "C" fn cuGraphClone(clone: Out<Handle>, graph: Handle) -> Code {
+    enter("cuGraphClone", Via::Handle(graph), |call| {
+        clone.check()?;
+        call.without_memory_nodes(graph)?;
+        clone.put(call.clone_graph(graph, Some("cuGraphClone")))
     })
 }
 
 pub extern "C" fn cuGraphDestroy(graph: Handle) -> Code {
     enter("cuGraphDestroy", Via::Handle(graph), |call| {
-        call.graphs.remove(&graph).map(drop).ok_or_else(|| call.stale("graph", graph))
+        if call.graph(graph)?.made_by.is_none() || call.is_being_captured(graph) {
+            let what = format_args!("graph {graph} belongs to a node or to a capture");
+            return Err(call.violation(Code::INVALID_VALUE, what));
+        }
+        call.destroy_graph(graph);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuGraphDestroyNode(node: Handle) -> Code {
+    enter("cuGraphDestroyNode", Via::Handle(node), |call| {
+        call.node(node)?;
+        let graph = call.graph_of_node[&node];
+        call.without_memory_nodes(graph)?;
+        if call.is_being_captured(graph) {
+            return Err(Code::STREAM_CAPTURE_UNSUPPORTED);
+        }
+        call.destroy_node(node);
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuGraphNodeFindInClone(found: Out<Handle>, node: Handle, clone: Handle) -> Code {
+    enter("cuGraphNodeFindInClone", Via::Handle(clone), |call| {
+        call.node(node)?;
+        let twin = call.graph(clone)?.nodes.iter().find(|(_, it)| it.original == node);
+        found.put(*twin.ok_or(Code::INVALID_VALUE)?.0)
+    })
+}
+
+pub extern "C" fn cuGraphGetNodes(graph: Handle, nodes: Out<Handle>, count: Out<usize>) -> Code {
+    enter("cuGraphGetNodes", Via::Handle(graph), |call| {
+        put_nodes(
+            nodes,
+            Out::NULL,
+            count,
+            &Vec::from_iter(call.graph(graph)?.nodes.keys().copied()),
+        )
+    })
+}
+
+pub extern "C" fn cuGraphGetRootNodes(
+    graph: Handle,
+    nodes: Out<Handle>,
+    count: Out<usize>,
+) -> Code {
+    enter("cuGraphGetRootNodes", Via::Handle(graph), |call| {
+        let roots = call.graph(graph)?.nodes.iter().filter(|(_, it)| it.dependencies.is_empty());
+        put_nodes(nodes, Out::NULL, count, &Vec::from_iter(roots.map(|(&node, _)| node)))
+    })
+}
+
+pub extern "C" fn cuGraphGetEdges(
+    graph: Handle,
+    from: Out<Handle>,
+    to: Out<Handle>,
+    count: Out<usize>,
+) -> Code {
+    cuGraphGetEdges_v2(graph, from, to, Out::NULL, count)
+}
+
+pub extern "C" fn cuGraphGetEdges_v2(
+    graph: Handle,
+    from: Out<Handle>,
+    to: Out<Handle>,
+    edges: Out<CUgraphEdgeData>,
+    count: Out<usize>,
+) -> Code {
+    enter("cuGraphGetEdges", Via::Handle(graph), |call| {
+        let (earlier, later): (Vec<_>, Vec<_>) = edges_of(call.graph(graph)?).unzip();
+        valid(from.is_null() == to.is_null())?;
+        let room = count.input().get()?;
+        put_nodes(from, edges, count, &earlier)?;
+        count.put(room)?;
+        put_nodes(to, edges, count, &later)
+    })
+}
+
+pub extern "C" fn cuGraphNodeGetDependencies(
+    node: Handle,
+    nodes: Out<Handle>,
+    count: Out<usize>,
+) -> Code {
+    cuGraphNodeGetDependencies_v2(node, nodes, Out::NULL, count)
+}
+
+pub extern "C" fn cuGraphNodeGetDependencies_v2(
+    node: Handle,
+    nodes: Out<Handle>,
+    edges: Out<CUgraphEdgeData>,
+    count: Out<usize>,
+) -> Code {
+    enter("cuGraphNodeGetDependencies", Via::Handle(node), |call| {
+        put_nodes(nodes, edges, count, &call.node(node)?.dependencies)
+    })
+}
+
+pub extern "C" fn cuGraphNodeGetDependentNodes(
+    node: Handle,
+    nodes: Out<Handle>,
+    count: Out<usize>,
+) -> Code {
+    cuGraphNodeGetDependentNodes_v2(node, nodes, Out::NULL, count)
+}
+
+pub extern "C" fn cuGraphNodeGetDependentNodes_v2(
+    node: Handle,
+    nodes: Out<Handle>,
+    edges: Out<CUgraphEdgeData>,
+    count: Out<usize>,
+) -> Code {
+    enter("cuGraphNodeGetDependentNodes", Via::Handle(node), |call| {
+        call.node(node)?;
+        let all = edges_of(&call.graphs[&call.graph_of_node[&node]]);
+        let later = all.filter_map(|(from, to)| (from == node).then_some(to));
+        put_nodes(nodes, edges, count, &Vec::from_iter(later))
+    })
+}
+
+pub extern "C" fn cuGraphAddDependencies(
+    graph: Handle,
+    from: In<Handle>,
+    to: In<Handle>,
+    count: usize,
+) -> Code {
+    cuGraphAddDependencies_v2(graph, from, to, In::NULL, count)
+}
+
+pub extern "C" fn cuGraphAddDependencies_v2(
+    graph: Handle,
+    from: In<Handle>,
+    to: In<Handle>,
+    edges: In<CUgraphEdgeData>,
+    count: usize,
+) -> Code {
+    enter("cuGraphAddDependencies", Via::Handle(graph), |call| {
+        call.check_edges(edges, count)?;
+        for (from, to) in call.edges(graph, [from, to], count, false)? {
+            call.node(to)?.dependencies.push(from);
+        }
+        Ok(())
+    })
+}
+
+pub extern "C" fn cuGraphRemoveDependencies(
+    graph: Handle,
+    from: In<Handle>,
+    to: In<Handle>,
+    count: usize,
+) -> Code {
+    cuGraphRemoveDependencies_v2(graph, from, to, In::NULL, count)
+}
+
+pub extern "C" fn cuGraphRemoveDependencies_v2(
+    graph: Handle,
+    from: In<Handle>,
+    to: In<Handle>,
+    edges: In<CUgraphEdgeData>,
+    count: usize,
+) -> Code {
+    enter("cuGraphRemoveDependencies", Via::Handle(graph), |call| {
+        call.check_edges(edges, count)?;
+        call.without_memory_nodes(graph)?;
+        for (from, to) in call.edges(graph, [from, to], count, true)? {
+            call.node(to)?.dependencies.retain(|&other| other != from);
+        }
+        Ok(())
+    })
+}
+
+/// The flags ask for more detail, which is left out.
+pub extern "C" fn cuGraphDebugDotPrint(graph: Handle, path: In<u8>, _flags: u32) -> Code {
+    enter("cuGraphDebugDotPrint", Via::Handle(graph), |call| {
+        let graph = call.graph(graph)?;
+        let nodes =
+            graph.nodes.iter().map(|(at, it)| format!("\"{at}\" [label={:?}];\n", it.action.name));
+        let edges = edges_of(graph).map(|(from, to)| format!("\"{from}\" -> \"{to}\";\n"));
+        let text = format!("digraph dot {{\n{}}}\n", String::from_iter(nodes.chain(edges)));
+        std::fs::write(OsStr::from_bytes(path.text()?), text).map_err(|_| Code::OPERATING_SYSTEM)
     })
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
+use std::sync::Once;
 
 use super::call::{Via, guard};
 use super::header::*;
@@ -17,17 +18,18 @@ pub(super) const DRIVER_VERSION: i32 = 13_000;
 
 /// Answers for the function at this index of `SYMBOLS`, which is not implemented.
 pub(super) fn missing(index: usize) -> Code {
+    static WARNED: [Once; SYMBOLS.len()] = [const { Once::new() }; SYMBOLS.len()];
     guard(|| {
         let name = SYMBOLS[index];
         refuse_inside_callback(name)?;
         let message = format!("the simulator does not support {name}");
-        match process::status().and_then(|()| Via::Context.world()) {
+        match process::status().and_then(|()| Via::Anything.world()) {
             Ok(world) => {
                 let mut state = world.lock();
                 state.calls.add(base_name(name));
                 state.log.warn(message);
             }
-            Err(_) => log::print(format_args!("warning: {message}")),
+            Err(_) => WARNED[index].call_once(|| log::print(format_args!("warning: {message}"))),
         }
         Err(Code::NOT_SUPPORTED)
     })

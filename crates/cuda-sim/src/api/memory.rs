@@ -1,4 +1,4 @@
-//! Device, pinned and registered memory, and questions about pointers.
+//! Device, pinned and registered memory.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use super::header::*;
 use super::pointer::Out;
 use crate::Mode;
 use crate::code::{Code, Result, valid};
-use crate::handle::Handle;
 use crate::memory::{Class, Region, Storage, window_of};
 
 pub(super) const ALIGNMENT: u64 = 256;
+const PITCH_ALIGNMENT: u64 = 512;
 
 impl Call<'_> {
     fn adopt(
@@ -48,6 +48,27 @@ impl Call<'_> {
         Ok(self.adopt(owner, start, storage, class, 0))
     }
 
+    pub(super) fn allocate_on_host(
+        &mut self,
+        owner: Bound,
+        bytes: u64,
+        class: Class,
+        flags: u32,
+    ) -> Result<Arc<Region>> {
+        valid(bytes > 0)?;
+        // The pages must fit in RAM, however lazily they are simulated.
+        // SAFETY: `sysconf` has no preconditions.
+        let ram = unsafe {
+            libc::sysconf(libc::_SC_PHYS_PAGES).saturating_mul(libc::sysconf(libc::_SC_PAGESIZE))
+        };
+        if bytes > ram.unsigned_abs() {
+            return Err(Code::OUT_OF_MEMORY);
+        }
+        let storage = Storage::host(bytes)?;
+        let start = storage.pointer(0).expose_provenance() as u64;
+        Ok(self.adopt(owner, start, storage, class, flags))
+    }
+
     /// The live allocation that starts at `address`, if it is one that this call frees.
     pub(super) fn allocation(
         &mut self,
@@ -74,6 +95,10 @@ impl Call<'_> {
         if needed_wait {
             state.checker.check_free(&mut state.log, name, &region.whole());
         }
+        if region.class == Class::Graph {
+            state.set_present(region, false);
+            return state.drop_unused_graph_allocations();
+        }
         state.refund(region);
         state.bury(region, name, needed_wait);
     }
@@ -95,6 +120,23 @@ pub extern "C" fn cuMemAlloc_v2(address: Out<u64>, bytes: u64) -> Code {
     })
 }
 
+pub extern "C" fn cuMemAllocPitch_v2(
+    address: Out<u64>,
+    pitch: Out<u64>,
+    width: u64,
+    height: u64,
+    element_bytes: u32,
+) -> Code {
+    enter("cuMemAllocPitch", Via::Context, |call| {
+        let owner = call.current_outside_capture()?;
+        address.check().and(valid([4, 8, 16].contains(&element_bytes)))?;
+        let padded = width.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or(Code::OUT_OF_MEMORY)?;
+        pitch.put(padded)?;
+        let bytes = padded.saturating_mul(height);
+        address.put(call.allocate(owner, bytes, PITCH_ALIGNMENT, Class::Device)?.start)
+    })
+}
+
 /// Frees an allocation of one of the classes that `frees`, even on a faulted device.
 fn free(name: &'static str, address: u64, frees: impl Fn(Class) -> bool) -> Code {
     enter(name, Via::Context, |call| {
@@ -102,7 +144,11 @@ fn free(name: &'static str, address: u64, frees: impl Fn(Class) -> bool) -> Code
         if call.health(device).is_ok() {
             call.current_outside_capture()?;
         }
-        if address != 0 {
+        if frees(Class::Graph)
+            && let Some(region) = call.release_graph_memory(address)?
+        {
+            call.free(&region);
+        } else if address != 0 {
             let region = call.allocation(address, frees)?;
             call.free(&region);
             if !matches!(region.class, Class::Pooled(_)) {
@@ -114,7 +160,9 @@ fn free(name: &'static str, address: u64, frees: impl Fn(Class) -> bool) -> Code
 }
 
 pub extern "C" fn cuMemFree_v2(address: u64) -> Code {
-    free("cuMemFree", address, |class| matches!(class, Class::Device | Class::Pooled(_)))
+    free("cuMemFree", address, |class| {
+        matches!(class, Class::Device | Class::Managed | Class::Pooled(_) | Class::Graph)
+    })
 }
 
 pub extern "C" fn cuMemFreeHost(address: u64) -> Code {
@@ -127,19 +175,8 @@ fn allocate_pinned(name: &'static str, address: Out<u64>, bytes: u64, flags: u32
         address.check()?;
         let known =
             CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
-        valid(bytes > 0 && flags & !known == 0)?;
-        // Pinned pages must fit in RAM, however lazily they are simulated.
-        // SAFETY: `sysconf` has no preconditions.
-        let ram = unsafe {
-            libc::sysconf(libc::_SC_PHYS_PAGES).saturating_mul(libc::sysconf(libc::_SC_PAGESIZE))
-        };
-        if bytes > ram.unsigned_abs() {
-            return Err(Code::OUT_OF_MEMORY);
-        }
-        let storage = Storage::host(bytes)?;
-        let start = storage.pointer(0).expose_provenance() as u64;
-        call.adopt(owner, start, storage, Class::Pinned, flags);
-        address.put(start)
+        valid(flags & !known == 0)?;
+        address.put(call.allocate_on_host(owner, bytes, Class::Pinned, flags)?.start)
     })
 }
 
@@ -201,7 +238,7 @@ pub extern "C" fn cuMemHostGetDevicePointer_v2(
 pub extern "C" fn cuMemHostGetFlags(flags: Out<u32>, address: u64) -> Code {
     enter("cuMemHostGetFlags", Via::Context, |call| {
         call.current()?;
-        let region = call.memory.live_at(address).filter(|region| region.is_host());
+        let region = call.memory.live_at(address).filter(|it| it.is_host() && !it.is_managed());
         flags.put(region.ok_or(Code::INVALID_VALUE)?.host_flags)
     })
 }
@@ -213,36 +250,5 @@ pub extern "C" fn cuMemGetAddressRange_v2(start: Out<u64>, bytes: Out<u64>, addr
         start.put_if_wanted(region.start);
         bytes.put_if_wanted(region.len);
         Ok(())
-    })
-}
-
-pub extern "C" fn cuPointerGetAttribute(value: Out<u64>, attribute: u32, address: u64) -> Code {
-    enter("cuPointerGetAttribute", Via::Address(address), |call| {
-        let region = Arc::clone(call.memory.live_at(address).ok_or(Code::INVALID_VALUE)?);
-        let narrow = value.cast::<u32>();
-        match (attribute, region.class) {
-            (CU_POINTER_ATTRIBUTE_CONTEXT, _) => value.put(region.context.0),
-            (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, _) => {
-                narrow.put(if region.is_host() { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_DEVICE })
-            }
-            (CU_POINTER_ATTRIBUTE_DEVICE_POINTER, _) => value.put(address),
-            (CU_POINTER_ATTRIBUTE_HOST_POINTER, _) => {
-                valid(region.is_host()).and_then(|()| value.put(address))
-            }
-            (CU_POINTER_ATTRIBUTE_BUFFER_ID, _) => value.put(region.storage.key),
-            (CU_POINTER_ATTRIBUTE_IS_MANAGED, _) => narrow.put(0),
-            (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, _) => {
-                narrow.put(call.ordinal_of(region.device) as u32)
-            }
-            (CU_POINTER_ATTRIBUTE_RANGE_START_ADDR | CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, _) => {
-                value.put(region.start)
-            }
-            (CU_POINTER_ATTRIBUTE_RANGE_SIZE | CU_POINTER_ATTRIBUTE_MAPPING_SIZE, _) => {
-                value.put(region.len)
-            }
-            (CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, Class::Pooled(pool)) => value.put(pool.0),
-            (CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, _) => value.put(Handle::NULL.0),
-            _ => Err(call.lacks(format_args!("pointer attribute {attribute}"))),
-        }
     })
 }

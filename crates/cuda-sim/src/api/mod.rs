@@ -5,23 +5,37 @@
 
 #![allow(non_snake_case)]
 
+mod array;
 mod call;
+mod capture;
 mod context;
 mod copy;
 mod device;
 mod event;
+mod executable;
+mod fill;
 mod function;
 mod graph;
+mod graph_memory;
 mod header;
+mod jit;
 mod launch;
+mod library;
+mod link;
 mod lookup;
+mod managed;
 mod mapping;
 mod memory;
 mod module;
+mod node;
+mod node_params;
 mod per_thread;
 mod pointer;
+mod pointer_attributes;
 mod pool;
 mod stream;
+mod transfer;
+mod update;
 
 pub use stream::submit_unseen;
 pub use table::{ENTRIES, SYMBOLS};
@@ -42,8 +56,10 @@ mod table {
 
     mod implemented {
         pub use crate::api::{
-            context::*, copy::*, device::*, event::*, function::*, graph::*, launch::*, lookup::*,
-            mapping::*, memory::*, module::*, per_thread::*, pool::*, stream::*,
+            array::*, capture::*, context::*, copy::*, device::*, event::*, executable::*, fill::*,
+            function::*, graph::*, launch::*, library::*, link::*, lookup::*, managed::*,
+            mapping::*, memory::*, module::*, node::*, node_params::*, per_thread::*,
+            pointer_attributes::*, pool::*, stream::*,
         };
     }
 

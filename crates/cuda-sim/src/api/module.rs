@@ -8,19 +8,19 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::call::{Bound, Call, Via, enter, global};
-use super::device::SHARED_PER_BLOCK;
 use super::header::*;
+use super::jit::JitOptions;
 use super::memory::ALIGNMENT;
 use super::pointer::{In, Out};
 use crate::Mode;
 use crate::code::{Code, Result, valid};
-use crate::engine::{Function, Module};
+use crate::engine::{Function, Module, Settings};
 use crate::handle::Handle;
-use crate::image::{self, Image, Rejection};
-use crate::memory::{Class, Region, Span};
+use crate::image::{self, Image};
+use crate::memory::{Class, Region};
 
 /// The bytes of an image that is given by its address alone.
-fn extent(image: In<u8>) -> Result<Vec<u8>> {
+pub(super) fn extent(image: In<u8>) -> Result<Vec<u8>> {
     // Byte by byte, since text may end anywhere. No magic number has a NUL in it.
     let has_magic = |magic: [u8; 4]| (0..4).all(|at| image.at(at) == Ok(magic[at]));
     let len = if has_magic(image::WRAPPER_MAGIC) {
@@ -35,68 +35,82 @@ fn extent(image: In<u8>) -> Result<Vec<u8>> {
     Ok(image.bytes(len.ok_or(Code::INVALID_IMAGE)?)?.to_vec())
 }
 
+pub(super) fn read_file(path: In<u8>) -> Result<Vec<u8>> {
+    std::fs::read(OsStr::from_bytes(path.text()?)).map_err(|_| Code::FILE_NOT_FOUND)
+}
+
+pub(super) fn put_variable(address: Out<u64>, bytes: Out<u64>, region: &Region) -> Result {
+    address.put_if_wanted(region.start);
+    bytes.put_if_wanted(region.len);
+    valid(!(address.is_null() && bytes.is_null()))
+}
+
 impl Call<'_> {
-    /// Loads an image. The text of a refusal goes to `log` as well as to the warnings.
-    fn load(&mut self, module: Out<Handle>, bytes: &[u8], log: &mut String) -> Result {
+    /// Releases the lock meanwhile.
+    pub(super) fn read_image(&mut self, bytes: &[u8], jit: JitOptions) -> Result<Arc<Image>> {
+        let image = MutexGuard::unlocked(&mut self.state.state, || Image::read(bytes));
+        let image = image.map_err(|why| self.reject(why, jit))?;
+        jit.write_logs("");
+        Ok(Arc::new(image))
+    }
+
+    fn load(&mut self, module: Out<Handle>, bytes: &[u8], jit: JitOptions) -> Result {
         let device = self.current()?.device;
         module.check()?;
         self.block_in_mode(Mode::BlockingLoad, device);
-        let image = MutexGuard::unlocked(&mut self.state.state, || Image::read(bytes));
-        let image = image.map_err(|Rejection { code, reason }| {
-            let message = format!("{}: {reason}", self.name);
-            self.log.warn(message);
-            *log = reason;
-            code
-        })?;
-
-        let owner = self.current()?;
-        let variables = self.place_variables(owner, &image)?;
-        let (handle, made_by) = (self.new_handle(), self.name);
-        let kernels = image.kernels.into_iter().map(Arc::new).collect();
-        let loaded = Module {
-            context: owner.context,
-            made_by,
-            kernels,
-            variables,
-            functions: BTreeMap::new(),
-        };
-        self.modules.insert(handle, loaded);
-        module.put(handle)
+        let image = self.read_image(bytes, jit)?;
+        let (owner, name) = (self.current()?, self.name);
+        module.put(self.add_module(owner, image, Some(name), &BTreeMap::new())?)
     }
 
-    fn place_variables(
+    /// `shared` are the variables that exist already, by their position in the image.
+    pub(super) fn add_module(
         &mut self,
         owner: Bound,
-        image: &Image,
-    ) -> Result<Vec<(String, Arc<Region>)>> {
-        let mut placed = Vec::new();
-        for variable in &image.variables {
-            match self.allocate(
-                owner,
-                variable.size.max(1),
-                variable.align.max(ALIGNMENT),
-                Class::Variable,
-            ) {
-                Ok(region) => placed.push((variable.name.clone(), region)),
-                Err(code) => {
-                    self.remove_variables(&placed);
-                    return Err(code);
-                }
-            }
+        image: Arc<Image>,
+        made_by: Option<&'static str>,
+        shared: &BTreeMap<usize, Arc<Region>>,
+    ) -> Result<Handle> {
+        let mut variables = Vec::new();
+        for (at, variable) in image.variables.iter().enumerate() {
+            let (bytes, align) = (variable.size.max(1), variable.align.max(ALIGNMENT));
+            let region = match (shared.get(&at), variable.is_managed) {
+                (Some(region), _) => Ok(Arc::clone(region)),
+                (None, true) => self.allocate_on_host(owner, bytes, Class::ManagedVariable, 0),
+                (None, false) => self.allocate(owner, bytes, align, Class::Variable),
+            };
+            let region = region.inspect_err(|_| self.remove_own_variables(&variables))?;
+            variables.push(region);
         }
-        let addresses: Vec<_> = placed.iter().map(|(_, region)| region.start).collect();
-        for (variable, (_, region)) in image.variables.iter().zip(&placed) {
-            let mut contents = variable.contents(&addresses);
-            contents.resize(region.len as usize, 0);
-            Span([region.whole()].into()).write(&contents);
-            region.whole().set_written(true);
+        let addresses = Vec::from_iter(variables.iter().map(|region| region.start));
+        for (at, region) in variables.iter().enumerate().filter(|(at, _)| !shared.contains_key(at))
+        {
+            region.initialize(&image.variables[at].contents(&addresses));
         }
-        Ok(placed)
+        let (handle, functions) = (self.new_handle(), BTreeMap::new());
+        let module = Module { context: owner.context, made_by, image, variables, functions };
+        self.modules.insert(handle, module);
+        Ok(handle)
     }
 
-    fn remove_variables(&mut self, variables: &[(String, Arc<Region>)]) {
+    pub(super) fn remove_module(&mut self, handle: Handle) {
+        if let Some(module) = self.modules.remove(&handle) {
+            module.functions.values().for_each(|function| drop(self.functions.remove(function)));
+            self.remove_own_variables(&module.variables);
+        }
+    }
+
+    /// Leaves those that a library shares among contexts.
+    fn remove_own_variables(&mut self, variables: &[Arc<Region>]) {
+        self.remove_variables(variables.iter().filter(|region| region.context != Handle::NULL));
+    }
+
+    pub(super) fn remove_variables<'a>(
+        &mut self,
+        variables: impl Iterator<Item = &'a Arc<Region>>,
+    ) {
         let name = self.name;
-        for (_, region) in variables {
+        for region in variables {
             self.refund(region);
             self.bury(region, name, false);
         }
@@ -109,10 +123,29 @@ impl Call<'_> {
         self.bound(module.context)?;
         self.modules.get_mut(&handle).ok_or(Code::INVALID_HANDLE)
     }
+
+    /// The handle of a module's kernel, by its position in the image.
+    pub(super) fn function_at(&mut self, handle: Handle, position: usize) -> Result<Handle> {
+        if let Some(&known) = self.module(handle)?.functions.get(&position) {
+            return Ok(known);
+        }
+        let (new, module) = (self.new_handle(), self.module(handle)?);
+        let function = Function {
+            context: module.context,
+            module: handle,
+            signature: Arc::clone(&module.image.kernels[position]),
+            variable_addresses: module.variables.iter().map(|region| region.start).collect(),
+            kernel: None,
+            settings: Settings::default(),
+        };
+        module.functions.insert(position, new);
+        self.functions.insert(new, function);
+        Ok(new)
+    }
 }
 
 fn load_data(name: &'static str, module: Out<Handle>, image: In<u8>) -> Code {
-    enter(name, Via::Context, |call| call.load(module, &extent(image)?, &mut String::new()))
+    enter(name, Via::Context, |call| call.load(module, &extent(image)?, JitOptions::NONE))
 }
 
 pub extern "C" fn cuModuleLoadData(module: Out<Handle>, image: In<u8>) -> Code {
@@ -125,13 +158,10 @@ pub extern "C" fn cuModuleLoadFatBinary(module: Out<Handle>, image: In<u8>) -> C
 
 pub extern "C" fn cuModuleLoad(module: Out<Handle>, path: In<u8>) -> Code {
     enter("cuModuleLoad", Via::Context, |call| {
-        let bytes =
-            std::fs::read(OsStr::from_bytes(path.text()?)).map_err(|_| Code::FILE_NOT_FOUND)?;
-        call.load(module, &bytes, &mut String::new())
+        call.load(module, &read_file(path)?, JitOptions::NONE)
     })
 }
 
-/// Of the options only the two logs have an effect.
 pub extern "C" fn cuModuleLoadDataEx(
     module: Out<Handle>,
     image: In<u8>,
@@ -140,37 +170,21 @@ pub extern "C" fn cuModuleLoadDataEx(
     values: Out<usize>,
 ) -> Code {
     enter("cuModuleLoadDataEx", Via::Context, |call| {
-        let options = (0..count as usize).map(|at| options.at(at)).collect::<Result<Vec<_>>>()?;
-        if count > 0 {
-            values.check()?;
-        }
-        let mut errors = String::new();
-        let result = call.load(module, &extent(image)?, &mut errors);
-        let value_of =
-            |option| options.iter().position(|&given| given == option).map(|at| values.add(at));
-        for (log, log_size, text) in [
-            (CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, ""),
-            (CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, errors.as_str()),
-        ] {
-            // The size comes back as the length used.
-            if let (Some(buffer), Some(size)) = (value_of(log), value_of(log_size)) {
-                let capacity = size.input().get()? as u32 as usize;
-                let used = buffer.cast::<Out<u8>>().input().get()?.put_text(text, capacity);
-                size.put(used.unwrap_or(0))?;
-            }
-        }
-        result
+        call.load(module, &extent(image)?, JitOptions::new(count, options, values)?)
     })
 }
 
 pub extern "C" fn cuModuleUnload(handle: Handle) -> Code {
     enter("cuModuleUnload", Via::Handle(handle), |call| {
-        let module = call.modules.remove(&handle).ok_or_else(|| call.stale("module", handle))?;
-        for function in module.functions.values() {
-            call.functions.remove(function);
+        let Some(module) = call.modules.get(&handle) else {
+            return Err(call.stale("module", handle));
+        };
+        let context = module.context;
+        if module.made_by.is_none() {
+            return Err(call.violation(Code::NOT_PERMITTED, "the module belongs to a library"));
         }
-        call.remove_variables(&module.variables);
-        let device = call.bound(module.context)?.device;
+        call.remove_module(handle);
+        let device = call.bound(context)?.device;
         call.block_in_mode(Mode::BlockingFree, device);
         Ok(())
     })
@@ -178,24 +192,33 @@ pub extern "C" fn cuModuleUnload(handle: Handle) -> Code {
 
 pub extern "C" fn cuModuleGetFunction(function: Out<Handle>, handle: Handle, name: In<u8>) -> Code {
     enter("cuModuleGetFunction", Via::Handle(handle), |call| {
-        let (new, module, name) = (call.new_handle(), call.module(handle)?, name.name()?);
-        if let Some(&known) = module.functions.get(name) {
-            return function.put(known);
+        let module = call.module(handle)?;
+        let (context, position) = (module.context, module.image.kernel(name.name()?)?);
+        let is_new = !module.functions.contains_key(&position);
+        function.put(call.function_at(handle, position)?)?;
+        if is_new {
+            let device = call.device_of(context)?;
+            call.block_in_mode(Mode::BlockingLoad, device);
         }
-        let signature =
-            module.kernels.iter().find(|kernel| kernel.name == name).ok_or(Code::NOT_FOUND)?;
-        function.put(new)?;
-        let found = Function {
-            context: module.context,
-            signature: Arc::clone(signature),
-            variable_addresses: module.variables.iter().map(|(_, region)| region.start).collect(),
-            max_dynamic_shared: SHARED_PER_BLOCK.saturating_sub(signature.static_shared),
-        };
-        module.functions.insert(name.to_owned(), new);
-        let device = call.device_of(found.context)?;
-        call.functions.insert(new, found);
-        call.block_in_mode(Mode::BlockingLoad, device);
         Ok(())
+    })
+}
+
+pub extern "C" fn cuModuleGetFunctionCount(count: Out<u32>, module: Handle) -> Code {
+    enter("cuModuleGetFunctionCount", Via::Handle(module), |call| {
+        count.put(call.module(module)?.image.kernels.len() as u32)
+    })
+}
+
+pub extern "C" fn cuModuleEnumerateFunctions(
+    functions: Out<Handle>,
+    room: u32,
+    module: Handle,
+) -> Code {
+    enter("cuModuleEnumerateFunctions", Via::Handle(module), |call| {
+        let count = call.module(module)?.image.kernels.len().min(room as usize);
+        let all = (0..count).map(|position| call.function_at(module, position));
+        functions.put_all(&all.collect::<Result<Vec<_>>>()?)
     })
 }
 
@@ -206,12 +229,8 @@ pub extern "C" fn cuModuleGetGlobal_v2(
     name: In<u8>,
 ) -> Code {
     enter("cuModuleGetGlobal", Via::Handle(module), |call| {
-        let (variables, name) = (&call.module(module)?.variables, name.name()?);
-        let (_, region) = variables.iter().find(|(own, _)| own == name).ok_or(Code::NOT_FOUND)?;
-        valid(!(address.is_null() && bytes.is_null()))?;
-        address.put_if_wanted(region.start);
-        bytes.put_if_wanted(region.len);
-        Ok(())
+        let module = call.module(module)?;
+        put_variable(address, bytes, &module.variables[module.image.variable(name.name()?)?])
     })
 }
 

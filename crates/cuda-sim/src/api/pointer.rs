@@ -1,6 +1,7 @@
 //! Pointer arguments of the C API. Only its callers make these, and they vouch for all but null.
 
 use std::ffi::{CStr, c_char};
+use std::ptr;
 
 use crate::code::{Code, Result, valid};
 
@@ -10,6 +11,15 @@ use crate::code::{Code, Result, valid};
 pub struct Out<T>(*mut T);
 
 impl<T: Copy> Out<T> {
+    pub const NULL: Self = Self(ptr::null_mut());
+
+    /// # Safety
+    ///
+    /// A caller of the C API must have given this address, and still vouch for it.
+    pub unsafe fn at(address: u64) -> Self {
+        Self(ptr::with_exposed_provenance_mut(address as usize))
+    }
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
@@ -71,6 +81,12 @@ impl<T> Clone for In<T> {
 impl<T> Copy for In<T> {}
 
 impl<T> In<T> {
+    pub const NULL: Self = Self(ptr::null());
+
+    pub fn cast<U>(self) -> In<U> {
+        In(self.0.cast())
+    }
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
@@ -91,8 +107,8 @@ impl<T: Copy> In<T> {
         Ok(unsafe { self.0.add(index).read_unaligned() })
     }
 
-    pub fn cast<U>(self) -> In<U> {
-        In(self.0.cast())
+    pub fn list(self, len: usize) -> Result<Vec<T>> {
+        (0..len).map(|index| self.at(index)).collect()
     }
 }
 

@@ -19,12 +19,6 @@ impl Call<'_> {
         self.pools.get_mut(&handle).ok_or(Code::INVALID_HANDLE)
     }
 
-    fn uncaptured_stream(&mut self, stream: Handle) -> Result<Handle> {
-        let stream = self.stream(stream)?;
-        self.outside_capture(stream).map_err(|_| self.lacks("memory nodes in graphs"))?;
-        Ok(stream)
-    }
-
     fn allocate_in_order(
         &mut self,
         address: Out<u64>,
@@ -32,7 +26,7 @@ impl Call<'_> {
         pool: Option<Handle>,
         stream: Handle,
     ) -> Result {
-        let stream = self.uncaptured_stream(stream)?;
+        let stream = self.stream(stream)?;
         let handle = pool.unwrap_or(self.devices[self.streams[&stream].device].current_pool);
         let device = self.pool(handle)?.device;
         address.put(0)?;
@@ -41,6 +35,11 @@ impl Call<'_> {
         }
         if bytes > self.world.options.memory {
             return Err(Code::OUT_OF_MEMORY);
+        }
+        if self.streams[&stream].capture.is_some() {
+            let (name, (graph, _)) = (self.name, self.capture_tail(stream)?);
+            let (start, task) = self.allocation_task(graph, device, bytes)?;
+            return self.capture(stream, name, task).and_then(|()| address.put(start));
         }
         let (start, storage) = (self.memory.addresses(bytes, ALIGNMENT)?, Storage::device(bytes)?);
         let pool = self.pool(handle)?;
@@ -80,8 +79,18 @@ pub extern "C" fn cuMemAllocFromPoolAsync(
 
 pub extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Code {
     enter("cuMemFreeAsync", Via::Handle(stream), |call| {
-        let stream = call.uncaptured_stream(stream)?;
+        let stream = call.stream(stream)?;
         if address == 0 {
+            return Ok(());
+        }
+        if call.streams[&stream].capture.is_some() {
+            let (name, (graph, _)) = (call.name, call.capture_tail(stream)?);
+            let task = call.free_task(graph, address)?;
+            return call.capture(stream, name, task);
+        }
+        if let Some(region) = call.release_graph_memory(address)? {
+            call.queue(stream, Work::Free(region))?;
+            call.drop_unused_graph_allocations();
             return Ok(());
         }
         let region =

@@ -1,15 +1,12 @@
-//! Stream capture, and replaying what it recorded.
+//! Stream capture: adding nodes to a graph in place of queueing work.
 //!
-//! Each stream that takes part in a capture is a lane of the graph. A replay puts the first lane on
-//! the launching stream and each other on a stream of its own, so parallel branches are scheduled
-//! and checked like any other work.
+//! Each stream that takes part in a capture is a lane of it. The first is the one that began it.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::thread::{self, ThreadId};
 
-use super::world::{Locked, State};
-use super::{HostCall, Role, Work};
-use crate::checker::Mark;
+use super::world::State;
+use super::{Action, HostCall, Role, Task, Work};
 use crate::code::{Code, Result};
 use crate::handle::Handle;
 
@@ -26,73 +23,41 @@ pub struct Capture {
     pub spoiled: bool,
     mode: CaptureMode,
     thread: ThreadId,
-    graph: Graph,
-    /// The newest node of each lane.
-    tails: Vec<Option<usize>>,
-}
-
-#[derive(Default)]
-pub struct Graph {
-    /// Each follows the one before it in its lane.
-    nodes: Vec<Node>,
-    lanes: usize,
-}
-
-struct Node {
-    lane: usize,
-    name: Arc<str>,
-    work: Work,
-    waits_for: Option<usize>,
-}
-
-pub struct Executable {
-    graph: Arc<Graph>,
-    /// The streams of the lanes after the first.
-    branches: Vec<Handle>,
-    last_launch: Option<Mark>,
-    /// How many threads are inside a call that launches it.
-    pub launching: usize,
-}
-
-impl Capture {
-    /// Whether every lane's work comes before the end of the first lane.
-    fn is_joined(&self) -> bool {
-        // For each lane, its newest node that the end follows. Edges only point backwards.
-        let mut reached = vec![None; self.graph.lanes];
-        reached[0] = self.tails[0];
-        let nodes = &self.graph.nodes;
-        nodes.iter().enumerate().rev().all(|(index, node)| {
-            let is_reached = reached[node.lane] >= Some(index);
-            if let Some(earlier) = node.waits_for.filter(|_| is_reached) {
-                reached[nodes[earlier].lane] = reached[nodes[earlier].lane].max(Some(earlier));
-            }
-            is_reached || matches!(node.work, Work::Nothing)
-        })
-    }
-}
-
-impl Executable {
-    pub fn new(graph: Arc<Graph>) -> Self {
-        Self { graph, branches: Vec::new(), last_launch: None, launching: 0 }
-    }
+    pub graph: Handle,
+    /// Whether it made the graph, which then ends with it unless it succeeds.
+    pub owns_graph: bool,
+    /// For each lane, the nodes that its next one depends on.
+    pub tails: Vec<Vec<Handle>>,
+    /// Zeros, which the program is given as the data of the edges from a tail.
+    pub edge_data: Vec<u64>,
 }
 
 impl State {
-    pub fn begin_capture(&mut self, stream: Handle, mode: CaptureMode) {
-        let handle = self.new_handle();
+    /// Captures into a new graph, or into the given one after the given nodes.
+    pub fn begin_capture(
+        &mut self,
+        stream: Handle,
+        mode: CaptureMode,
+        into: Option<(Handle, Vec<Handle>)>,
+    ) {
+        let (handle, owns_graph) = (self.new_handle(), into.is_none());
+        let (graph, tail) =
+            into.unwrap_or_else(|| (self.add_graph(Some("cuStreamEndCapture")), Vec::new()));
         let capture = Capture {
             context: self.streams[&stream].context,
             spoiled: false,
             mode,
             thread: thread::current().id(),
-            graph: Graph { nodes: Vec::new(), lanes: 1 },
-            tails: vec![None],
+            graph,
+            owns_graph,
+            tails: vec![tail],
+            edge_data: Vec::new(),
         };
         self.captures.insert(handle, capture);
         self.stream_mut(stream).capture = Some((handle, 0));
     }
 
-    pub fn end_capture(&mut self, stream: Handle) -> Result<Graph> {
+    pub fn end_capture(&mut self, stream: Handle) -> Result<Handle> {
         let (handle, lane) = self.streams[&stream].capture.ok_or(Code::ILLEGAL_STATE)?;
         let capture = &self.captures[&handle];
         if lane != 0 {
@@ -101,19 +66,35 @@ impl State {
         if capture.mode != CaptureMode::Relaxed && capture.thread != thread::current().id() {
             return Err(self.spoil(handle, Code::STREAM_CAPTURE_WRONG_THREAD));
         }
-        let capture = self.remove_capture(handle).ok_or(Code::ILLEGAL_STATE)?;
-        match capture {
+        let graph = match capture {
             Capture { spoiled: true, .. } => Err(Code::STREAM_CAPTURE_INVALIDATED),
-            _ if !capture.is_joined() => Err(Code::STREAM_CAPTURE_UNJOINED),
+            _ if !self.is_joined(capture) => Err(Code::STREAM_CAPTURE_UNJOINED),
             _ => Ok(capture.graph),
-        }
+        };
+        self.captures.entry(handle).and_modify(|capture| capture.owns_graph &= graph.is_err());
+        self.remove_capture(handle);
+        graph
     }
 
-    pub fn remove_capture(&mut self, handle: Handle) -> Option<Capture> {
+    /// Whether every lane's work comes before the end of the first lane.
+    fn is_joined(&self, capture: &Capture) -> bool {
+        let nodes = &self.graphs[&capture.graph].nodes;
+        let (mut reached, mut next) = (BTreeSet::new(), capture.tails[0].clone());
+        while let Some(node) = next.pop() {
+            if reached.insert(node) {
+                next.extend(&nodes[&node].dependencies);
+            }
+        }
+        capture.tails.iter().flatten().all(|node| reached.contains(node))
+    }
+
+    pub fn remove_capture(&mut self, handle: Handle) {
         for stream in self.streams.values_mut() {
             stream.capture.take_if(|(capture, _)| *capture == handle);
         }
-        self.captures.remove(&handle)
+        if let Some(capture) = self.captures.remove(&handle).filter(|capture| capture.owns_graph) {
+            self.destroy_graph(capture.graph);
+        }
     }
 
     /// Invalidates a capture because of a violation, and returns that violation's code.
@@ -159,30 +140,31 @@ impl State {
         Some(blocking.find_map(|stream| stream.capture)?.0)
     }
 
-    /// Adds a node to the capture that `stream` takes part in, and returns its index.
-    pub fn capture(
-        &mut self,
-        stream: Handle,
-        name: Arc<str>,
-        work: Work,
-        waits_for: Option<usize>,
-    ) -> Result<usize> {
+    /// The graph that `stream` is captured into, and the nodes that its next one depends on.
+    pub fn capture_tail(&mut self, stream: Handle) -> Result<(Handle, &mut Vec<Handle>)> {
         let (handle, lane) = self.streams[&stream].capture.ok_or(Code::ILLEGAL_STATE)?;
         let capture = self.captures.get_mut(&handle).ok_or(Code::ILLEGAL_STATE)?;
         if capture.spoiled {
             return Err(Code::STREAM_CAPTURE_INVALIDATED);
         }
-        if matches!(work, Work::Gate(_) | Work::Host(HostCall::Callback(..))) {
-            return Err(self.spoil(handle, Code::STREAM_CAPTURE_UNSUPPORTED));
-        }
-        let index = capture.graph.nodes.len();
-        capture.graph.nodes.push(Node { lane, name, work, waits_for });
-        capture.tails[lane] = Some(index);
-        Ok(index)
+        Ok((capture.graph, &mut capture.tails[lane]))
     }
 
-    /// Makes `stream` wait for a captured node, which draws it into that capture.
-    pub fn wait_for_node(&mut self, stream: Handle, handle: Handle, node: usize) -> Result {
+    /// Adds a node to the capture that `stream` takes part in.
+    pub fn capture(&mut self, stream: Handle, name: &str, task: Task) -> Result {
+        let (graph, tail) = self.capture_tail(stream)?;
+        if matches!(task, Task::Work(Work::Gate(_) | Work::Host(HostCall::Callback(..)))) {
+            return self.outside_capture(stream);
+        }
+        let dependencies = tail.clone();
+        let context = Some(self.streams[&stream].context);
+        let node = self.add_node(graph, Action { name: name.into(), context, task }, dependencies);
+        *self.capture_tail(stream)?.1 = vec![node];
+        Ok(())
+    }
+
+    /// Makes `stream` wait for captured nodes, which draws it into that capture.
+    pub fn wait_for_nodes(&mut self, stream: Handle, handle: Handle, nodes: &[Handle]) -> Result {
         let capture = self.captures.get_mut(&handle).ok_or(Code::CAPTURED_EVENT)?;
         match (self.streams[&stream].capture, self.streams[&stream].role) {
             (Some((own, _)), _) if own == handle => {}
@@ -192,43 +174,17 @@ impl State {
             }
             (None, Role::Legacy) => return Err(self.spoil(handle, Code::STREAM_CAPTURE_IMPLICIT)),
             (None, _) => {
-                let lane = capture.graph.lanes;
-                capture.graph.lanes += 1;
-                capture.tails.push(None);
+                let lane = capture.tails.len();
+                capture.tails.push(Vec::new());
                 self.stream_mut(stream).capture = Some((handle, lane));
             }
         }
-        self.capture(stream, "cuStreamWaitEvent".into(), Work::Nothing, Some(node)).map(drop)
-    }
-
-    pub fn destroy_executable(&mut self, executable: &Executable) {
-        for branch in &executable.branches {
-            self.streams.entry(*branch).and_modify(|stream| stream.destroyed = true);
+        let (_, tail) = self.capture_tail(stream)?;
+        for node in nodes {
+            if !tail.contains(node) {
+                tail.push(*node);
+            }
         }
-    }
-}
-
-impl Locked<'_> {
-    pub fn replay(&mut self, executable: &mut Executable, stream: Handle) {
-        let (context, device) = (self.streams[&stream].context, self.streams[&stream].device);
-        let is_usable =
-            |branch| self.streams.get(branch).is_some_and(|s| !s.destroyed && s.context == context);
-        if executable.branches.is_empty() || !executable.branches.iter().all(is_usable) {
-            self.destroy_executable(executable);
-            let branch = |_| self.add_stream(context, device, Role::Branch, false);
-            executable.branches = (1..executable.graph.lanes).map(branch).collect();
-        }
-
-        let name: Arc<str> = "cuGraphLaunch".into();
-        let start = self.enqueue(stream, name, Work::Nothing, executable.last_launch.take());
-        let mut marks: Vec<Mark> = Vec::with_capacity(executable.graph.nodes.len());
-        for node in &executable.graph.nodes {
-            let lane =
-                node.lane.checked_sub(1).map_or(stream, |branch| executable.branches[branch]);
-            let waits_for = node.waits_for.map(|earlier| marks[earlier].clone());
-            marks.push(self.enqueue(lane, Arc::clone(&node.name), node.work.clone(), waits_for));
-        }
-        let end = marks.into_iter().rfind(|mark| mark.point.stream == stream);
-        executable.last_launch = Some(end.unwrap_or(start));
+        Ok(())
     }
 }

@@ -4,9 +4,12 @@
 mod capture;
 mod collect;
 mod flag;
+mod graph;
+mod graph_memory;
 mod kernel;
 mod pages;
 mod release;
+mod replay;
 mod resources;
 mod schedule;
 mod stream;
@@ -17,10 +20,15 @@ mod work;
 mod worker;
 mod world;
 
-pub use capture::{CaptureMode, Executable};
+pub use capture::CaptureMode;
 pub use flag::{Condition, Flag};
+pub use graph::{Action, Graph, Node, Task};
+pub use graph_memory::GraphAllocation;
 pub use kernel::Kernel;
-pub use resources::{Event, Function, Module, Pool, Record};
+pub use replay::{Executable, Step, exits};
+pub use resources::{
+    Array, Event, Function, Library, LibraryKernel, Link, Module, Pool, Record, Settings,
+};
 pub use stream::{Role, Stream};
 use view::View;
 pub use work::{Body, HostCall, Launch, StandIn, Work};

@@ -20,7 +20,8 @@ impl State {
                 self.memory.physical.entry(handle).and_modify(|physical| physical.mappings -= 1);
                 self.drop_physical_if_unused(handle);
             }
-            Class::Pinned | Class::Registered | Class::Staging => {}
+            // Graph memory is charged only while it is allocated, and the rest lies on the host.
+            _ => {}
         }
     }
 

@@ -1,6 +1,7 @@
 //! The objects behind the API's handles, and how they end.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
 use std::time::Instant;
@@ -11,8 +12,9 @@ use crate::Leak;
 use crate::checker::{Clock, Mark, Point};
 use crate::code::{Code, Result};
 use crate::handle::Handle;
-use crate::image::Signature;
+use crate::image::{Image, Signature};
 use crate::memory::{Class, Region};
+use crate::params::CUDA_ARRAY3D_DESCRIPTOR;
 
 pub struct Device {
     /// The same handle for every life of the primary context.
@@ -38,6 +40,7 @@ pub struct Context {
     pub departed: Clock,
     pub departed_blocking: Clock,
     pub limits: BTreeMap<u32, usize>,
+    pub cache_config: u32,
 }
 
 pub struct Event {
@@ -50,24 +53,73 @@ pub struct Event {
 pub enum Record {
     Never,
     Queued(Mark, Arc<OnceLock<Instant>>),
-    Captured { capture: Handle, node: usize },
+    Captured { capture: Handle, nodes: Vec<Handle> },
 }
 
 pub struct Module {
     pub context: Handle,
-    pub made_by: &'static str,
-    pub kernels: Vec<Arc<Signature>>,
-    pub variables: Vec<(String, Arc<Region>)>,
-    /// The kernels that were asked for so far.
-    pub functions: BTreeMap<String, Handle>,
+    /// `None` if it is a library's, and ends with that.
+    pub made_by: Option<&'static str>,
+    pub image: Arc<Image>,
+    /// In the order of the image's.
+    pub variables: Vec<Arc<Region>>,
+    /// The kernels that were asked for so far, by their position in the image.
+    pub functions: BTreeMap<usize, Handle>,
 }
 
 #[derive(Clone)]
 pub struct Function {
     pub context: Handle,
+    pub module: Handle,
     pub signature: Arc<Signature>,
     pub variable_addresses: Arc<[u64]>,
-    pub max_dynamic_shared: u32,
+    /// The library's kernel that it is an instance of.
+    pub kernel: Option<Handle>,
+    pub settings: Settings,
+}
+
+/// The attributes that the program has set on a kernel.
+#[derive(Clone, Copy, Default)]
+pub struct Settings {
+    pub max_dynamic_shared: Option<u32>,
+    pub carveout: Option<i32>,
+}
+
+/// An image that is loaded into each context when it is first needed there.
+pub struct Library {
+    pub made_by: &'static str,
+    pub image: Arc<Image>,
+    /// In the order of the image's.
+    pub kernels: Vec<Handle>,
+    /// The managed variables, which all contexts share, by their position in the image.
+    pub managed: BTreeMap<usize, Arc<Region>>,
+    /// By context. A module is gone if its context has ended since.
+    pub modules: BTreeMap<Handle, Handle>,
+}
+
+pub struct LibraryKernel {
+    pub library: Handle,
+    pub position: usize,
+    /// By device index.
+    pub settings: Vec<Settings>,
+}
+
+#[derive(Default)]
+pub struct Link {
+    /// The addresses of the options and of their values, which the program keeps until the end.
+    pub options: (u32, u64, u64),
+    /// The name and the PTX of each input.
+    pub inputs: Vec<(String, String)>,
+    pub output: CString,
+}
+
+/// A `CUarray`, whose rows lie one after another in memory that the program has no address of.
+#[derive(Clone)]
+pub struct Array {
+    pub region: Arc<Region>,
+    pub descriptor: CUDA_ARRAY3D_DESCRIPTOR,
+    /// The bytes in a row, the rows in a slice, and the slices.
+    pub extent: [u64; 3],
 }
 
 /// A pool of stream-ordered memory. It holds `reserved` bytes of its device, `used` of them live.
@@ -108,6 +160,7 @@ impl State {
             departed: Clock::default(),
             departed_blocking: Clock::default(),
             limits: BTreeMap::new(),
+            cache_config: 0,
         };
         self.contexts.insert(handle, context);
     }
@@ -161,7 +214,10 @@ impl State {
         }
         if self.devices.iter().all(|device| device.fault.is_none()) {
             leaks.extend(self.memory.leaks_outside_contexts());
-            leaks.extend(self.graphs.keys().map(|&graph| leak("cuStreamEndCapture", graph)));
+            leaks.extend(self.graph_memory_leaks());
+            leaks.extend(self.graphs.iter().filter_map(|(&at, it)| Some(leak(it.made_by?, at))));
+            leaks.extend(self.libraries.iter().map(|(&at, it)| leak(it.made_by, at)));
+            leaks.extend(self.links.keys().map(|&link| leak("cuLinkCreate", link)));
             leaks.extend(self.executables.keys().map(|&graph| leak("cuGraphInstantiate", graph)));
             let created = self.pools.iter().filter(|&(&handle, pool)| {
                 !pool.destroyed && self.devices[pool.device].default_pool != handle
@@ -180,11 +236,10 @@ impl State {
         });
         let events = self.events.iter().filter(|(_, event)| event.context == context);
         let modules = self.modules.iter().filter(|(_, module)| module.context == context);
-        let regions =
-            self.memory.owned_by(context).filter(|region| region.class != Class::Variable);
+        let regions = self.memory.owned_by(context).filter(|region| !region.is_variable());
         (streams.map(|stream| leak("cuStreamCreate", stream.handle)))
             .chain(events.map(|(&event, _)| leak("cuEventCreate", event)))
-            .chain(modules.map(|(&handle, module)| leak(module.made_by, handle)))
+            .chain(modules.filter_map(|(&handle, module)| Some(leak(module.made_by?, handle))))
             .chain(regions.map(|region| region.as_leak()))
             .collect()
     }
@@ -206,7 +261,11 @@ impl Locked<'_> {
         self.events.retain(|_, event| event.context != handle);
         self.modules.retain(|_, module| module.context != handle);
         self.functions.retain(|_, function| function.context != handle);
-        self.captures.retain(|_, capture| capture.context != handle);
+        self.arrays.retain(|_, array| array.region.context != handle);
+        let captures = self.captures.iter().filter(|(_, capture)| capture.context == handle);
+        for capture in Vec::from_iter(captures.map(|(&capture, _)| capture)) {
+            self.remove_capture(capture);
+        }
 
         for stream in self.streams.values_mut().filter(|stream| stream.context == handle) {
             (stream.destroyed, stream.abandoned, stream.capture) = (true, true, None);
@@ -215,7 +274,7 @@ impl Locked<'_> {
             self.observe(&tail);
         }
         for region in self.memory.owned_by(handle).cloned().collect::<Vec<_>>() {
-            if region.class == Class::Pinned {
+            if region.class == Class::Pinned || region.is_managed() {
                 // The program may still hold pointers into it, and a crash would hide the leak.
                 region.storage.keep_for_ever();
             }

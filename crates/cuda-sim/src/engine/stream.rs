@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::Work;
 use super::watch::Watch;
 use super::world::{Locked, State};
+use super::{Task, Work};
 use crate::Mode;
 use crate::checker::{Actor, Clock, Mark, Point};
 use crate::code::{Code, Result};
@@ -155,7 +155,7 @@ impl Locked<'_> {
     /// Queues work, or records it if the stream is being captured.
     pub fn submit(&mut self, stream: Handle, name: impl Into<Arc<str>>, work: Work) -> Result {
         if self.streams[&stream].capture.is_some() {
-            return self.capture(stream, name.into(), work, None).map(drop);
+            return self.capture(stream, &name.into(), Task::Work(work));
         }
         self.enqueue(stream, name.into(), work, None);
         Ok(())
@@ -167,7 +167,7 @@ impl Locked<'_> {
         handle: Handle,
         name: Arc<str>,
         work: Work,
-        waits_for: Option<Mark>,
+        waits_for: impl IntoIterator<Item = Mark>,
     ) -> Mark {
         let mut predecessors = self.implicit_order(handle);
         predecessors.extend(waits_for);

@@ -93,7 +93,7 @@ impl View {
             Class::Mapped(_) if !region.grants(self.device, access.writes()) => {
                 Some("to which cuMemSetAccess has not given the device that access")
             }
-            Class::Device | Class::Variable | Class::Pooled(_)
+            Class::Device | Class::Variable | Class::Pooled(_) | Class::Graph
                 if region.device != self.device && !peers.contains(&region.context) =>
             {
                 Some("on another device, without peer access")
@@ -126,7 +126,8 @@ impl View {
 
     /// Whether the bytes still exist. Only memory that the program owns can be gone.
     pub(super) fn can_reach(&self, piece: &Piece) -> bool {
-        piece.region.class != Class::Registered || piece.region.is_live() && !self.exiting
+        !matches!(piece.region.class, Class::Registered | Class::Pageable)
+            || piece.region.is_live() && !self.exiting
     }
 
     pub(super) fn read_unwritten(&mut self, range: Range<u64>) {

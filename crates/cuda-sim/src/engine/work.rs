@@ -46,16 +46,20 @@ pub enum HostCall {
     Callback(unsafe extern "C" fn(Handle, Code, *mut c_void), Handle, usize),
 }
 
+#[derive(Clone)]
 pub struct Launch {
     pub body: Body,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
+    /// Whether all blocks are resident at once, and so can wait for each other.
+    pub cooperative: bool,
     pub arguments: Vec<u8>,
     /// Where each argument lies in `arguments`.
     pub layout: Arc<[Range<usize>]>,
 }
 
+#[derive(Clone)]
 pub enum Body {
     Ptx { kernel: ptx_vm::Kernel, variable_addresses: Arc<[u64]> },
     StandIn(StandIn),
@@ -72,6 +76,7 @@ impl Work {
             grid: [1; 3],
             block: [1; 3],
             shared_bytes: 0,
+            cooperative: false,
             arguments: Vec::new(),
             layout: Arc::new([]),
         }))

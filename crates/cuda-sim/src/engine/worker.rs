@@ -17,6 +17,7 @@ use crate::Kind;
 use crate::code::{Code, Result};
 use crate::handle::Handle;
 use crate::log::by_host;
+use crate::memory::Class;
 
 thread_local! {
     static IS_DRIVER_THREAD: Cell<bool> = const { Cell::new(false) };
@@ -114,8 +115,11 @@ fn execute(world: &Arc<World>, state: &mut Locked<'_>, handle: Handle) {
     state.scheduler.executing = None;
 
     let op = state.finish(handle);
+    state.check_graph_memory(&op, &view.touches);
     view.conclude(state, &op);
-    if let Work::Free(region) = &work {
+    if let Work::Free(region) = &work
+        && region.class != Class::Graph
+    {
         state.bury(region, "cuMemFreeAsync", true);
     }
     state.report_forbidden_call(&op);

@@ -6,11 +6,14 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::capture::{Capture, Executable, Graph};
-use super::resources::{Context, Device, Event, Function, Module, Pool};
+use super::capture::Capture;
+use super::resources::{
+    Array, Context, Device, Event, Function, Library, LibraryKernel, Link, Module, Pool,
+};
 use super::schedule::Scheduler;
 use super::stream::Stream;
 use super::work::StandIn;
+use super::{Executable, Graph, GraphAllocation};
 use crate::calls::Injection;
 use crate::checker::Checker;
 use crate::handle::Handle;
@@ -39,9 +42,16 @@ pub struct State {
     pub events: BTreeMap<Handle, Event>,
     pub modules: BTreeMap<Handle, Module>,
     pub functions: BTreeMap<Handle, Function>,
+    pub libraries: BTreeMap<Handle, Library>,
+    pub library_kernels: BTreeMap<Handle, LibraryKernel>,
+    pub links: BTreeMap<Handle, Link>,
+    pub arrays: BTreeMap<Handle, Array>,
     pub pools: BTreeMap<Handle, Pool>,
     pub captures: BTreeMap<Handle, Capture>,
-    pub graphs: BTreeMap<Handle, Arc<Graph>>,
+    pub graphs: BTreeMap<Handle, Graph>,
+    pub graph_of_node: BTreeMap<Handle, Handle>,
+    /// By address.
+    pub graph_allocations: BTreeMap<u64, Arc<GraphAllocation>>,
     pub executables: BTreeMap<Handle, Executable>,
     pub memory: AddressSpace,
     pub scheduler: Scheduler,
@@ -64,9 +74,15 @@ impl World {
             events: BTreeMap::new(),
             modules: BTreeMap::new(),
             functions: BTreeMap::new(),
+            libraries: BTreeMap::new(),
+            library_kernels: BTreeMap::new(),
+            links: BTreeMap::new(),
+            arrays: BTreeMap::new(),
             pools: BTreeMap::new(),
             captures: BTreeMap::new(),
             graphs: BTreeMap::new(),
+            graph_of_node: BTreeMap::new(),
+            graph_allocations: BTreeMap::new(),
             executables: BTreeMap::new(),
             memory: AddressSpace::new(ordinals[0]),
             scheduler: Scheduler::new(seed, &options),

@@ -1,5 +1,6 @@
 //! Reads a cubin's kernel names, parameters and variables, so that stand-ins can run in its place.
 
+use std::ffi::CString;
 use std::ops::Range;
 
 use object::read::elf::{ElfFile64, ElfSymbol64};
@@ -37,7 +38,7 @@ pub fn read(bytes: &[u8]) -> Result<Image, Rejection> {
         const ENTRY: u8 = 0x10;
         let name = symbol.name().map_err(invalid)?;
         if symbol.elf_symbol().st_other.0 & ENTRY != 0 {
-            let signature = signature(&elf, name);
+            let signature = signature(&elf, name).map(Into::into);
             image
                 .kernels
                 .push(signature.ok_or_else(|| invalid(format!("{name} has damaged attributes")))?);
@@ -83,6 +84,8 @@ fn signature(elf: &Elf<'_>, name: &str) -> Option<Signature> {
         elf.section_by_name(&format!(".nv.shared.{name}")).map_or(0, |section| section.size());
     Some(Signature {
         name: name.to_owned(),
+        c_name: CString::new(name).ok()?,
+        constant_bytes: elf.section_by_name(".nv.constant3").map_or(0, |section| section.size()),
         layout: parameters.into_iter().map(|(_, place)| place).collect(),
         static_shared: u16::try_from(shared).ok()?.into(),
         max_threads,
@@ -107,6 +110,7 @@ fn variable(
             name: name.to_owned(),
             size: symbol.size(),
             align: 1,
+            is_managed: false,
             initializer: Initializer::Bytes(bytes),
         }
     })

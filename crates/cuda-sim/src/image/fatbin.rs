@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use super::{Image, Rejection, cubin, invalid, number};
+use super::{Rejection, invalid, number};
 use crate::code::Code;
 
 pub const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
@@ -32,7 +32,12 @@ pub fn fatbin_len(header: &[u8]) -> Option<usize> {
     number(header, 6, 2)?.checked_add(number(header, 8, 8)?)
 }
 
-pub fn read(bytes: &[u8]) -> Result<Image, Rejection> {
+pub enum Contents<'a> {
+    Ptx(Cow<'a, [u8]>),
+    Cubin(Cow<'a, [u8]>),
+}
+
+pub fn unpack(bytes: &[u8]) -> Result<Contents<'_>, Rejection> {
     let members = members(bytes).ok_or_else(|| invalid("the fatbin is cut short"))?;
     let usable = members.iter().filter(|member| [PTX, CUBIN].contains(&member.sort));
     // The oldest architecture's code uses the fewest instructions that the interpreter lacks.
@@ -44,7 +49,7 @@ pub fn read(bytes: &[u8]) -> Result<Image, Rejection> {
             }
         })?;
     let contents = member.unpack().ok_or_else(|| invalid("the fatbin does not decompress"))?;
-    if member.sort == PTX { Image::from_ptx(&contents) } else { cubin::read(&contents) }
+    Ok(if member.sort == PTX { Contents::Ptx(contents) } else { Contents::Cubin(contents) })
 }
 
 fn members(bytes: &[u8]) -> Option<Vec<Member<'_>>> {
@@ -66,8 +71,8 @@ fn members(bytes: &[u8]) -> Option<Vec<Member<'_>>> {
     Some(members)
 }
 
-impl Member<'_> {
-    fn unpack(&self) -> Option<Cow<'_, [u8]>> {
+impl<'a> Member<'a> {
+    fn unpack(&self) -> Option<Cow<'a, [u8]>> {
         if self.flags & (LZ4 | ZSTD) == 0 {
             return Some(self.payload.into());
         }

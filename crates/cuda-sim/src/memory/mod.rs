@@ -1,6 +1,7 @@
 //! A lease's unified address space: what lies at each device and pinned address.
 
 mod region;
+mod rows;
 mod storage;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -8,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use region::{Class, Freed, Piece, Region, Span};
+pub use rows::Rows;
 pub use storage::Storage;
 
 use crate::code::{Code, Result};
@@ -131,6 +133,7 @@ impl AddressSpace {
             },
         );
         self.owned_by(Handle::NULL)
+            .filter(|region| region.class != Class::Graph && !region.is_variable())
             .map(|region| region.as_leak())
             .chain(reservations)
             .chain(physical)
@@ -210,8 +213,8 @@ impl AddressSpace {
             self.regions.remove(&region.start);
             return;
         }
-        // Queued work may go on using a module's variables, and other mappings share the storage.
-        if !matches!(region.class, Class::Variable | Class::Mapped(_)) {
+        // Queued work may go on using variables and graph memory, and mappings share their storage.
+        if !region.is_variable() && !matches!(region.class, Class::Graph | Class::Mapped(_)) {
             region.storage.discard();
         }
         self.graves.push_back(Arc::clone(region));

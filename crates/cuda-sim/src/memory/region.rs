@@ -20,8 +20,15 @@ pub enum Class {
     Pooled(Handle),
     /// A mapping of this physical allocation.
     Mapped(Handle),
+    /// What a graph's node allocates, in each launch anew.
+    Graph,
+    /// Host memory that every device reaches.
+    Managed,
+    ManagedVariable,
     Pinned,
     Registered,
+    /// The program's own memory at one end of a copy. It is not in the address space.
+    Pageable,
     /// The driver's own copy of pageable memory, which has no address in the program.
     Staging,
 }
@@ -75,7 +82,16 @@ impl Region {
     }
 
     pub fn is_host(&self) -> bool {
-        matches!(self.class, Class::Pinned | Class::Registered | Class::Staging)
+        use Class::*;
+        self.is_managed() || matches!(self.class, Pinned | Registered | Pageable | Staging)
+    }
+
+    pub fn is_managed(&self) -> bool {
+        matches!(self.class, Class::Managed | Class::ManagedVariable)
+    }
+
+    pub fn is_variable(&self) -> bool {
+        matches!(self.class, Class::Variable | Class::ManagedVariable)
     }
 
     pub fn is_live(&self) -> bool {
@@ -90,6 +106,14 @@ impl Region {
 
     pub fn whole(self: &Arc<Self>) -> Piece {
         Piece { region: Arc::clone(self), range: self.start..self.end() }
+    }
+
+    /// Writes `contents`, and zeros after them.
+    pub fn initialize(self: &Arc<Self>, contents: &[u8]) {
+        let mut contents = contents.to_vec();
+        contents.resize(self.len as usize, 0);
+        Span(smallvec![self.whole()]).write(&contents);
+        self.whole().set_written(true);
     }
 
     pub fn as_leak(&self) -> Leak {
@@ -154,7 +178,7 @@ impl Piece {
     }
 }
 
-/// Consecutive addresses. Only adjacent mappings make more than one piece.
+/// Bytes in order. Only adjacent mappings, and the rows of pitched memory, make several pieces.
 #[derive(Clone, Default)]
 pub struct Span(pub SmallVec<[Piece; 1]>);
 
@@ -163,6 +187,18 @@ impl Span {
     pub fn staging(len: u64) -> Result<Self> {
         let region = Region::new(0, Arc::new(Storage::staging(len)?), Class::Staging, "");
         Ok(Self(smallvec![Arc::new(region).whole()]))
+    }
+
+    /// A copy of its `len` bytes in staging memory.
+    pub fn staged(&self, len: u64) -> Result<Self> {
+        let (staging, mut offset) = (Self::staging(len)?, 0);
+        for piece in &self.0 {
+            let part = staging.0[0].part(offset, piece.len());
+            // SAFETY: both pieces lie within their storage and are equally long.
+            unsafe { part.pointer().copy_from_nonoverlapping(piece.pointer(), piece.len()) };
+            offset += piece.len();
+        }
+        Ok(staging)
     }
 
     pub fn is_host(&self) -> bool {

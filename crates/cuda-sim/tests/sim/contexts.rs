@@ -111,8 +111,8 @@ fn entry_points_are_found_by_name_and_version() {
 #[test]
 fn a_missing_function_says_so() {
     once(|gpu| {
-        assert_eq!(cu!(cuArrayCreate_v2(0, 0)), 801);
-        assert_eq!(gpu.warnings(), ["the simulator does not support cuArrayCreate_v2"]);
+        assert_eq!(cu!(cuMipmappedArrayCreate(0, 0, 0)), 801);
+        assert_eq!(gpu.warnings(), ["the simulator does not support cuMipmappedArrayCreate"]);
     });
 }
 

@@ -10,13 +10,13 @@ const GLOBAL: u32 = 0;
 const THREAD_LOCAL: u32 = 1;
 const RELAXED: u32 = 2;
 
-fn capturing(mode: u32) -> u64 {
+pub fn capturing(mode: u32) -> u64 {
     let queue = stream();
     ok!(cuStreamBeginCapture_v2(queue, mode));
     queue
 }
 
-fn end(queue: u64) -> Result<u64, u32> {
+pub fn end(queue: u64) -> Result<u64, u32> {
     let mut graph = 0_u64;
     match cu!(cuStreamEndCapture(queue, &raw mut graph)) {
         0 => Ok(graph),

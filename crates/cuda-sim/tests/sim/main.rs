@@ -3,6 +3,7 @@
 #[macro_use]
 mod driver;
 
+mod built_graphs;
 mod checker;
 mod child;
 mod command;
@@ -12,6 +13,8 @@ mod graphs;
 mod kernels;
 mod leases;
 mod library;
+mod linking;
 mod memory;
 mod modes;
+mod pitched;
 mod streams;

@@ -53,8 +53,7 @@ class Recorder:
         self.log.write(report.capstderr)
         lines = report.longreprtext.strip().splitlines()
         errors = [line for line in lines if not line.startswith((" ", "Traceback"))]
-        warnings = [line for line in report.capstderr.splitlines() if "cuda-sim: warning" in line]
-        self.note(outcome=report.outcome, detail=" ".join(warnings[:1] + errors[:2])[:500])
+        self.note(outcome=report.outcome, detail=" ".join(errors[:2])[:500])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed and report.nodeid not in self.done:

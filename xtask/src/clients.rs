@@ -22,8 +22,8 @@ use anyhow::{Context, Result, ensure};
 
 use self::expected::Expected;
 use self::journal::{Journal, Outcome, Results};
-use self::session::{Selection, Session, Simulator};
-use crate::shell;
+use self::session::{Selection, Session};
+use crate::{shell, sim_driver};
 
 const CLIENTS: &[Client] = &[
     cudarc::CLIENT,
@@ -63,8 +63,8 @@ pub struct Options {
     /// Run nothing, and judge the results so far.
     #[arg(long, group = "part")]
     report: bool,
-    /// Use the simulator that is already built in this folder.
-    #[arg(long, value_name = "FOLDER")]
+    /// Use this `cuda-sim` command, instead of building an optimised one.
+    #[arg(long, value_name = "FILE")]
     simulator: Option<PathBuf>,
 }
 
@@ -112,9 +112,10 @@ fn check(client: &Client, options: &Options) -> Result<Vec<String>> {
     let selection = select(client, options, &earlier);
     let is_whole = selection == Selection::Except(Default::default());
     let journal = if is_whole { Journal::empty(&path)? } else { Journal::continued(&path)? };
-    let started = Instant::now();
-    let simulator = Simulator::new(options.simulator.as_deref())?;
+    let simulator =
+        options.simulator.as_ref().map_or_else(sim_driver::command, |it| Ok(it.canonicalize()?))?;
     let mut session = Session::new(client, simulator, selection, journal)?;
+    let started = Instant::now();
     (client.run)(&mut session)?;
 
     let (results, all) = (session.journal.results()?, Journal::whole(&path)?.results()?);

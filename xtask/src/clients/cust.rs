@@ -1,6 +1,5 @@
 //! cust's unit tests, and the examples in its documentation.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,9 +13,7 @@ pub(super) const CLIENT: Client =
 fn run(session: &mut Session) -> Result<()> {
     let folder = install::rust_crate(&session.home, "cust", "0.3.2")?;
     // cust links to the driver, which it looks for in a toolkit's `lib64`.
-    let toolkit = session.home.join("toolkit");
-    fs::create_dir_all(toolkit.join("lib64"))?;
-    fs::copy(session.simulator.folder.join("libcuda.so"), toolkit.join("lib64/libcuda.so"))?;
+    let toolkit = session.simulator_libraries()?.with_file_name("");
     let cargo = || {
         let mut cargo = rust_tests::cargo_test(&folder);
         cargo.env("CUDA_LIBRARY_PATH", &toolkit);

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::journal::{Entry, Outcome};
 use super::session::Session;
@@ -16,7 +16,7 @@ pub fn run(session: &Session, case: &str, program: &Command) -> Result<()> {
     if !session.selection.has(case) {
         return Ok(());
     }
-    let mut command = session.command("timeout")?;
+    let mut command = Command::new("timeout");
     command.args(["--kill-after=5", &session.timeout.as_secs().to_string()]);
     command.arg(program.get_program()).args(program.get_args());
     command.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -26,11 +26,10 @@ pub fn run(session: &Session, case: &str, program: &Command) -> Result<()> {
 
     writeln!(&session.log, "==== {case}")?;
     session.journal.append(&Entry::Start { case: case.to_owned() })?;
-    let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
-    let (outcome, detail) = match status.code() {
-        Some(0) => (Outcome::Passed, String::new()),
-        Some(TIMED_OUT) => (Outcome::Failed, format!("it ran for over {:?}", session.timeout)),
-        _ => (Outcome::Failed, status.to_string()),
+    let (outcome, detail) = match session.run(&command)? {
+        0 => (Outcome::Passed, String::new()),
+        TIMED_OUT => (Outcome::Failed, format!("it ran for over {:?}", session.timeout)),
+        status => (Outcome::Failed, format!("exit status {status}")),
     };
     session.journal.append(&Entry::End { outcome, detail })
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -38,18 +39,18 @@ impl Pytest<'_> {
                 "timeout": session.timeout.as_secs(),
             });
             fs::write(&plan, contents.to_string())?;
-            let mut python = session.command(&self.python)?;
+            let mut python = Command::new(&self.python);
             python.arg(super::data("run_pytest.py")).arg(&plan).current_dir(&self.root);
             // Keeps compiled plugins out of the repository.
             python.env("PYTHONPYCACHEPREFIX", session.home.join("bytecode"));
-            let status = python.envs(self.environment.iter().copied()).status()?;
-            if status.success() {
+            let status = session.run(python.envs(self.environment.iter().copied()))?;
+            if status == 0 {
                 return Ok(());
             }
             let finished: BTreeSet<_> = session.journal.results()?.into_keys().collect();
             ensure!(
                 finished.len() > done.len(),
-                "pytest ended with {status} outside any case: see {}",
+                "pytest ended with status {status} outside any case: see {}",
                 session.journal.path.with_extension("log").display()
             );
             done = finished;

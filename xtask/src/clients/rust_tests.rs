@@ -32,7 +32,7 @@ pub fn run_unit_tests(session: &Session, folder: &Path, mut cargo_test: Command)
     let program = built.context("cargo built no tests")?.executable;
 
     let mut list = Command::new(&program);
-    list.args(["--list", "--format=terse"]).env("LD_LIBRARY_PATH", &session.simulator.folder);
+    list.args(["--list", "--format=terse"]).env("LD_LIBRARY_PATH", session.simulator_libraries()?);
     for case in shell::output(&mut list)?.lines().filter_map(|line| line.strip_suffix(": test")) {
         let mut test = Command::new(&program);
         test.args(["--include-ignored", "--nocapture", "--exact", case]).current_dir(folder);

@@ -1,19 +1,18 @@
 //! One run of one client: where it is installed, which cases run, and on what.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::env;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, iter};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Client;
 use super::journal::Journal;
-use crate::{shell, sim_driver};
+use crate::shell;
 
 #[derive(Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,23 +33,13 @@ impl Selection {
     }
 }
 
-pub struct Simulator {
-    /// Holds `libcuda.so` and `libcuda.so.1`.
-    pub folder: PathBuf,
-}
-
-impl Simulator {
-    pub fn new(built: Option<&Path>) -> Result<Self> {
-        Ok(Self { folder: built.map_or_else(sim_driver::build, |it| Ok(it.canonicalize()?))? })
-    }
-}
-
 pub struct Session {
     /// The client's own folder, outside the repository.
     pub home: PathBuf,
     /// Folders with other libraries that the cases load, such as NVRTC.
     pub libraries: Vec<PathBuf>,
-    pub simulator: Simulator,
+    /// The `cuda-sim` command.
+    simulator: PathBuf,
     pub selection: Selection,
     pub journal: Journal,
     pub timeout: Duration,
@@ -62,7 +51,7 @@ pub struct Session {
 impl Session {
     pub(super) fn new(
         client: &Client,
-        simulator: Simulator,
+        simulator: PathBuf,
         selection: Selection,
         journal: Journal,
     ) -> Result<Self> {
@@ -82,18 +71,31 @@ impl Session {
         })
     }
 
-    /// A command that runs `program` on the simulator, with its findings going to the journal.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
-        let libraries = iter::once(&self.simulator.folder).chain(&self.libraries);
-        let mut command = Command::new(program);
+    /// A folder with the simulator's libraries, for linking against them.
+    pub fn simulator_libraries(&self) -> Result<PathBuf> {
+        let folder = self.home.join("toolkit/lib64");
+        shell::output(Command::new(&self.simulator).arg("libraries").arg(&folder))?;
+        Ok(folder)
+    }
+
+    /// Runs a program on the simulator, with its findings going to the journal, and returns its own
+    /// exit status, which the command's would hide after a finding.
+    pub fn run(&self, program: &Command) -> Result<i32> {
+        let status = tempfile::NamedTempFile::new()?;
+        let mut command = Command::new(&self.simulator);
+        command.args(["run", "--devices", &self.devices.to_string(), "--"]);
+        command.args(["sh", "-c", r#""$@"; echo $? >"$0""#]).arg(status.path());
+        command.arg(program.get_program()).args(program.get_args());
         command
-            .env("LD_LIBRARY_PATH", env::join_paths(libraries)?)
-            .env("CUDA_SIM_DEVICES", self.devices.to_string())
+            .env("LD_LIBRARY_PATH", env::join_paths(&self.libraries)?)
             .env("CUDA_SIM_REPORT", &self.journal.path)
-            .current_dir(&self.home)
+            .envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .current_dir(program.get_current_dir().unwrap_or(&self.home))
             .stdin(Stdio::null())
             .stdout(self.log.try_clone()?)
             .stderr(self.log.try_clone()?);
-        Ok(command)
+        let ended = command.status().with_context(|| format!("cannot start {command:?}"))?;
+        let status = fs::read_to_string(status)?.trim().parse();
+        status.with_context(|| format!("{command:?} ended with {ended} before its program did"))
     }
 }

@@ -74,6 +74,9 @@ impl<'a> ArgumentList<'a> {
 
     fn push_memory(&mut self, usage: Use<'a>, bytes: usize, access: Access) {
         self.raw.push_memory(usage.address(), bytes, access);
+        if usage.is_growing {
+            self.raw.mark_last_growing();
+        }
         self.uses.push(usage);
     }
 }
@@ -137,18 +140,16 @@ impl<'a, T: Pod> View<'a, T> {
 impl<'a, T: Pod> Arguments<'a> for View<'a, T> {
     fn append_to(self, list: &mut ArgumentList<'a>) {
         let bytes = self.range.len();
-        list.push_memory(Use::reading(Target::Read(self.storage), self.range), bytes, Access::Read);
+        let usage = Use::reading(Target::Read(self.storage), self.range);
+        list.push_memory(Use { is_growing: self.is_growing, ..usage }, bytes, Access::Read);
     }
 }
 
 impl<'a, T: Pod> Arguments<'a> for ViewMut<'a, T> {
     fn append_to(self, list: &mut ArgumentList<'a>) {
         let bytes = self.range.len();
-        list.push_memory(
-            Use::reading(Target::Write(self.storage), self.range),
-            bytes,
-            Access::ReadWrite,
-        );
+        let usage = Use::reading(Target::Write(self.storage), self.range);
+        list.push_memory(Use { is_growing: self.is_growing, ..usage }, bytes, Access::ReadWrite);
     }
 }
 
@@ -163,7 +164,7 @@ impl<'a, T: Pod> Arguments<'a> for Unordered<'a, T> {
     fn append_to(self, list: &mut ArgumentList<'a>) {
         let bytes = self.0.range.len();
         let usage = Use::reading(Target::Unordered(self.0.storage), self.0.range);
-        list.push_memory(usage, bytes, Access::ReadWrite);
+        list.push_memory(Use { is_growing: self.0.is_growing, ..usage }, bytes, Access::ReadWrite);
     }
 }
 

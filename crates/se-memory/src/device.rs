@@ -10,7 +10,7 @@ use se_platform::StreamExecutor;
 use crate::allocator::{
     AllocatorOptions, BfcAllocator, Block, CudaHostAllocator, DeviceSubAllocator,
 };
-use crate::order::{DeviceTimelines, Fences, add_fence};
+use crate::order::{DeviceTimelines, Fence, Fences, add_fence};
 use crate::profiler::Switch;
 
 /// Settings for [`Device::with_options`].
@@ -151,16 +151,23 @@ impl Device {
 
     /// Frees a block that the work behind `fences` may still touch.
     pub(crate) fn free(&self, pool: Pool, block: Block, fences: Fences) {
-        // In a forked child, a thread that no longer exists may hold the allocator's lock.
+        if self.prepare_to_free(&fences) {
+            self.pool(pool).free_block(block, fences);
+        }
+    }
+
+    /// Keeps the allocators alive for other devices' work among `fences`. Says no in a forked child,
+    /// where a thread that no longer exists may hold an allocator's lock.
+    pub(crate) fn prepare_to_free(&self, fences: &[Fence]) -> bool {
         if self.executor().check_process().is_err() {
-            return;
+            return false;
         }
         for fence in fences.iter().filter(|fence| !fence.timeline.belongs_to(&self.0.timelines)) {
             let mut known = self.0.other_devices_work.lock();
             known.retain(|fence| !fence.is_settled());
             add_fence(&mut known, fence.clone());
         }
-        self.pool(pool).free_block(block, fences);
+        true
     }
 
     /// The bytes in use and reserved of each pool, for a recording.

@@ -63,7 +63,7 @@ pub use self::buffer::{
 };
 pub use self::device::{Device, DeviceOptions};
 pub use self::event::{Completion, Event};
-pub use self::graph::{BufferSet, BufferVisitor, Graph};
+pub use self::graph::{BufferSet, BufferVisitor, Graph, SharedBufferSet};
 pub use self::rejected::Rejected;
 pub use self::stream::{
     Collective, Communicator, PooledStream, Stream, StreamPool, TemporaryDeviceMemory,

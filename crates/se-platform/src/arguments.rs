@@ -34,6 +34,8 @@ pub struct Argument {
     pub(crate) bytes: usize,
     /// `None` for a value.
     pub(crate) access: Option<Access>,
+    /// Whether [`RawGraph::set_length`](crate::RawGraph::set_length) applies to it.
+    pub(crate) is_growing: bool,
 }
 
 impl Argument {
@@ -50,6 +52,15 @@ impl Argument {
     pub(crate) fn parameter_size(&self) -> usize {
         if self.access.is_some() { WORD } else { self.bytes }
     }
+}
+
+/// Gives the growing arguments at `start` a new length, and says whether there were any.
+pub(crate) fn set_length(arguments: &mut [Argument], start: DeviceAddress, bytes: usize) -> bool {
+    let mut found = false;
+    for argument in arguments.iter_mut().filter(|it| it.is_growing && it.word == start.get()) {
+        (argument.bytes, found) = (bytes, true);
+    }
+    found
 }
 
 /// An argument list built at run time. Up to 16 arguments and 128 bytes of structs need no heap.
@@ -83,13 +94,25 @@ impl RawArguments {
             self.spilled.extend(value.chunks(WORD).map(word_of));
             first as u64
         };
-        self.items.push(Argument { word, bytes: value.len(), access: None });
+        self.items.push(Argument { word, bytes: value.len(), access: None, is_growing: false });
     }
 
     /// Appends memory: a pointer to a GPU kernel, a slice to a host kernel.
     #[inline]
     pub fn push_memory(&mut self, address: DeviceAddress, bytes: usize, access: Access) {
-        self.items.push(Argument { word: address.get(), bytes, access: Some(access) });
+        self.items.push(Argument {
+            word: address.get(),
+            bytes,
+            access: Some(access),
+            is_growing: false,
+        });
+    }
+
+    /// Lets the memory that was appended last [change its length](crate::RawGraph::set_length) in a graph.
+    pub fn mark_last_growing(&mut self) {
+        if let Some(last) = self.items.last_mut() {
+            last.is_growing = last.access.is_some();
+        }
     }
 
     /// Declares the memory of another list as reached through pointers. None of it is passed, and

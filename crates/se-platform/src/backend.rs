@@ -126,6 +126,8 @@ pub(crate) trait StreamBackend: Send + Sync {
     fn wait(&self, event: &dyn EventBackend) -> Result<()>;
     fn query(&self) -> Result<Status>;
     fn synchronize(&self) -> Result<Status>;
+    /// A stream that takes part in this one's capture once it has waited for an event of it.
+    fn fork(&self) -> Result<Box<dyn StreamBackend>>;
     /// Only on a stream from [`DeviceBackend::begin_capture`], and only once.
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>>;
 }
@@ -138,7 +140,10 @@ pub(crate) trait EventBackend: Any + Send + Sync {
     fn elapsed_since(&self, start: &dyn EventBackend) -> Result<Duration>;
 }
 
-pub(crate) trait GraphBackend: Any + Send + Sync {}
+pub(crate) trait GraphBackend: Any + Send + Sync {
+    /// The default suits kernels that are given only addresses.
+    fn set_length(&mut self, _start: DeviceAddress, _bytes: usize) {}
+}
 
 pub(crate) trait ModuleBackend: Send + Sync {
     /// Loads the kernel's code now, so that no launch has to.

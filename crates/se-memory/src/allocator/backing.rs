@@ -6,7 +6,7 @@ use std::ops::Range;
 use se_base::sync::Mutex;
 use se_platform::{Code, Result};
 
-use super::heap::{Heap, MIN_BLOCK, Request};
+use super::heap::{Heap, MIN_BLOCK, Request, Reservation};
 use super::{Growth, PagedRange, Region, SubAllocator};
 
 /// Under a limit of fewer pages than this, the odd part of a page is too much to lose.
@@ -48,6 +48,18 @@ pub(super) struct Backing {
     paged: Option<Paged>,
     regions: BTreeMap<u64, Region>,
     granularity: u64,
+    /// By address.
+    reservations: BTreeMap<u64, Paged>,
+    /// Whether the source really maps pages, once that is known.
+    maps_pages: Option<bool>,
+}
+
+fn power_of_two(bytes: usize) -> Option<u64> {
+    Some(bytes as u64).filter(|bytes| bytes.is_power_of_two())
+}
+
+fn page_size_of(source: &dyn SubAllocator) -> Option<u64> {
+    source.page_size().and_then(power_of_two).filter(|&size| size >= MIN_BLOCK)
 }
 
 impl Backing {
@@ -62,10 +74,8 @@ impl Backing {
         if self.growth.is_some() {
             return;
         }
-        let unit = |bytes: usize| Some(bytes as u64).filter(|bytes| bytes.is_power_of_two());
-        self.granularity = unit(source.granularity()).unwrap_or(MIN_BLOCK).max(MIN_BLOCK);
-        let page_size = source.page_size().and_then(unit).filter(|&size| size >= MIN_BLOCK);
-        self.growth = Some(match (wanted, page_size) {
+        self.granularity = power_of_two(source.granularity()).unwrap_or(MIN_BLOCK).max(MIN_BLOCK);
+        self.growth = Some(match (wanted, page_size_of(source)) {
             (Growth::Paged, None) => Growth::Regions,
             (Growth::Paged, Some(page))
                 if ceiling / page < FEW_PAGES && !ceiling.is_multiple_of(page) =>
@@ -115,14 +125,92 @@ impl Backing {
         let Some(paged) = &mut self.paged else { return Ok(None) };
         let group = pages_per_mapping(total, ceiling, paged.page_size);
         match paged.range.commit_grouped(paged.numbers(pages), group as usize) {
-            Ok(group) => Ok(Some(group.max(1) as u64 * paged.page_size)),
+            Ok(group) => {
+                self.maps_pages = Some(true);
+                Ok(Some(group.max(1) as u64 * paged.page_size))
+            }
             Err(error) if error.code() == Code::Unimplemented => {
                 tracing::warn!(%error, "could not map pages; growing by regions");
-                self.growth = Some(Growth::Regions);
+                (self.growth, self.maps_pages) = (Some(Growth::Regions), Some(false));
                 Ok(None)
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Reserves addresses apart from the heap's, unless pages cannot be had.
+    pub(super) fn add_reservation(
+        &mut self,
+        source: &dyn SubAllocator,
+        bytes: usize,
+        ceiling: u64,
+    ) -> Result<Option<Reservation>> {
+        // An arena takes the whole limit, and so leaves no room for a page.
+        let is_possible = self.growth != Some(Growth::Arena) && self.maps_pages != Some(false);
+        let Some(page_size) = page_size_of(source).filter(|&it| is_possible && it <= ceiling)
+        else {
+            return Ok(None);
+        };
+        let size = bytes.checked_next_multiple_of(page_size as usize).unwrap_or(usize::MAX);
+        let reserved = source.reserve(size).and_then(|mut range| {
+            // A driver may advertise pages and refuse them, which must show before the address is fixed.
+            if self.maps_pages.is_none() {
+                match range.commit(0..1) {
+                    // SAFETY: nobody knows of the page.
+                    Ok(()) => unsafe { range.decommit(0) }?,
+                    Err(error) if error.code() == Code::ResourceExhausted => return Ok(range),
+                    Err(error) => return Err(error),
+                }
+                self.maps_pages = Some(true);
+            }
+            Ok(range)
+        });
+        let range = match reserved {
+            Err(error) if error.code() == Code::Unimplemented => {
+                self.maps_pages = Some(false);
+                return Ok(None);
+            }
+            range => range?,
+        };
+        let start = range.address().get();
+        self.reservations.insert(start, Paged { range, base: start, page_size });
+        Ok(Some(Reservation { start, end: start + size as u64, page_size }))
+    }
+
+    /// Maps unmapped pages of a reservation one by one, so that it can shrink to any of them.
+    pub(super) fn commit_reserved(&mut self, of: &Reservation, pages: &Range<u64>) -> Result<()> {
+        let paged = self.reservations.get_mut(&of.start).expect("an open reservation");
+        paged.range.commit(paged.numbers(pages))
+    }
+
+    /// Makes again a mapping of the heap's range that was given back.
+    pub(super) fn commit_as_one(&mut self, mapping: &Range<u64>) -> Result<()> {
+        let paged = self.paged_at(mapping.start);
+        let pages = paged.numbers(mapping);
+        paged.range.commit_grouped(pages.clone(), pages.len()).map(drop)
+    }
+
+    /// Gives back one mapping, and says how many pages that was.
+    ///
+    /// # Safety
+    /// Nothing touches it until it is committed again.
+    pub(super) unsafe fn decommit(&mut self, mapping: &Range<u64>) -> Result<u64> {
+        let paged = self.paged_at(mapping.start);
+        let pages = paged.numbers(mapping);
+        // SAFETY: the caller's contract.
+        unsafe { paged.range.decommit(pages.start) }.map(|()| pages.len() as u64)
+    }
+
+    /// The range that holds a page: of those that start at or below it, the highest.
+    fn paged_at(&mut self, address: u64) -> &mut Paged {
+        let reserved = self.reservations.range_mut(..=address).next_back().map(|(_, paged)| paged);
+        let own = self.paged.as_mut().filter(|paged| paged.base <= address);
+        reserved.into_iter().chain(own).max_by_key(|paged| paged.base).expect("a page's range")
+    }
+
+    pub(super) fn release_closed_reservations(&mut self, heap: &Mutex<Heap>) {
+        let closed = heap.lock().take_closed_reservations();
+        closed.iter().for_each(|start| drop(self.reservations.remove(start)));
     }
 
     /// The size of region to try first for a request, of at most `room` bytes.
@@ -187,20 +275,23 @@ impl Backing {
         for extent in extents {
             if self.regions.remove(&extent.start).is_some() {
                 unmaps += 1;
-            } else if let Some(paged) = &mut self.paged {
-                let pages = paged.numbers(&extent);
+            } else {
                 // SAFETY: the mapping was idle in the heap, so all work on it has settled. It is
                 // unmapped there now, so nothing can be given it.
-                outcome = outcome.and_then(|()| unsafe { paged.range.decommit(pages.start) });
+                let decommit = |()| unsafe { self.decommit(&extent) };
+                outcome = outcome.and_then(decommit).map(|pages| unmaps += pages);
                 if outcome.is_err() {
-                    heap.lock().add_extent(extent);
+                    let mut heap = heap.lock();
+                    if !heap.add_spare_pages(&extent) {
+                        heap.add_extent(extent);
+                    }
                     continue;
                 }
-                unmaps += pages.len() as u64;
             }
             bytes += extent.end - extent.start;
         }
         heap.lock().counts.unmaps += unmaps;
+        self.release_closed_reservations(heap);
         (bytes, outcome)
     }
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use se_base::sync::{MutexGuard, OnceLock};
 use se_base::{Watched, block_on};
-use se_platform::{DeviceAddress, Result};
+use se_platform::{Code, DeviceAddress, Error, Result};
 
 use super::heap::{Block, Heap, MIN_BLOCK, Request};
 use super::miss::{Caller, Miss};
 use super::period::Period;
 use super::shared::Shared;
 use super::{
-    Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Growth, Snapshot, SubAllocator,
-    Trace, check_alignment, reclaim,
+    Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Exhaustion, Growth, Snapshot,
+    SubAllocator, Trace, check_alignment, reclaim,
 };
 use crate::order::{Fences, StreamTimeline};
 
@@ -58,7 +58,7 @@ impl BfcAllocator {
     ///
     /// # Errors
     /// `InvalidArgument` if `alignment` is not a power of two. `ResourceExhausted`, with an
-    /// [`Exhaustion`](super::Exhaustion) as its detail, if neither waiting nor releasing the cache
+    /// [`Exhaustion`] as its detail, if neither waiting nor releasing the cache
     /// makes room. The source's error, or a failed wait's. The allocator stays usable after each.
     pub fn allocate(&self, bytes: usize, alignment: usize) -> Result<Allocation<'_>> {
         Ok(Allocation::borrowing(self, self.allocate_idle(bytes, alignment)?))
@@ -171,7 +171,7 @@ impl BfcAllocator {
         })
     }
 
-    pub(super) fn ceiling(&self) -> u64 {
+    pub(crate) fn ceiling(&self) -> u64 {
         self.bounds().ceiling
     }
 
@@ -221,13 +221,35 @@ impl BfcAllocator {
     /// Frees a block that the work behind `fences` may still touch. It neither waits nor polls.
     pub(crate) fn free_block(&self, block: Block, mut fences: Fences) {
         fences.retain(|fence| !fence.is_settled());
+        self.free_with(|heap| heap.free(block, fences));
+    }
+
+    /// Lets `free` make memory available, and then tells those who wait for some.
+    #[inline]
+    pub(super) fn free_with(&self, free: impl FnOnce(&mut Heap)) {
         let mut heap = self.shared.heap.lock();
-        heap.free(block, fences);
+        free(&mut heap);
         let should_reclaim = heap.should_start_reclaiming();
         announce_free(heap);
         if should_reclaim {
             reclaim::start(&self.shared);
         }
+    }
+
+    pub(super) fn exhaustion(
+        &self,
+        requested: usize,
+        heap: &Heap,
+        refusal: Option<Error>,
+    ) -> Error {
+        let account = Exhaustion {
+            requested,
+            most_possible: self.ceiling() as usize,
+            stats: heap.stats(self.limit()),
+            largest: heap.largest_allocations(Exhaustion::ALLOCATIONS_NAMED),
+            refusal,
+        };
+        Error::wrap(Code::ResourceExhausted, account)
     }
 
     /// Names a live block in snapshots and in accounts of exhaustion.

@@ -5,9 +5,9 @@ use std::ops::Range;
 use se_base::sync::MutexGuard;
 use se_platform::{Code, Error, Result};
 
+use super::BfcAllocator;
 use super::backing::Backing;
 use super::heap::{Block, Heap, Request, Window};
-use super::{BfcAllocator, Exhaustion};
 use crate::order::{Fence, Fences};
 
 /// How far a host that runs ahead may make a pool grow: an eighth of its limit, within these bounds.
@@ -255,13 +255,6 @@ impl<'a> Miss<'a> {
     }
 
     fn exhaustion(&mut self, heap: &Heap) -> Error {
-        let account = Exhaustion {
-            requested: self.request.bytes,
-            most_possible: self.allocator.ceiling() as usize,
-            stats: heap.stats(self.allocator.limit()),
-            largest: heap.largest_allocations(Exhaustion::ALLOCATIONS_NAMED),
-            refusal: self.refusal.take(),
-        };
-        Error::wrap(Code::ResourceExhausted, account)
+        self.allocator.exhaustion(self.request.bytes, heap, self.refusal.take())
     }
 }

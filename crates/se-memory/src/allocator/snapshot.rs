@@ -16,11 +16,11 @@ pub struct Snapshot {
     pub version: u32,
     /// The allocator's figures.
     pub stats: AllocatorStats,
-    /// Its regions and its paged range, in order of address.
+    /// Its regions and its paged ranges, in order of address.
     pub segments: Vec<SegmentSnapshot>,
 }
 
-/// One region, or the paged range.
+/// One region, or a paged range: the allocator's own, or that of a buffer that grows in place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SegmentSnapshot {
@@ -28,7 +28,7 @@ pub struct SegmentSnapshot {
     pub address: u64,
     /// Its size in bytes, with or without memory behind them.
     pub size: u64,
-    /// The size of a page, if this is the paged range.
+    /// The size of a page, if this is a paged range.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub page_size: Option<u64>,
     /// The blocks that make it up, in order of address. Neighbours in one free state are joined.

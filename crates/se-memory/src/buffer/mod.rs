@@ -1,5 +1,6 @@
 //! Typed buffers, in device or pinned memory.
 
+mod growing;
 mod pinned;
 mod space;
 mod view;
@@ -130,9 +131,13 @@ impl<T: Pod, S: Space> Buffer<T, S> {
     /// Nothing is copied. The memory is freed when the last part is dropped.
     ///
     /// # Errors
-    /// `OutOfRange` if `at` is past the end.
+    /// `OutOfRange` if `at` is past the end, and `FailedPrecondition` for a [reserved](Device::reserve) buffer.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         self.view(at..)?;
+        if self.storage.is_resizable() {
+            let message = format!("{self:?} can grow, so it cannot be split");
+            return Err(Error::new(Code::FailedPrecondition, message));
+        }
         Ok(Self::from_storage(self.storage.split_off(at * size_of::<T>())))
     }
 

@@ -15,6 +15,8 @@ pub struct View<'a, T, S = OnDevice> {
     pub(crate) storage: &'a Storage,
     /// In bytes.
     pub(crate) range: Range<usize>,
+    /// See [`DeviceBuffer::as_growing`](super::DeviceBuffer::as_growing).
+    pub(crate) is_growing: bool,
     types: PhantomData<fn() -> (T, S)>,
 }
 
@@ -23,6 +25,8 @@ pub struct ViewMut<'a, T, S = OnDevice> {
     pub(crate) storage: &'a mut Storage,
     /// In bytes.
     pub(crate) range: Range<usize>,
+    /// See [`DeviceBuffer::as_growing`](super::DeviceBuffer::as_growing).
+    pub(crate) is_growing: bool,
     types: PhantomData<fn() -> (T, S)>,
 }
 
@@ -30,7 +34,7 @@ macro_rules! view_methods {
     ($view:ident, $storage:ty) => {
         impl<'a, T: Pod, S: Space> $view<'a, T, S> {
             pub(crate) fn whole(storage: $storage) -> Self {
-                Self { range: 0..storage.bytes, storage, types: PhantomData }
+                Self { range: 0..storage.bytes, storage, is_growing: false, types: PhantomData }
             }
 
             /// How many elements it covers.
@@ -53,7 +57,8 @@ macro_rules! view_methods {
             /// # Errors
             /// `OutOfRange`, with the range and the length.
             pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
-                Ok(Self { range: narrow(&self.range, range, element_size::<T>())?, ..self })
+                let range = narrow(&self.range, range, element_size::<T>())?;
+                Ok(Self { is_growing: self.is_growing && range.start == 0, range, ..self })
             }
 
             /// The same range as elements of another type.
@@ -62,7 +67,8 @@ macro_rules! view_methods {
             /// `InvalidArgument` if its size or alignment does not suit that type.
             pub fn cast<U: Pod>(self) -> Result<$view<'a, U, S>> {
                 check_elements::<U>(self.address(), self.range.len())?;
-                Ok($view { storage: self.storage, range: self.range, types: PhantomData })
+                let Self { storage, range, is_growing, .. } = self;
+                Ok($view { storage, range, is_growing, types: PhantomData })
             }
         }
 
@@ -80,12 +86,22 @@ view_methods!(ViewMut, &'a mut Storage);
 impl<T: Pod, S: Space> ViewMut<'_, T, S> {
     /// Borrows it for reading.
     pub fn as_view(&self) -> View<'_, T, S> {
-        View { storage: self.storage, range: self.range.clone(), types: PhantomData }
+        View {
+            storage: self.storage,
+            range: self.range.clone(),
+            is_growing: self.is_growing,
+            types: PhantomData,
+        }
     }
 
     /// Borrows it for a shorter while, so that it can be passed and then used again.
     pub fn reborrow(&mut self) -> ViewMut<'_, T, S> {
-        ViewMut { storage: self.storage, range: self.range.clone(), types: PhantomData }
+        ViewMut {
+            storage: self.storage,
+            range: self.range.clone(),
+            is_growing: self.is_growing,
+            types: PhantomData,
+        }
     }
 }
 

@@ -1,102 +1,140 @@
 //! Listing the buffers inside a value.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
-
-use se_platform::{Code, Error, Result};
 
 use crate::storage::{Target, Use};
 use crate::stream::Effect;
 use crate::{Buffer, Space, TemporaryDeviceMemory};
 
-/// A value whose buffers a [`Graph`](crate::Graph) can own.
+/// A value whose buffers a [`Graph`](crate::Graph) can own or borrow.
 ///
-/// Buffers and tuples, arrays, `Vec`s and `Option`s of them are sets. A buffer in an `Arc` can be
-/// shared with other graphs and streams, and is read-only. A struct lists its fields:
-///
-/// ```
-/// # use se_memory::{BufferSet, BufferVisitor, DeviceBuffer};
-/// # use std::sync::Arc;
-/// struct Layer {
-///     weights: Arc<Vec<DeviceBuffer<f32>>>,
-///     cache: DeviceBuffer<f32>,
-/// }
-///
-/// impl BufferSet for Layer {
-///     fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
-///         self.weights.iter().for_each(|weights| visitor.read_only(weights));
-///         self.cache.visit(visitor);
-///     }
-/// }
-/// ```
+/// | Value | Its buffers |
+/// |---|---|
+/// | A buffer or a temporary | Itself |
+/// | A tuple, array, slice, `Vec`, `Option`, `Box`, `HashMap` or `BTreeMap` of sets, or `&mut` one | Those of its elements or values |
+/// | `&set`, `Arc<set>` | The same, read-only |
+/// | A struct | Those of the fields that [`buffer_set!`](crate::buffer_set) names |
 pub trait BufferSet {
-    /// Shows the visitor each buffer, in the same order every time.
+    /// Shows the visitor each buffer. Replays are quickest if the order is the same every time.
     fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>);
+}
+
+/// A [`BufferSet`] that can also be lent read-only, by `&` or in an `Arc`.
+pub trait SharedBufferSet {
+    /// Shows the visitor each buffer as [read-only](BufferVisitor::read_only).
+    fn visit_shared<'a>(&'a self, visitor: &mut BufferVisitor<'a>);
+}
+
+/// Makes a struct a [`BufferSet`] and a [`SharedBufferSet`], from the fields that hold its buffers.
+///
+/// ```
+/// # use se_memory::{DeviceBuffer, buffer_set};
+/// struct Layer<T> {
+///     heads: u32,
+///     query: DeviceBuffer<T>,
+///     bias: Option<DeviceBuffer<T>>,
+/// }
+/// struct Model {
+///     layers: Vec<Layer<f32>>,
+/// }
+///
+/// buffer_set!(impl<T> Layer<T> { query, bias });
+/// buffer_set!(Model { layers });
+/// ```
+#[macro_export]
+macro_rules! buffer_set {
+    (impl<$($param:ident $(: $bound:path)?),*> $name:ty { $($field:tt),+ $(,)? }) => {
+        impl<$($param $(: $bound)?),*> $crate::BufferSet for $name {
+            fn visit<'a>(&'a mut self, visitor: &mut $crate::BufferVisitor<'a>) {
+                $($crate::BufferSet::visit(&mut self.$field, visitor);)+
+            }
+        }
+
+        impl<$($param $(: $bound)?),*> $crate::SharedBufferSet for $name {
+            fn visit_shared<'a>(&'a self, visitor: &mut $crate::BufferVisitor<'a>) {
+                $($crate::SharedBufferSet::visit_shared(&self.$field, visitor);)+
+            }
+        }
+    };
+    ($name:ty { $($field:tt),+ $(,)? }) => {
+        $crate::buffer_set!(impl<> $name { $($field),+ });
+    };
 }
 
 /// Collects the buffers of a [`BufferSet`].
 pub struct BufferVisitor<'a> {
-    /// Before a capture, where each buffer is described.
-    described: Option<&'a mut Vec<Effect>>,
-    /// Afterwards, the effects that have no buffer yet. It stops at the first whose buffer is wrong.
-    unpaired: &'a [Effect],
-    has_mismatch: bool,
-    uses: Vec<Use<'a>>,
+    /// Where every buffer goes, unless they are being paired with effects.
+    listed: Option<Vec<Target<'a>>>,
+    effects: &'a [Effect],
+    /// The first effect that has no buffer yet.
+    next: usize,
+    skips_unchanged: bool,
+    pairs: Pairs<'a>,
+}
+
+/// What a replay does with each buffer that it has to look at, and the index of that buffer's effect.
+#[derive(Default)]
+pub(super) struct Pairs<'a> {
+    pub(super) uses: Vec<Use<'a>>,
+    pub(super) effects: Vec<usize>,
+}
+
+impl Pairs<'_> {
+    /// Ends the borrows and keeps the allocations, which collecting into the same layout reuses.
+    pub(super) fn emptied(mut self) -> Pairs<'static> {
+        self.uses.clear();
+        self.effects.clear();
+        Pairs { uses: self.uses.into_iter().map_while(|_| None).collect(), effects: self.effects }
+    }
 }
 
 impl<'a> BufferVisitor<'a> {
-    /// An effect for each buffer of a set that is about to be captured.
-    pub(super) fn describe(set: &mut impl BufferSet) -> Vec<Effect> {
-        let mut effects = Vec::new();
-        let described = Some(&mut effects);
-        set.visit(&mut BufferVisitor {
-            described,
-            unpaired: &[],
-            has_mismatch: false,
-            uses: Vec::new(),
-        });
-        effects
+    /// Every buffer of a set.
+    pub(super) fn list(set: &'a mut impl BufferSet) -> Vec<Target<'a>> {
+        let (listed, pairs) = (Some(Vec::new()), Pairs::default());
+        let mut visitor = Self { listed, effects: &[], next: 0, skips_unchanged: false, pairs };
+        set.visit(&mut visitor);
+        visitor.listed.unwrap_or_default()
     }
 
-    /// Fills the empty `uses` with what a replay does with each buffer, which must be the very one
-    /// that was captured.
+    /// Fills the empty `pairs`, or gives `None` unless the set shows a buffer for each effect in turn.
     pub(super) fn pair_up(
         set: &'a mut impl BufferSet,
         effects: &'a [Effect],
-        uses: Vec<Use<'a>>,
-    ) -> Result<Vec<Use<'a>>> {
-        let mut visitor = Self { described: None, unpaired: effects, has_mismatch: false, uses };
+        skips_unchanged: bool,
+        pairs: Pairs<'a>,
+    ) -> Option<Pairs<'a>> {
+        let mut visitor = Self { listed: None, effects, next: 0, skips_unchanged, pairs };
         set.visit(&mut visitor);
-        match visitor.unpaired.iter().position(|effect| !effect.is_none()) {
-            None => Ok(visitor.uses),
-            Some(missing) => Err(not_captured(effects.len() - visitor.unpaired.len() + missing)),
+        (visitor.next == effects.len()).then_some(visitor.pairs)
+    }
+
+    #[inline]
+    fn add(&mut self, target: Target<'a>) {
+        match self.effects.get(self.next) {
+            Some(effect) if self.skips_unchanged && effect.is_unchanged(target.storage()) => {
+                self.next += 1;
+            }
+            effect => self.add_changed(effect, target),
         }
     }
 
-    fn add(&mut self, target: Target<'a>) {
-        if let Some(described) = &mut self.described {
-            return described.push(Effect::none_on(target));
+    fn add_changed(&mut self, effect: Option<&'a Effect>, target: Target<'a>) {
+        if let Some(listed) = &mut self.listed {
+            listed.push(target);
+        } else if let Some(effect) = effect.filter(|effect| effect.accepts(&target)) {
+            self.pairs.uses.push(effect.use_of(target));
+            self.pairs.effects.push(self.next);
+            self.next += 1;
         }
-        let ([effect, rest @ ..], false) = (self.unpaired, self.has_mismatch) else { return };
-        if !effect.is_none() {
-            match effect.use_of(target) {
-                Some(usage) => self.uses.push(usage),
-                None => return self.has_mismatch = true,
-            }
-        }
-        self.unpaired = rest;
     }
 
     /// Lists a buffer that the graph may read but not write.
     pub fn read_only<T, S: Space>(&mut self, buffer: &'a Buffer<T, S>) {
         self.add(Target::Read(&buffer.storage));
     }
-}
-
-#[cold]
-fn not_captured(index: usize) -> Error {
-    let message = format!("buffer {index} of the graph is not the one that was captured");
-    Error::new(Code::FailedPrecondition, message)
 }
 
 impl fmt::Debug for BufferVisitor<'_> {
@@ -111,40 +149,75 @@ impl<T, S: Space> BufferSet for Buffer<T, S> {
     }
 }
 
+impl<T, S: Space> SharedBufferSet for Buffer<T, S> {
+    fn visit_shared<'a>(&'a self, visitor: &mut BufferVisitor<'a>) {
+        visitor.read_only(self);
+    }
+}
+
 impl<T> BufferSet for TemporaryDeviceMemory<T> {
     fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
         (**self).visit(visitor);
     }
 }
 
-impl<T, S: Space> BufferSet for Arc<Buffer<T, S>> {
-    fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
+impl<T> SharedBufferSet for TemporaryDeviceMemory<T> {
+    fn visit_shared<'a>(&'a self, visitor: &mut BufferVisitor<'a>) {
         visitor.read_only(self);
     }
 }
 
-impl<B: BufferSet> BufferSet for Option<B> {
-    fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
-        self.iter_mut().for_each(|set| set.visit(visitor));
-    }
+/// Each pointer needs `$needs` of its target, and visits it with `$visit`.
+macro_rules! pointers {
+    ($($pointer:ty: $needs:ident::$visit:ident),*) => {$(
+        impl<B: $needs + ?Sized> BufferSet for $pointer {
+            fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
+                (**self).$visit(visitor);
+            }
+        }
+
+        impl<B: SharedBufferSet + ?Sized> SharedBufferSet for $pointer {
+            fn visit_shared<'a>(&'a self, visitor: &mut BufferVisitor<'a>) {
+                (**self).visit_shared(visitor);
+            }
+        }
+    )*};
 }
 
-impl<B: BufferSet> BufferSet for Vec<B> {
-    fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
-        self.iter_mut().for_each(|set| set.visit(visitor));
-    }
+pointers!(&mut B: BufferSet::visit, Box<B>: BufferSet::visit);
+pointers!(&B: SharedBufferSet::visit_shared, Arc<B>: SharedBufferSet::visit_shared);
+
+macro_rules! collection {
+    ([$($params:tt)*] $collection:ty, $iter_mut:ident, $iter:ident) => {
+        impl<B: BufferSet, $($params)*> BufferSet for $collection {
+            fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
+                self.$iter_mut().for_each(|set| set.visit(visitor));
+            }
+        }
+
+        impl<B: SharedBufferSet, $($params)*> SharedBufferSet for $collection {
+            fn visit_shared<'a>(&'a self, visitor: &mut BufferVisitor<'a>) {
+                self.$iter().for_each(|set| set.visit_shared(visitor));
+            }
+        }
+    };
 }
 
-impl<B: BufferSet, const N: usize> BufferSet for [B; N] {
-    fn visit<'a>(&'a mut self, visitor: &mut BufferVisitor<'a>) {
-        self.iter_mut().for_each(|set| set.visit(visitor));
-    }
-}
+collection!([] Option<B>, iter_mut, iter);
+collection!([] Vec<B>, iter_mut, iter);
+collection!([][B], iter_mut, iter);
+collection!([const N: usize] [B; N], iter_mut, iter);
+collection!([K] BTreeMap<K, B>, values_mut, values);
+collection!([K, H] HashMap<K, B, H>, values_mut, values);
 
 macro_rules! tuples {
     () => {
         impl BufferSet for () {
             fn visit<'a>(&'a mut self, _: &mut BufferVisitor<'a>) {}
+        }
+
+        impl SharedBufferSet for () {
+            fn visit_shared<'a>(&'a self, _: &mut BufferVisitor<'a>) {}
         }
     };
     ($first:ident $($rest:ident)*) => {
@@ -154,6 +227,15 @@ macro_rules! tuples {
                 let ($first, $($rest),*) = self;
                 $first.visit(visitor);
                 $($rest.visit(visitor);)*
+            }
+        }
+
+        impl<$first: SharedBufferSet, $($rest: SharedBufferSet),*> SharedBufferSet for ($first, $($rest),*) {
+            #[allow(non_snake_case)]
+            fn visit_shared<'a>(&'a self, visitor: &mut BufferVisitor<'a>) {
+                let ($first, $($rest),*) = self;
+                $first.visit_shared(visitor);
+                $($rest.visit_shared(visitor);)*
             }
         }
         tuples!($($rest)*);

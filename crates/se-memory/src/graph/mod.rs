@@ -1,20 +1,24 @@
 //! Work that is captured once and replayed with one driver call.
 
 mod buffer_set;
+mod idle;
+mod replay;
 
+use std::collections::HashMap;
 use std::fmt;
-use std::mem::take;
 
 use se_platform::Result;
 
-pub use self::buffer_set::{BufferSet, BufferVisitor};
-use crate::order::{Dependency, Fence};
-use crate::storage::{Target, Use};
-use crate::stream::{Activity, Capture, Captured};
-use crate::{Rejected, Stream};
+pub use self::buffer_set::{BufferSet, BufferVisitor, SharedBufferSet};
+use self::replay::{Replays, sort_like};
+use crate::storage::Target;
+use crate::stream::Place;
+use crate::{Event, Rejected, Stream};
 
-/// Captured work, with the buffers `B` that it uses.
+/// Captured work, with the buffers `B` that it owns.
 ///
+/// A replay borrows the buffers that the work uses. A graph from [`Stream::capture`] owns them and
+/// lends them to itself. One from [`Stream::capture_shared`] owns none, so that many can use the same.
 /// Between replays they are ordinary buffers: refill the inputs and read the outputs on any stream.
 ///
 /// ```
@@ -33,18 +37,9 @@ use crate::{Rejected, Stream};
 /// assert_eq!(stream.download(&graph.buffers().1)?, [300]);
 /// # Ok::<(), se_memory::Error>(())
 /// ```
-pub struct Graph<B> {
+pub struct Graph<B = ()> {
     buffers: B,
     replays: Replays,
-}
-
-struct Replays {
-    /// Taken only by `drop`.
-    captured: Option<Captured>,
-    /// Replays share their scratch, so each comes after the last.
-    last: Option<Fence>,
-    /// Always empty. Its room is used again, so that a replay allocates nothing.
-    uses: Vec<Use<'static>>,
 }
 
 impl<B> Graph<B> {
@@ -62,15 +57,15 @@ impl<B> Graph<B> {
     pub fn into_buffers(self) -> B {
         self.buffers
     }
-}
 
-impl Drop for Replays {
-    fn drop(&mut self) {
-        if let (Some(captured), Some(last)) = (self.captured.take(), &self.last) {
-            captured.scratch.iter().for_each(|memory| memory.outlive([last.clone()]));
-            last.timeline
-                .keep_until(last.number, (captured.raw, captured.modules, captured.collectives));
-        }
+    /// How much of the scratch area it uses, which the other graphs of its stream share.
+    pub fn scratch_bytes(&self) -> usize {
+        self.replays.scratch_bytes()
+    }
+
+    /// The work of its last replay.
+    pub fn last_replay(&self) -> Option<Event> {
+        self.replays.reader.last().map(|fence| Event::new(fence, None))
     }
 }
 
@@ -84,9 +79,11 @@ impl Stream {
     /// Records work into a graph, which takes over `buffers`. Nothing runs, and this stream goes on.
     ///
     /// `record` receives a stream that takes launches, foreign work, fills and copies among those
-    /// buffers. What it allocates, temporaries included, is the graph's own and usable nowhere else.
-    /// Anything else, such as a wait, an event or an upload from a slice, is refused at once with
-    /// `FailedPrecondition`, and the capture can go on.
+    /// buffers, and can [fork](Self::sub_stream). Anything else, such as an event, a host wait or an
+    /// upload from a slice, is refused at once with `FailedPrecondition`, and the capture can go on.
+    ///
+    /// What it allocates, temporaries included, is usable nowhere else. It lies in one scratch area
+    /// that all the graphs captured on this stream share, so those that allocate run one after another.
     ///
     /// # Errors
     /// Those of `record`, or the driver's. The buffers are handed back.
@@ -95,59 +92,64 @@ impl Stream {
         mut buffers: B,
         record: impl FnOnce(&Stream, &mut B) -> Result<()>,
     ) -> Result<Graph<B>, Rejected<B>> {
-        let attempt = || {
-            self.raw_unless_capturing("another capture")?;
-            let capture = Capture::begin(self.device(), BufferVisitor::describe(&mut buffers))?;
-            // Ends the capture even if `record` panics while a clone of its stream lives on.
-            let capture = scopeguard::guard(capture, |capture| capture.abandon());
-            record(&Self::capturing(self.device(), capture.clone()), &mut buffers)?;
-            let captured = capture.finish()?;
-            let uses =
-                emptied(BufferVisitor::pair_up(&mut buffers, &captured.effects, Vec::new())?);
-            Ok(Replays { captured: Some(captured), last: None, uses })
-        };
-        match { attempt }() {
-            Ok(replays) => Ok(Graph { buffers, replays }),
+        let describe = |it: Target<'_>| (Place::of(it.storage()), matches!(it, Target::Write(_)));
+        let given: HashMap<_, _> =
+            BufferVisitor::list(&mut buffers).into_iter().map(describe).collect();
+        let captured = self.record_graph(Some(given), |stream| record(stream, &mut buffers));
+        let checked = captured.and_then(|mut captured| {
+            let sorted = sort_like(&mut buffers, &mut captured.effects);
+            sorted.map(|()| captured).map_err(|error| error.context("capturing a graph"))
+        });
+        match checked {
+            Ok(captured) => Ok(Graph { buffers, replays: Replays::new(captured) }),
             Err(error) => Err(Rejected::new(self.device().timelines().explain(error), buffers)),
+        }
+    }
+
+    /// Like [`Self::capture`], but the work may use any buffers, and the graph keeps none of them.
+    /// They are lent to each [replay](Self::replay_shared).
+    ///
+    /// ```
+    /// # use se_memory::{Device, Platform};
+    /// # let stream = Device::new(Platform::host().executor(0)?).create_stream()?;
+    /// let (weights, mut output) = (stream.upload(&[1u32, 2])?, stream.zeros::<u32>(2)?);
+    /// let mut copy = stream.capture_shared(|stream| stream.copy(&weights, &mut output))?;
+    /// let mut clear = stream.capture_shared(|stream| stream.fill(output.view_mut(1..)?, 0))?;
+    ///
+    /// stream.replay_shared(&mut copy, (&weights, &mut output))?;
+    /// stream.replay_shared(&mut clear, &mut output)?;
+    /// assert_eq!(stream.download(&output)?, [1, 0]);
+    /// # Ok::<(), se_memory::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `record`, or the driver's.
+    pub fn capture_shared(&self, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+        match self.record_graph(None, record) {
+            Ok(captured) => Ok(Graph { buffers: (), replays: Replays::new(captured) }),
+            Err(error) => Err(self.device().timelines().explain(error)),
         }
     }
 
     /// Queues a graph's work, ordered against other streams like any one operation.
     ///
     /// # Errors
-    /// `FailedPrecondition` if one of its buffers was replaced or an input is unwritten,
-    /// `InvalidArgument` for another device's graph, the failure of this stream or of an input's
-    /// writer, or the driver's refusal.
+    /// `FailedPrecondition` if one of its buffers is missing, has shrunk or was given back, or an input
+    /// is unwritten; `InvalidArgument` for another device's graph; `ResourceExhausted` if its scratch
+    /// was given back and no longer fits; the failure of this stream or of an input's writer; or the
+    /// driver's refusal.
     pub fn replay<B: BufferSet>(&self, graph: &mut Graph<B>) -> Result<()> {
-        self.raw_unless_capturing("replaying a graph")?;
-        let Replays { captured: Some(captured), last, uses: room } = &mut graph.replays else {
-            return Ok(());
-        };
-        let mut uses = BufferVisitor::pair_up(&mut graph.buffers, &captured.effects, take(room))?;
-        if let Some(last) = last.as_ref().filter(|last| !last.is_on(self.timeline())) {
-            self.wait_fence(last, Dependency::Orders)?;
-        }
-        // SAFETY: each operation was checked when it was captured, and `uses` are the same buffers,
-        // which `submit` orders and keeps alive. The graph's destructor sees to the rest.
-        let launch = |raw: &se_platform::RawStream| unsafe { raw.launch_graph(&mut captured.raw) };
-        let activity = Activity::Replay(captured.description.as_deref());
-        let number =
-            captured.collectives.replay(self, || self.submit(activity, &mut uses, launch))?;
-        *last = number.map(|number| Fence { timeline: self.timeline().clone(), number });
-        for usage in &mut uses {
-            if let Target::Write(storage) = &mut usage.target
-                && storage.is_pinned()
-            {
-                storage.history.record_write_event();
-            }
-        }
-        *room = emptied(uses);
-        Ok(())
+        graph.replays.replay(self, &mut graph.buffers)
     }
-}
 
-/// Ends the borrows and keeps the allocation, which collecting into the same layout reuses.
-fn emptied(mut uses: Vec<Use<'_>>) -> Vec<Use<'static>> {
-    uses.clear();
-    uses.into_iter().map_while(|_| None).collect()
+    /// Like [`Self::replay`], over buffers that are lent for the call.
+    ///
+    /// `buffers` holds each buffer that the work uses, by `&mut` where it writes. They are recognised
+    /// by address and capacity, so their order is free and any others are left alone.
+    ///
+    /// # Errors
+    /// As [`Self::replay`].
+    pub fn replay_shared(&self, graph: &mut Graph, mut buffers: impl BufferSet) -> Result<()> {
+        graph.replays.replay(self, &mut buffers)
+    }
 }

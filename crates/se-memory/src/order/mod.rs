@@ -8,6 +8,7 @@
 //! | [`StreamTimeline`] | What the host knows of one stream's work, and the stream's first error | Its stream, and every fence on it |
 //! | [`Fence`] | An operation of a timeline, and all before it | Whoever must come after it: a history, a freed block, an event |
 //! | [`History`] | The fences of a buffer's last write and of the reads since | The buffer |
+//! | [`StandingReader`] | The fence of a graph's last replay | The graph, and the histories of the buffers that it only reads |
 //! | [`Waits`] | How far a stream already comes after each other stream | The stream, under its lock |
 //! | `Edge` | An unsettled wait for work on another device | The waiting timeline |
 //!
@@ -25,6 +26,7 @@ mod history;
 mod label;
 mod loss;
 mod recorded;
+mod standing;
 mod timeline;
 mod waits;
 
@@ -34,5 +36,6 @@ pub(crate) use self::fence::{Fence, Fences, add_fence};
 pub(crate) use self::history::History;
 pub(crate) use self::label::StreamLabel;
 pub(crate) use self::loss::{DeviceTimelines, KnownKernels};
+pub(crate) use self::standing::StandingReader;
 pub(crate) use self::timeline::StreamTimeline;
 pub(crate) use self::waits::{Dependency, Waits};

@@ -1,31 +1,33 @@
 //! Untyped memory with its history: what every buffer is made of.
 
+mod in_place;
 mod shared;
 mod usage;
 mod written;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use se_platform::{Code, DeviceAddress, Error, Result};
 
+pub(crate) use self::in_place::{give_back, take_back};
 use self::shared::Origin;
 pub(crate) use self::shared::SharedMemory;
-pub(crate) use self::usage::{Target, Use};
+pub(crate) use self::usage::{Ranges, Target, Use};
 pub(crate) use self::written::Written;
-use crate::allocator::Block;
+use crate::allocator::{Block, Reservation};
 use crate::device::{Device, Pool};
 use crate::order::{Fences, History, StreamTimeline};
 
 /// What CUDA gives, and so what kernels assume of a whole buffer.
-const ALIGNMENT: usize = 256;
+pub(crate) const ALIGNMENT: usize = 256;
 
 enum Owner {
     /// There are no bytes.
     Nobody,
     Alone(Block),
     Shared(Arc<SharedMemory>),
+    Reserved(Reservation),
 }
 
 pub(crate) struct Storage {
@@ -36,8 +38,10 @@ pub(crate) struct Storage {
     pub(crate) written: Written,
     pool: Pool,
     owner: Owner,
-    /// What a graph recognises this buffer by, or 0 until one has asked.
-    identity: AtomicU64,
+    /// The most bytes that it can be resized to, if it can be.
+    reserved_bytes: Option<usize>,
+    /// Whether its addresses may have no memory behind them.
+    is_given_back: bool,
 }
 
 pub(crate) fn byte_size(len: usize, element_bytes: usize) -> Result<usize> {
@@ -65,7 +69,8 @@ impl Storage {
             written: Written::default(),
             pool,
             owner,
-            identity: AtomicU64::new(0),
+            reserved_bytes: None,
+            is_given_back: false,
         }
     }
 
@@ -119,7 +124,7 @@ impl Storage {
         element_bytes: usize,
         release: Box<dyn FnOnce() + Send>,
     ) -> Result<Self> {
-        let memory = SharedMemory::new(device, Origin::foreign(release), address, 0, None);
+        let memory = SharedMemory::new(device, Origin::foreign(release), address, 0);
         let bytes = byte_size(len, element_bytes)
             .map_err(|error| Error::new(Code::InvalidArgument, error))?;
         let (owner, history) = (Owner::Shared(memory), History::default());
@@ -135,10 +140,17 @@ impl Storage {
         self
     }
 
-    /// The start of a graph's scratch memory, which only that capture may use.
-    pub(crate) fn within_scratch(scratch: &Arc<SharedMemory>, bytes: usize) -> Self {
-        let (device, owner) = (scratch.device.clone(), Owner::Shared(scratch.clone()));
-        Self::new(device, Pool::Device, scratch.address, bytes, owner, History::default())
+    /// A part of a graph's scratch, which only that capture may use. `lease` is dropped with its last part.
+    pub(crate) fn within_scratch(
+        device: &Device,
+        capture: u64,
+        address: DeviceAddress,
+        bytes: usize,
+        lease: impl Send + Sync + 'static,
+    ) -> Self {
+        let origin = Origin::Scratch { capture, _lease: Box::new(lease) };
+        let owner = Owner::Shared(SharedMemory::new(device, origin, address, bytes));
+        Self::new(device.clone(), Pool::Device, address, bytes, owner, History::default())
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
@@ -148,30 +160,34 @@ impl Storage {
     /// The capture that this memory is scratch of, if any.
     pub(crate) fn capture(&self) -> Option<u64> {
         match &self.owner {
-            Owner::Shared(memory) => memory.capture,
+            Owner::Shared(memory) => memory.capture(),
             _ => None,
         }
     }
 
-    pub(crate) fn identity(&self) -> u64 {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        let assign = |known| (known == 0).then(|| NEXT.fetch_add(1, Ordering::Relaxed));
-        let _ = self.identity.try_update(Ordering::Relaxed, Ordering::Relaxed, assign);
-        self.identity.load(Ordering::Relaxed)
+    /// The most bytes that it can come to have.
+    pub(crate) fn capacity(&self) -> usize {
+        self.reserved_bytes.unwrap_or(self.bytes)
     }
 
-    pub(crate) fn has_identity(&self, identity: u64) -> bool {
-        self.identity.load(Ordering::Relaxed) == identity
+    pub(crate) fn is_resizable(&self) -> bool {
+        self.reserved_bytes.is_some()
+    }
+
+    fn block(&self) -> Option<&Block> {
+        match &self.owner {
+            Owner::Nobody | Owner::Reserved(_) => None,
+            Owner::Alone(block) => Some(block),
+            Owner::Shared(memory) => memory.block(),
+        }
     }
 
     pub(crate) fn set_label(&self, label: &'static str) {
-        let block = match &self.owner {
-            Owner::Nobody => None,
-            Owner::Alone(block) => Some(block),
-            Owner::Shared(memory) => memory.block(),
-        };
-        if let Some(block) = block {
-            self.device.pool(self.pool).set_label(block, label);
+        let allocator = self.device.pool(self.pool);
+        if let Some(block) = self.block() {
+            allocator.set_label(block, label);
+        } else if let Owner::Reserved(reservation) = &self.owner {
+            allocator.label_reservation(reservation, label);
         }
     }
 
@@ -195,13 +211,8 @@ impl Storage {
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         if let Owner::Alone(block) = self.owner {
             let origin = Origin::Pool(self.pool, block);
-            self.owner = Owner::Shared(SharedMemory::new(
-                &self.device,
-                origin,
-                self.address,
-                self.bytes,
-                None,
-            ));
+            self.owner =
+                Owner::Shared(SharedMemory::new(&self.device, origin, self.address, self.bytes));
         }
         let owner = match &self.owner {
             Owner::Shared(memory) => Owner::Shared(memory.clone()),
@@ -217,7 +228,7 @@ impl Storage {
             history,
         );
         rest.written = self.written.split_off(at);
-        (self.bytes, self.identity) = (at, AtomicU64::new(0));
+        (self.bytes, rest.is_given_back) = (at, self.is_given_back);
         rest
     }
 
@@ -240,7 +251,8 @@ impl Storage {
         for range in next.written.ranges() {
             self.written.insert(self.bytes + range.start..self.bytes + range.end);
         }
-        (self.bytes, self.identity) = (self.bytes + next.bytes, AtomicU64::new(0));
+        self.bytes += next.bytes;
+        self.is_given_back |= next.is_given_back;
     }
 }
 
@@ -250,6 +262,12 @@ impl Drop for Storage {
             Owner::Nobody => {}
             Owner::Alone(block) => self.device.free(self.pool, *block, self.history.take_fences()),
             Owner::Shared(memory) => memory.outlive(self.history.take_fences()),
+            Owner::Reserved(reservation) => {
+                let fences = self.history.take_fences();
+                if self.device.prepare_to_free(&fences) {
+                    self.device.allocator().close(*reservation, fences);
+                }
+            }
         }
     }
 }

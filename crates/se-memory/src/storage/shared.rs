@@ -14,6 +14,11 @@ use crate::order::{Fence, Fences, add_fence};
 pub(super) enum Origin {
     Pool(Pool, Block),
     Foreign(Arc<OnRelease>),
+    /// Allocated during a capture. Nothing has run on it, so it can be used nowhere else.
+    Scratch {
+        capture: u64,
+        _lease: Box<dyn Send + Sync>,
+    },
 }
 
 impl Origin {
@@ -37,8 +42,6 @@ pub(crate) struct SharedMemory {
     pub(super) device: Device,
     pub(crate) address: DeviceAddress,
     pub(crate) bytes: usize,
-    /// The capture that this is scratch of. Nothing has run on it, so it can be used nowhere else.
-    pub(super) capture: Option<u64>,
     origin: Origin,
     /// What the owners that are gone left unfinished.
     unfinished: Mutex<Fences>,
@@ -50,41 +53,39 @@ impl SharedMemory {
         origin: Origin,
         address: DeviceAddress,
         bytes: usize,
-        capture: Option<u64>,
     ) -> Arc<Self> {
         Arc::new(Self {
             device: device.clone(),
             address,
             bytes,
-            capture,
             origin,
             unfinished: Mutex::default(),
         })
     }
 
-    /// Idle device memory for one capture.
-    pub(crate) fn scratch(
+    /// Idle device memory.
+    pub(crate) fn allocate(
         device: &Device,
         bytes: usize,
-        alignment: usize,
-        capture: u64,
+        label: &'static str,
     ) -> Result<Arc<Self>> {
-        let (block, _) =
-            device.pool(Pool::Device).allocate_block(bytes, alignment.max(ALIGNMENT), None)?;
-        Ok(Self::new(
-            device,
-            Origin::Pool(Pool::Device, block),
-            block.address(),
-            bytes,
-            Some(capture),
-        ))
+        let (block, _) = device.allocator().allocate_block(bytes, ALIGNMENT, None)?;
+        device.allocator().set_label(&block, label);
+        Ok(Self::new(device, Origin::Pool(Pool::Device, block), block.address(), bytes))
     }
 
     pub(super) fn block(&self) -> Option<&Block> {
-        match &self.origin {
-            Origin::Pool(_, block) => Some(block),
-            Origin::Foreign(_) => None,
-        }
+        if let Origin::Pool(_, block) = &self.origin { Some(block) } else { None }
+    }
+
+    pub(super) fn capture(&self) -> Option<u64> {
+        if let Origin::Scratch { capture, .. } = self.origin { Some(capture) } else { None }
+    }
+
+    /// Waits for what the owners that are gone left unfinished.
+    pub(super) fn wait(&self) -> Result<()> {
+        let unfinished = self.unfinished.lock().clone();
+        unfinished.iter().try_for_each(|fence| fence.timeline.wait(fence.number))
     }
 
     /// Keeps the memory out of reuse until these fences have passed.
@@ -100,6 +101,7 @@ impl Drop for SharedMemory {
         let fences = std::mem::take(self.unfinished.get_mut());
         match &self.origin {
             Origin::Pool(pool, block) => self.device.free(*pool, *block, fences),
+            Origin::Scratch { .. } => {}
             Origin::Foreign(release) => {
                 fences
                     .iter()

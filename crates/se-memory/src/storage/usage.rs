@@ -1,10 +1,9 @@
 //! What one operation does with one buffer.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use se_platform::{Code, DeviceAddress, Error, Result, StreamExecutor};
-use smallvec::SmallVec;
 
 use super::Storage;
 use crate::order::{Dependency, Fence, StreamTimeline};
@@ -35,35 +34,50 @@ impl<'a> Target<'a> {
 }
 
 /// Ranges of bytes, counted from the start of the buffer, in order. None is empty.
-pub(crate) type Ranges = SmallVec<[Range<usize>; 1]>;
+pub(crate) enum Ranges<'a> {
+    /// Counts as none if it is empty.
+    One(Range<usize>),
+    Many(&'a [Range<usize>]),
+}
+
+impl Ranges<'_> {
+    const NONE: Self = Self::Many(&[]);
+}
+
+impl Deref for Ranges<'_> {
+    type Target = [Range<usize>];
+
+    fn deref(&self) -> &[Range<usize>] {
+        match self {
+            Self::One(range) if range.is_empty() => &[],
+            Self::One(range) => std::slice::from_ref(range),
+            Self::Many(ranges) => ranges,
+        }
+    }
+}
 
 pub(crate) struct Use<'a> {
     pub(crate) target: Target<'a>,
     /// Where the view that was passed begins.
     pub(crate) start: usize,
     /// What must have been written before.
-    pub(crate) needs: Ranges,
+    pub(crate) needs: Ranges<'a>,
     /// What is written whole.
-    pub(crate) fills: Ranges,
-}
-
-fn only(range: Range<usize>) -> Ranges {
-    if range.is_empty() { Ranges::new() } else { Ranges::from_buf([range]) }
+    pub(crate) fills: Ranges<'a>,
+    /// Whether in a graph it reads the whole buffer, however long that is by then.
+    pub(crate) is_growing: bool,
 }
 
 impl<'a> Use<'a> {
     /// A use that looks at the present contents of `range`.
     pub(crate) fn reading(target: Target<'a>, range: Range<usize>) -> Self {
-        Self { target, start: range.start, needs: only(range), fills: Ranges::new() }
+        let (start, needs) = (range.start, Ranges::One(range));
+        Self { target, start, needs, fills: Ranges::NONE, is_growing: false }
     }
 
     pub(crate) fn filling(storage: &'a mut Storage, range: Range<usize>) -> Self {
-        Self {
-            target: Target::Write(storage),
-            start: range.start,
-            needs: Ranges::new(),
-            fills: only(range),
-        }
+        let (target, start, fills) = (Target::Write(storage), range.start, Ranges::One(range));
+        Self { target, start, needs: Ranges::NONE, fills, is_growing: false }
     }
 
     pub(crate) fn storage(&self) -> &Storage {
@@ -100,6 +114,7 @@ impl<'a> Use<'a> {
 
     /// Refuses memory that this device cannot reach.
     pub(crate) fn check_reach(&self, executor: &StreamExecutor) -> Result<()> {
+        self.storage().check_has_memory()?;
         let owner = self.storage().device.executor();
         if owner == executor {
             return Ok(());
@@ -146,7 +161,8 @@ impl<'a> Use<'a> {
     /// Takes back the promise to fill, for work that broke off with an unknown part queued.
     pub(crate) fn break_off(&mut self) {
         if let Target::Write(storage) = &mut self.target {
-            self.fills.drain(..).for_each(|range| storage.written.remove(&range));
+            self.fills.iter().for_each(|range| storage.written.remove(range));
+            self.fills = Ranges::NONE;
         }
     }
 }

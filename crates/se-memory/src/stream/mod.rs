@@ -3,8 +3,8 @@
 mod activity;
 mod capture;
 mod collective;
+mod copy_within;
 mod download;
-mod effect;
 mod launch;
 mod modules;
 mod pool;
@@ -23,10 +23,10 @@ use se_base::sync::Mutex;
 use se_platform::{Code, Error, Priority, RawStream, Result};
 
 pub(crate) use self::activity::Activity;
-pub(crate) use self::capture::{Capture, Captured};
+use self::capture::Branch;
+pub(crate) use self::capture::{Captured, Effect, Place, Scratch};
 use self::collective::CapturedCollectives;
 pub use self::collective::{Collective, Communicator};
-pub(crate) use self::effect::Effect;
 use self::modules::{Modules, Unload};
 pub use self::pool::{PooledStream, StreamPool};
 use self::temporary::Records;
@@ -55,6 +55,8 @@ struct Shared {
     locked: Mutex<Locked>,
     temporaries: OnceLock<Arc<Records>>,
     sub_streams: OnceLock<StreamPool>,
+    /// Of the graphs that are captured on this stream.
+    scratch: OnceLock<Arc<Scratch>>,
 }
 
 #[derive(Default)]
@@ -66,7 +68,7 @@ struct Locked {
 
 enum Mode {
     Live { raw: Arc<RawStream>, ownership: Ownership },
-    Capturing(Arc<Capture>),
+    Capturing(Branch),
 }
 
 /// Who destroys the raw stream.
@@ -128,12 +130,9 @@ impl Stream {
         Self::new(device, timeline, Mode::Live { raw, ownership })
     }
 
-    pub(crate) fn capturing(device: &Device, capture: Arc<Capture>) -> Self {
-        Self::new(
-            device,
-            StreamTimeline::new(None, device.timelines().clone()),
-            Mode::Capturing(capture),
-        )
+    fn capturing(device: &Device, branch: Branch) -> Self {
+        let timeline = StreamTimeline::new(None, device.timelines().clone());
+        Self::new(device, timeline, Mode::Capturing(branch))
     }
 
     fn new(device: &Device, timeline: Arc<StreamTimeline>, mode: Mode) -> Self {
@@ -144,6 +143,7 @@ impl Stream {
             locked: Mutex::default(),
             temporaries: OnceLock::new(),
             sub_streams: OnceLock::new(),
+            scratch: OnceLock::new(),
         }))
     }
 
@@ -175,7 +175,7 @@ impl Stream {
             Mode::Live { .. } => {
                 Buffer::allocate(self.device(), Pool::Device, len, Some(&self.0.timeline))
             }
-            Mode::Capturing(capture) => capture.allocate(self.device(), len),
+            Mode::Capturing(branch) => branch.allocate(self.device(), len),
         }
     }
 
@@ -211,11 +211,21 @@ impl Stream {
 
     /// Borrows an idle, healthy stream for work that can run beside this one's.
     ///
+    /// During a capture this forks: the new stream's work is captured too, after what this one has
+    /// captured so far. [`Self::wait_for`] joins it, and so does the end of the capture.
+    ///
     /// # Errors
-    /// `FailedPrecondition` during a capture, or those of [`Device::create_stream`].
+    /// Those of [`Device::create_stream`].
     pub fn sub_stream(&self) -> Result<PooledStream> {
-        self.raw_unless_capturing("borrowing a sub-stream")?;
+        self.device().executor().check_process()?;
+        if let Mode::Capturing(branch) = &self.0.mode {
+            return Ok(PooledStream::without_pool(Self::capturing(self.device(), branch.fork()?)));
+        }
         self.0.sub_streams.get_or_init(|| StreamPool::new(self.device().clone())).borrow()
+    }
+
+    pub(crate) fn scratch(&self) -> &Arc<Scratch> {
+        self.0.scratch.get_or_init(|| Scratch::new(self.device()))
     }
 
     pub(crate) fn timeline(&self) -> &Arc<StreamTimeline> {

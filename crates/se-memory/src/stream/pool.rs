@@ -92,6 +92,12 @@ pub struct PooledStream {
     pool: Weak<Mutex<Spare>>,
 }
 
+impl PooledStream {
+    pub(super) fn without_pool(stream: Stream) -> Self {
+        Self { stream: Some(stream), pool: Weak::new() }
+    }
+}
+
 impl Deref for PooledStream {
     type Target = Stream;
 

@@ -21,7 +21,7 @@ impl Stream {
         self.device().executor().check_process()?;
         let raw = match &self.0.mode {
             Mode::Live { raw, .. } => raw,
-            Mode::Capturing(capture) => return capture.record(activity, uses, work).map(|()| None),
+            Mode::Capturing(branch) => return branch.record(activity, uses, work).map(|()| None),
         };
         raw.wait_for_room();
         let mut locked = self.0.locked.lock();
@@ -59,7 +59,7 @@ impl Stream {
         self.device().executor().check_process()?;
         let raw = match &self.0.mode {
             Mode::Live { raw, .. } => raw,
-            Mode::Capturing(capture) => return capture.record_many(activity, uses, work),
+            Mode::Capturing(branch) => return branch.record_many(activity, uses, work),
         };
         raw.wait_for_room();
         self.prepare(&mut self.0.locked.lock(), raw, activity, uses)?;

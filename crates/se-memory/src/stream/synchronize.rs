@@ -43,9 +43,14 @@ impl Stream {
 
     /// Holds back later work until the work now on `other` has finished. Waiting for itself is free.
     ///
+    /// During a capture, its streams can wait for each other and for no others.
+    ///
     /// # Errors
     /// As [`Self::wait_event`].
     pub fn wait_for(&self, other: &Self) -> Result<()> {
+        if let (Mode::Capturing(ours), Mode::Capturing(theirs)) = (&self.0.mode, &other.0.mode) {
+            return ours.wait_for(theirs);
+        }
         self.raw_unless_capturing("waiting for another stream")?;
         other.health().inspect_err(|error| self.inherit(error))?;
         self.wait_fence(&other.fence_now("being waited for")?, Dependency::Reads)

@@ -14,6 +14,7 @@ mod foreign;
 mod fork;
 mod futures;
 mod graphs;
+mod growing;
 mod heap;
 mod interop;
 mod kernels;

@@ -5,10 +5,29 @@ use std::pin::{Pin, pin};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 
-use se_memory::{Code, Device, DeviceBuffer, Error, LaunchDims, Result, Stream, View, ViewMut};
+use se_memory::allocator::AllocatorOptions;
+use se_memory::{Code, Device, DeviceBuffer, DeviceOptions, Error, LaunchDims, Result, Stream, View, ViewMut};
 use test_support::{Gate, Kernels, Rig};
 
 pub const ONE: LaunchDims = LaunchDims::single();
+
+pub const MIB: usize = 1 << 20;
+pub const PAGE: usize = 2 * MIB;
+
+pub fn device_with(rig: &Rig, memory: AllocatorOptions) -> Device {
+    Device::with_options(rig.executor(0).clone(), DeviceOptions::new().memory(memory))
+}
+
+/// Only the test itself gives its cache back, so that its figures are exact.
+pub fn device_of(rig: &Rig, limit: usize) -> Device {
+    device_with(rig, AllocatorOptions::new().limit(limit).release_after(None))
+}
+
+/// The bytes that are live, and those that the allocator holds from the driver.
+pub fn live_and_held(device: &Device) -> [usize; 2] {
+    let stats = device.allocator().stats();
+    [stats.live_bytes, stats.reserved_bytes]
+}
 
 pub fn device(rig: &Rig) -> Device {
     warm_device(rig, 0)

@@ -194,3 +194,43 @@ on_cuda!(
         stream.block_host_until_done()
     }
 );
+
+on_every_platform!(
+    #[with(seeds(1))]
+    fn a_copy_within_a_buffer_agrees_with_a_slice(rig: &Rig) -> Result<()> {
+        // This limit makes the temporary 256 elements long.
+        let [stream] = streams(&device_of(rig, 16 << 10));
+        let mut x = stream.allocate::<u32>(1000)?;
+        let apart = [(0..500, 500), (700..1000, 0), (5..5, 1000), (3..9, 3)];
+        let overlapping = [(0..900, 100), (250..1000, 0), (1..1000, 0), (0..997, 3), (10..30, 11)];
+        for (index, (from, to)) in apart.into_iter().chain(overlapping).enumerate() {
+            let mut expected = counting(1, 1000);
+            stream.write(&expected, &mut x)?;
+            expected.copy_within(from.clone(), to);
+            if index % 2 == 0 {
+                stream.copy_within(&mut x, from.clone(), to)?;
+            } else {
+                let mut graph = stream.capture_shared(|on| on.copy_within(&mut x, from.clone(), to))?;
+                stream.replay_shared(&mut graph, &mut x)?;
+            }
+            assert_eq!(stream.download(&x)?, expected, "{from:?} to {to}");
+        }
+        Ok(())
+    }
+
+    fn a_copy_within_needs_its_source_written_and_writes_only_its_target(rig: &Rig) -> Result<()> {
+        let [stream, other] = streams(&device(rig));
+        let mut x = stream.allocate::<u32>(8)?;
+        let gate = stall(rig, &other);
+        iota(rig, &other, x.view_mut(2..4)?, 1)?;
+        assert_eq!(code(stream.copy_within(&mut x, 1..4, 5)), Code::FailedPrecondition);
+        for (from, to) in [(2..9, 0), (2..4, 7), (2..4, usize::MAX)] {
+            assert_eq!(code(stream.copy_within(&mut x, from, to)), Code::OutOfRange);
+        }
+        stream.copy_within(x.view_mut(2..)?, ..2, 1)?;
+        gate.open();
+        assert_eq!(stream.download(x.view(2..5)?)?, [1, 1, 2]);
+        assert_eq!(code(stream.download(x.view(2..6)?)), Code::FailedPrecondition);
+        Ok(())
+    }
+);

@@ -239,6 +239,10 @@ impl StreamBackend for CudaStream {
         self.context.wait("cuStreamSynchronize", wait)
     }
 
+    fn fork(&self) -> Result<Box<dyn StreamBackend>> {
+        Ok(Box::new(Self::create(&self.context, Priority::Normal)?))
+    }
+
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>> {
         // SAFETY: the stream is live, and only a capturing one is asked.
         Ok(Box::new(unsafe { CudaGraph::finish(&self.context, self.handle.0) }?))

@@ -10,12 +10,13 @@ use super::event::Stamp;
 use super::progress::{Point, Progress};
 #[cfg(feature = "ptx")]
 use super::ptx::PtxLaunch;
-use crate::arguments::Argument;
+use crate::arguments::{Argument, set_length};
 use crate::backend::{GraphBackend, HostCallback, Pattern};
 use crate::host_function::HostBody;
 use crate::{DeviceAddress, RawArguments, Result, StreamHealth};
 
 /// Work that can run any number of times, and is skipped on a failed stream.
+#[derive(Clone)]
 pub(super) enum Work {
     Copy {
         from: DeviceAddress,
@@ -46,7 +47,7 @@ pub(super) enum Operation {
 }
 
 /// What launches refer to, kept flat so that queueing one allocates nothing in steady state.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct LaunchData {
     kernels: Vec<Arc<HostBody>>,
     items: Vec<Argument>,
@@ -163,6 +164,7 @@ impl Batch {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct CapturedWork {
     work: Vec<Work>,
     launches: LaunchData,
@@ -179,4 +181,16 @@ impl CapturedWork {
 
 pub(super) struct HostGraph(pub(super) Arc<CapturedWork>);
 
-impl GraphBackend for HostGraph {}
+impl GraphBackend for HostGraph {
+    fn set_length(&mut self, start: DeviceAddress, bytes: usize) {
+        // Launches that are still queued keep the old lengths.
+        let graph = Arc::make_mut(&mut self.0);
+        set_length(&mut graph.launches.items, start, bytes);
+        #[cfg(feature = "ptx")]
+        for work in &mut graph.work {
+            if let Work::Ptx(launch) = work {
+                launch.set_length(start, bytes);
+            }
+        }
+    }
+}

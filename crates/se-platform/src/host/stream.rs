@@ -218,6 +218,13 @@ impl StreamBackend for HostStream {
         self.progress.end().wait()
     }
 
+    /// Branches share one queue, so a graph runs in the order in which it was captured.
+    fn fork(&self) -> Result<Box<dyn StreamBackend>> {
+        let (channel, progress) = (self.channel.clone(), self.progress.clone());
+        let (health, seen_reached) = (self.health.clone(), AtomicU64::new(u64::MAX));
+        Ok(Box::new(Self { channel, progress, health, seen_reached }))
+    }
+
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>> {
         Ok(Box::new(std::mem::take(&mut self.channel.queue.lock().batch).into_graph()))
     }

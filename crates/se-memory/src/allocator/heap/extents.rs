@@ -15,6 +15,12 @@ pub(super) struct Extent {
     is_warm: bool,
 }
 
+impl Extent {
+    pub(super) fn until(end: u64) -> Self {
+        Self { end, is_warm: false }
+    }
+}
+
 impl Heap {
     pub fn live_bytes(&self) -> u64 {
         self.counts.live_bytes as u64
@@ -39,13 +45,17 @@ impl Heap {
             }
             _ => (self.chunks.add(extent.clone(), Status::Idle), 1),
         };
-        self.extents.insert(extent.start, Extent { end: extent.end, is_warm: false });
+        self.extents.insert(extent.start, Extent::until(extent.end));
         self.mark_used(id);
-        let counts = &mut self.counts;
-        counts.reserved_bytes += self.chunks[id].size as usize;
-        counts.peak_reserved_bytes = counts.peak_reserved_bytes.max(counts.reserved_bytes);
+        self.count_reserved(self.chunks[id].size);
         self.coalesce(id, Status::Idle, IDLE);
         count
+    }
+
+    pub(super) fn count_reserved(&mut self, bytes: u64) {
+        let counts = &mut self.counts;
+        counts.reserved_bytes += bytes as usize;
+        counts.peak_reserved_bytes = counts.peak_reserved_bytes.max(counts.reserved_bytes);
     }
 
     pub fn keep_warm(&mut self, span: Range<u64>) {
@@ -55,7 +65,10 @@ impl Heap {
             .for_each(|extent| extent.is_warm = true);
     }
 
-    fn extents_within(&self, span: Range<u64>) -> impl DoubleEndedIterator<Item = Range<u64>> {
+    pub(super) fn extents_within(
+        &self,
+        span: Range<u64>,
+    ) -> impl DoubleEndedIterator<Item = Range<u64>> {
         let starting = self.extents.range(span.clone()).map(|(&start, extent)| start..extent.end);
         starting.filter(move |extent| extent.end <= span.end)
     }
@@ -63,8 +76,31 @@ impl Heap {
     /// Removes idle extents that do not touch `kept`, for the caller to give back: about `most`
     /// bytes of them, or none if there are fewer than `least`.
     pub fn take_idle(&mut self, least: u64, most: u64, kept: &Range<u64>) -> Vec<Range<u64>> {
+        self.take_idle_if(least, most, |extent, _| overlap(extent, kept).is_none())
+    }
+
+    /// As [`Self::take_idle`], but leaves what a warm-up asked for.
+    pub fn take_idle_unless_warm(&mut self, most: u64, kept: &Range<u64>) -> Vec<Range<u64>> {
+        self.take_idle_if(0, most, |extent, is_warm| !is_warm && overlap(extent, kept).is_none())
+    }
+
+    /// Spare pages go first, since they can serve only their own reservation.
+    fn take_idle_if(
+        &mut self,
+        least: u64,
+        most: u64,
+        may_go: impl Fn(&Range<u64>, bool) -> bool,
+    ) -> Vec<Range<u64>> {
         self.collect_settled(IDLE);
-        self.take_extents(least, most, |_, extent, _| overlap(extent, kept).is_none())
+        let spare = self.idle_spare_pages(most, |_, page| may_go(page, false));
+        let bytes = spare.iter().map(|page| page.end - page.start).sum();
+        let (least, most) = (least.saturating_sub(bytes), most.saturating_sub(bytes));
+        let mut taken = self.take_extents(least, most, |_, extent, warm| may_go(extent, warm));
+        if least == 0 || !taken.is_empty() {
+            self.remove_spare_pages(&spare);
+            taken.extend(spare);
+        }
+        taken
     }
 
     /// `may_go` is shown an idle chunk, an extent within it, and whether that is warm.
@@ -114,7 +150,7 @@ impl Heap {
         extent
     }
 
-    /// The earliest fence of some stream that keeps a wholly free extent from being idle.
+    /// The earliest fence of some stream that keeps a wholly free extent or a spare page from being idle.
     pub fn fence_over_free_extent(&self) -> Option<Fence> {
         let mut in_the_way = HashSet::new();
         for first in self.free_run_starts() {
@@ -127,7 +163,7 @@ impl Heap {
         }
         let fences =
             self.fences().filter(|(id, _)| in_the_way.contains(id)).map(|(_, fence)| fence);
-        fences.reduce(|earliest, fence| {
+        fences.chain(self.spare_fences().map(|(fence, _)| fence)).reduce(|earliest, fence| {
             let is_earlier = fence.is_on(&earliest.timeline) && fence.number < earliest.number;
             if is_earlier { fence } else { earliest }
         })

@@ -13,7 +13,9 @@ mod bins;
 mod chunk;
 mod extents;
 mod report;
+mod reservations;
 mod streams;
+mod suspended;
 mod unused;
 mod window;
 
@@ -26,7 +28,10 @@ use se_platform::DeviceAddress;
 
 use self::chunk::{ChunkId, Chunks, IDLE, ListId, Status};
 use self::extents::Extent;
+pub use self::reservations::Reservation;
+use self::reservations::ReservedPages;
 use self::streams::{Deferred, FreeList};
+use self::suspended::SuspendedRun;
 pub(super) use self::unused::SMALL_CACHE;
 pub(super) use self::window::Window;
 use super::{AllocatorStats, TraceEvent};
@@ -99,6 +104,9 @@ pub struct Heap {
     /// The paged range's addresses, empty if there is none.
     paged: Range<u64>,
     page_size: u64,
+    /// By address, as is the next.
+    reservations: BTreeMap<u64, ReservedPages>,
+    suspended: BTreeMap<u64, SuspendedRun>,
     /// The figures that are counted as things happen. [`Self::stats`] works out the others.
     pub(super) counts: AllocatorStats,
     /// The most bytes that were live since memory last went back to the source.
@@ -162,12 +170,10 @@ impl Heap {
 
     /// Gives the status of the new allocation's chunk.
     fn count_allocation(&mut self, request: Request) -> Status {
+        self.count_live(request.size);
         let counts = &mut self.counts;
         counts.allocations += 1;
         counts.live_allocations += 1;
-        counts.live_bytes += request.size as usize;
-        counts.peak_live_bytes = counts.peak_live_bytes.max(counts.live_bytes);
-        self.recent_peak = self.recent_peak.max(counts.live_bytes as u64);
         counts.largest_allocation = counts.largest_allocation.max(request.size as usize);
         if let Some(events) = &mut self.recording {
             events.push(TraceEvent::Allocate { id: counts.allocations, bytes: request.bytes });
@@ -175,8 +181,20 @@ impl Heap {
         Status::Live { id: counts.allocations, requested: request.bytes }
     }
 
+    fn count_live(&mut self, bytes: u64) {
+        let counts = &mut self.counts;
+        counts.live_bytes += bytes as usize;
+        counts.peak_live_bytes = counts.peak_live_bytes.max(counts.live_bytes);
+        self.recent_peak = self.recent_peak.max(counts.live_bytes as u64);
+    }
+
     /// Frees a block that the work behind `fences` may still touch.
-    pub(super) fn free(&mut self, Block { chunk, list, .. }: Block, fences: Fences) {
+    pub(super) fn free(&mut self, block @ Block { chunk, list, .. }: Block, fences: Fences) {
+        if !self.suspended.is_empty()
+            && let Some(run) = self.suspended_run_of(&block)
+        {
+            return self.free_suspended(run, block);
+        }
         self.counts.live_allocations -= 1;
         self.counts.live_bytes -= self.chunks[chunk].size as usize;
         if let Some(events) = &mut self.recording

@@ -43,8 +43,8 @@ impl Heap {
     pub fn stats(&self, limit: usize) -> AllocatorStats {
         let in_lists = self.pending_chunks().filter_map(|id| self.busy_part(&self.chunks[id]));
         let deferred = self.busy_deferred().map(|id| self.chunks[id].span());
-        let pending_bytes =
-            in_lists.chain(deferred).map(|span| (span.end - span.start) as usize).sum();
+        let in_chunks: u64 = in_lists.chain(deferred).map(|span| span.end - span.start).sum();
+        let pending_bytes = (in_chunks + self.busy_spare_bytes()) as usize;
         let run_size = |first| self.free_run(first).map(|(_, chunk)| chunk.size as usize).sum();
         AllocatorStats {
             limit,
@@ -83,11 +83,17 @@ impl Heap {
     }
 
     pub fn allocation_at(&self, address: u64) -> Option<AllocationInfo> {
-        self.info(self.chunks.iter().find(|(_, chunk)| chunk.span().contains(&address))?.0)
+        let contains = |info: &AllocationInfo| {
+            address.checked_sub(info.address.get()).is_some_and(|offset| offset < info.size as u64)
+        };
+        self.reserved_allocations().find(contains).or_else(|| {
+            self.info(self.chunks.iter().find(|(_, chunk)| chunk.span().contains(&address))?.0)
+        })
     }
 
     fn allocations(&self) -> Vec<AllocationInfo> {
-        self.chunks.iter().filter_map(|(id, _)| self.info(id)).collect()
+        let blocks = self.chunks.iter().filter_map(|(id, _)| self.info(id));
+        blocks.chain(self.reserved_allocations()).collect()
     }
 
     /// Largest first, and oldest first among equals.
@@ -117,6 +123,7 @@ impl Heap {
         let busy_deferred = self.busy_deferred().collect();
         let firsts = self.chunks.iter().filter(|(_, chunk)| chunk.below == NONE);
         let mut segments: Vec<_> = firsts.map(|(id, _)| self.segment(id, &busy_deferred)).collect();
+        segments.extend(self.reserved_segments());
         segments.sort_unstable_by_key(|segment| segment.address);
         segments
     }

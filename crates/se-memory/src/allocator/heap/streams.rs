@@ -198,8 +198,8 @@ impl Heap {
 
     pub(super) fn backlogs_by(&self, bytes_of: impl Fn(&Chunk) -> u64) -> Backlogs {
         let mut backlogs = Backlogs::new();
-        for (id, fence) in self.fences() {
-            let bytes = bytes_of(&self.chunks[id]);
+        let over_chunks = self.fences().map(|(id, fence)| (fence, bytes_of(&self.chunks[id])));
+        for (fence, bytes) in over_chunks.chain(self.spare_fences()) {
             match backlogs.iter_mut().find(|backlog| backlog.first.is_on(&fence.timeline)) {
                 Some(known) => {
                     known.first.number = known.first.number.min(fence.number);

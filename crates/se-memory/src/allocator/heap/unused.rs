@@ -34,6 +34,7 @@ impl Heap {
     /// Counts all free memory as unused, until it is allocated and freed again.
     pub fn start_period(&mut self) {
         self.changed_in_period = false;
+        self.reservations.values_mut().for_each(|pages| pages.has_shrunk = false);
         let mut free = std::mem::take(&mut self.scratch);
         free.extend(self.free_chunks());
         for id in free.drain(..) {
@@ -71,8 +72,11 @@ impl Heap {
             }
         }
         self.collect_settled(IDLE);
-        self.take_extents(0, u64::MAX, |chunk, extent, is_warm| {
+        let mut unused = self.idle_spare_pages(u64::MAX, |pages, _| !pages.has_shrunk);
+        self.remove_spare_pages(&unused);
+        unused.extend(self.take_extents(0, u64::MAX, |chunk, extent, is_warm| {
             !is_warm && extent.start >= chunk.used_to
-        })
+        }));
+        unused
     }
 }

@@ -16,8 +16,7 @@ use se_memory::allocator::*;
 use se_memory::{Device, DeviceOptions, Error};
 use test_support::Rig;
 
-const MIB: usize = 1 << 20;
-const PAGE: usize = 2 * MIB;
+use crate::support::{MIB, PAGE, device_with};
 
 fn limited(bytes: usize) -> AllocatorOptions {
     AllocatorOptions::new().limit(bytes)
@@ -26,10 +25,6 @@ fn limited(bytes: usize) -> AllocatorOptions {
 fn over_fake_source(options: AllocatorOptions) -> (BfcAllocator, FakeSource) {
     let source = FakeSource::new(PAGE);
     (BfcAllocator::new(source.clone(), options.release_after(None)), source)
-}
-
-fn device_with(rig: &Rig, memory: AllocatorOptions) -> Device {
-    Device::with_options(rig.executor(0).clone(), DeviceOptions::new().memory(memory))
 }
 
 #[track_caller]

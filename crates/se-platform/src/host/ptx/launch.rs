@@ -5,7 +5,7 @@ use se_base::unwind;
 
 use super::PtxFunction;
 use super::memory::{Region, Regions};
-use crate::arguments::Argument;
+use crate::arguments::{Argument, set_length};
 use crate::{Access, Code, DeviceAddress, Error, LaunchDims, RawArguments, Result};
 
 /// What an output holds before the kernel writes it. It hides an earlier owner's data, and unlike
@@ -15,6 +15,7 @@ const UNWRITTEN: u8 = 0xff;
 /// A fault this close to an argument is described by it.
 const NEAR_BYTES: u64 = 1 << 16;
 
+#[derive(Clone)]
 pub(in crate::host) struct PtxLaunch {
     function: PtxFunction,
     dims: LaunchDims,
@@ -28,6 +29,11 @@ fn region_of(argument: &Argument) -> Option<Region> {
     let (start, bytes) = (DeviceAddress::new(argument.word), argument.bytes);
     let access = argument.access.filter(|_| bytes > 0)?;
     Some(Region { start, bytes, is_writable: access != Access::Read })
+}
+
+fn regions_of(function: &PtxFunction, arguments: &[Argument]) -> Regions {
+    let variables = function.variables.regions.iter().copied();
+    Regions::new(arguments.iter().filter_map(region_of).chain(variables))
 }
 
 impl PtxLaunch {
@@ -44,9 +50,14 @@ impl PtxLaunch {
                 .copy_from_slice(argument.parameter(&given.spilled));
         }
         let arguments = [&given.items[..], &given.indirect[..]].concat();
-        let variables = function.variables.regions.iter().copied();
-        let regions = Regions::new(arguments.iter().filter_map(region_of).chain(variables));
+        let regions = regions_of(function, &arguments);
         Ok(Self { function: function.clone(), dims, packed, arguments, regions })
+    }
+
+    pub(in crate::host) fn set_length(&mut self, start: DeviceAddress, bytes: usize) {
+        if set_length(&mut self.arguments, start, bytes) {
+            self.regions = regions_of(&self.function, &self.arguments);
+        }
     }
 
     /// # Safety

@@ -24,6 +24,7 @@ impl Region {
 }
 
 /// Sorted by address. None is empty, and none overlaps another.
+#[derive(Clone)]
 pub(super) struct Regions(Vec<Region>);
 
 impl Regions {

@@ -1,5 +1,10 @@
 //! Capturing work once and replaying it.
 
+mod forks;
+mod idle;
+mod scratch;
+mod sharing;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -140,7 +145,7 @@ on_every_platform!(
                 stream.wait_for(&other),
                 other.wait_for(stream),
                 stream.on_complete(|status| status),
-                stream.sub_stream().map(drop),
+                stream.give_back(&mut *x).map(drop),
                 stream.upload(&[1u32]).map(drop),
                 stream.write(&[0, 0], &mut *x),
                 stream.download(&*x).map(drop),

@@ -32,7 +32,9 @@ impl Replays {
 
     pub(super) fn replay(&mut self, stream: &Stream, buffers: &mut impl BufferSet) -> Result<()> {
         stream.raw_unless_capturing("replaying a graph")?;
-        let Some(Captured { raw, effects, scratch, collectives, description, .. }) = &mut self.captured else {
+        let Some(Captured { raw, effects, scratch, collectives, description, .. }) =
+            &mut self.captured
+        else {
             return Ok(());
         };
         let last = self.reader.last();
@@ -113,7 +115,9 @@ pub(super) fn sort_like(set: &mut impl BufferSet, effects: &mut [Effect]) -> Res
 
 impl Drop for Replays {
     fn drop(&mut self) {
-        let Some(Captured { raw, scratch, modules, collectives, .. }) = self.captured.take() else { return };
+        let Some(Captured { raw, scratch, modules, collectives, .. }) = self.captured.take() else {
+            return;
+        };
         self.reader.retire();
         let last = self.reader.last();
         scratch.release_after(last.clone());

@@ -110,6 +110,28 @@ on_simulator!(
         Ok(())
     }
 
+    fn a_shared_replay_is_one_call_also_as_a_cache_grows_within_its_pages(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let (weights, mut cache) = (stream.zeros::<u32>(1)?, stream.device().reserve(PAGE)?);
+        cache.resize(1)?;
+        let capture = |bytes| {
+            stream.capture_shared(|stream| {
+                let mut scratch = stream.allocate::<u32>(bytes)?;
+                stream.copy(&weights, scratch.view_mut(..1)?)?;
+                stream.copy(scratch.view(..1)?, &mut cache)
+            })
+        };
+        let mut graphs = [1, PAGE].map(capture).into_iter().collect::<Result<Vec<_>>>()?;
+        let made = steady_calls(rig, || {
+            graphs.iter_mut().zip([PAGE / 2, 1]).try_for_each(|(graph, len)| {
+                cache.resize(len)?;
+                stream.replay_shared(graph, (&weights, &mut cache))
+            })
+        });
+        assert_eq!(made, [("cuGraphLaunch", 2)]);
+        Ok(())
+    }
+
     fn streams_that_are_never_waited_on_stop_creating_events(rig: &Rig) -> Result<()> {
         let [a, b] = streams(&device(rig));
         let mut x = a.zeros::<u32>(1)?;

@@ -9,7 +9,7 @@ use crate::support::*;
 const INVALID_VALUE: u32 = 1;
 const ILLEGAL_ADDRESS: u32 = 700;
 
-/// Uses two streams, a temporary, a graph, a callback and a future.
+/// Uses two streams, a temporary, a graph that forks, a callback and a future.
 fn pipeline(rig: &Rig) -> Result<Vec<u32>> {
     let device = Device::new(rig.executor(0).clone());
     let (uploads, compute) = (device.create_stream()?, device.create_stream()?);
@@ -17,7 +17,12 @@ fn pipeline(rig: &Rig) -> Result<Vec<u32>> {
     let mut doubled = compute.temporaries().allocate_array(2)?;
     add(rig, &compute, &x, &x, &mut doubled)?;
     drop(x);
-    let mut graph = compute.capture(doubled, |stream, y| add_constant(rig, stream, y, 10))?;
+    let mut graph = compute.capture(doubled, |stream, y| {
+        let (side, mut paged) = (stream.sub_stream()?, stream.allocate(MIB)?);
+        side.copy(&*y, paged.view_mut(..2)?)?;
+        add_constant(rig, stream, paged.view_mut(..2)?, 10)?;
+        stream.copy(paged.view(..2)?, y)
+    })?;
     uploads.replay(&mut graph)?;
     let result = compute.download_pinned(graph.buffers())?;
     drop(graph);

@@ -74,4 +74,27 @@ on_host!(
         assert!(counts.contains(&0), "{counts:?}");
         Ok(())
     }
+
+    fn nor_does_one_of_shared_buffers_with_many_ranges(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let weights = (0..300).map(|_| stream.zeros::<u32>(4)).collect::<Result<Vec<_>>>()?;
+        let (mut input, mut output) = (stream.zeros::<u32>(1)?, stream.allocate::<u32>(600)?);
+        let mut graph = stream.capture_shared(|stream| {
+            weights.iter().enumerate().try_for_each(|(index, weights)| {
+                let mut sum = stream.allocate(1)?;
+                add(rig, stream, weights.view(..1)?, &input, &mut sum)?;
+                add(rig, stream, weights.view(3..)?, &sum, output.view_mut(2 * index..=2 * index)?)
+            })
+        })?;
+        let mut counts = Vec::new();
+        for value in 0..10 {
+            stream.fill(&mut input, value)?;
+            let before = ALLOCATIONS.get();
+            stream.replay_shared(&mut graph, (&weights, &input, &mut output))?;
+            counts.push(ALLOCATIONS.get() - before);
+            assert_eq!(stream.download(output.view(598..599)?)?, [value]);
+        }
+        assert_eq!(counts[5..], [0; 5]);
+        Ok(())
+    }
 );

@@ -81,7 +81,6 @@ on_every_platform!(
 
     #[with(seeds(1))]
     fn a_large_upload_goes_through_a_small_ring(rig: &Rig) -> Result<()> {
-        const MIB: usize = 1 << 20;
         let [stream] = streams(&device(rig));
         let mut values = vec![1u8; 48 * MIB];
         values[48 * MIB - 1] = 2;

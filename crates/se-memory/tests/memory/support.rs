@@ -6,7 +6,9 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 
 use se_memory::allocator::AllocatorOptions;
-use se_memory::{Code, Device, DeviceBuffer, DeviceOptions, Error, LaunchDims, Result, Stream, View, ViewMut};
+use se_memory::{
+    Code, Device, DeviceBuffer, DeviceOptions, Error, LaunchDims, Result, Stream, View, ViewMut,
+};
 use test_support::{Gate, Kernels, Rig};
 
 pub const ONE: LaunchDims = LaunchDims::single();

@@ -210,7 +210,8 @@ on_every_platform!(
             if index % 2 == 0 {
                 stream.copy_within(&mut x, from.clone(), to)?;
             } else {
-                let mut graph = stream.capture_shared(|on| on.copy_within(&mut x, from.clone(), to))?;
+                let mut graph =
+                    stream.capture_shared(|on| on.copy_within(&mut x, from.clone(), to))?;
                 stream.replay_shared(&mut graph, &mut x)?;
             }
             assert_eq!(stream.download(&x)?, expected, "{from:?} to {to}");

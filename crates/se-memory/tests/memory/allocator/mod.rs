@@ -16,7 +16,7 @@ use se_memory::allocator::*;
 use se_memory::{Device, DeviceOptions, Error};
 use test_support::Rig;
 
-use crate::support::{MIB, PAGE, device_with};
+use crate::support::{MIB, PAGE};
 
 fn limited(bytes: usize) -> AllocatorOptions {
     AllocatorOptions::new().limit(bytes)

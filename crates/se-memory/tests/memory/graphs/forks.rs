@@ -73,7 +73,10 @@ on_every_platform!(
             let side = escaped.insert(main.sub_stream()?);
             launch_empty(rig, side)?;
             assert_eq!(code(side.wait_for(&stream)), Code::FailedPrecondition);
-            assert_eq!(code(other.capture_shared(|it| it.wait_for(side))), Code::FailedPrecondition);
+            assert_eq!(
+                code(other.capture_shared(|it| it.wait_for(side))),
+                Code::FailedPrecondition
+            );
             Err(Error::new(Code::Cancelled, "changed my mind"))
         });
         assert_eq!(code(failed), Code::Cancelled);

@@ -67,7 +67,9 @@ on_every_platform!(
     fn eleven_graphs_hold_the_scratch_of_the_largest(rig: &Rig) -> Result<()> {
         for (parts, live) in [(1, 1), (4, 4), (6, 2)] {
             let [stream] = streams(&device_of(rig, LIMIT));
-            let capture = |step| Work::capture(rig, &stream, &vec![step * 16 * MIB / live; parts], live);
+            let capture = |step: usize| {
+                Work::capture(rig, &stream, &vec![step * 16 * MIB / live; parts], live)
+            };
             let mut all = (1..=11).map(capture).collect::<Result<Vec<_>>>()?;
             assert_eq!(peak_mib(&stream), 176, "apart they would hold 1,056 MiB");
             all.iter_mut().rev().step_by(5).try_for_each(|work| work.check(&stream))?;

@@ -57,9 +57,10 @@ on_every_platform!(
         let [stream] = streams(&device(rig));
         let named = [("a", stream.upload(&[1u32])?), ("b", stream.upload(&[2])?)];
         let weights = Arc::new(HashMap::from(named));
-        let mut graph = stream.capture((weights, Box::new(stream.allocate(1)?)), |on, (all, sum)| {
-            add(rig, on, &all["a"], &all["b"], &mut **sum)
-        })?;
+        let mut graph = stream
+            .capture((weights, Box::new(stream.allocate(1)?)), |on, (all, sum)| {
+                add(rig, on, &all["a"], &all["b"], &mut **sum)
+            })?;
         stream.replay(&mut graph)?;
         assert_eq!(stream.download(&*graph.buffers().1)?, [3]);
         Ok(())
@@ -76,7 +77,10 @@ on_every_platform!(
             (stream.replay_shared(&mut graph, (&x, &mut z)), y.address(), "not among the 2"),
         ] {
             let message = outcome.as_ref().unwrap_err().to_string();
-            assert!(message.contains(&format!("{culprit:?}")) && message.contains(cause), "{message}");
+            assert!(
+                message.contains(&format!("{culprit:?}")) && message.contains(cause),
+                "{message}"
+            );
             assert_eq!(code(outcome), Code::FailedPrecondition);
         }
         assert_eq!(stream.download(&y)?, [7]);
@@ -208,7 +212,8 @@ on_host!(
         let note = HostKernel::new("note", |all: &[u32], first: &[u32], seen: &mut [usize]| {
             seen.copy_from_slice(&[100 * seen[0] + all.len(), first.len()]);
         });
-        let (mut cache, mut seen) = (stream.device().reserve::<u32>(64)?, stream.zeros::<usize>(2)?);
+        let (mut cache, mut seen) =
+            (stream.device().reserve::<u32>(64)?, stream.zeros::<usize>(2)?);
         cache.resize(20)?;
         let mut graph = stream.capture_shared(|stream| {
             let arguments = (cache.as_growing().slice(..1)?, cache.view(..1)?, &mut seen);

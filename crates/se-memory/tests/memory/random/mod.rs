@@ -38,7 +38,7 @@ fn count() -> u64 {
 
 fn execute(rig: &Rig, program: &Program) -> Result<()> {
     let devices: [_; DEVICES] = std::array::from_fn(|index| {
-        let memory = AllocatorOptions::new().limit(256 * program.blocks).growth(program.growth);
+        let memory = AllocatorOptions::new().limit(program.limit()).growth(program.growth);
         let pinned = || AllocatorOptions::new().limit(256 << 10);
         let options = DeviceOptions::new().memory(memory).pinned(pinned()).downloads(pinned());
         Device::with_options(rig.executor(index).clone(), options)

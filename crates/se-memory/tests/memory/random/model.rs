@@ -7,6 +7,7 @@ use se_memory::{Code, DeviceBuffer, Graph, Result, TemporaryDeviceMemory};
 #[derive(Debug)]
 pub enum Holder {
     Plain(DeviceBuffer<u32>),
+    Reserved(DeviceBuffer<u32>),
     Temporary(TemporaryDeviceMemory<u32>),
     /// A graph that adds the numbers from this one upwards to the buffer.
     Graph(Graph<DeviceBuffer<u32>>, u32),
@@ -15,7 +16,7 @@ pub enum Holder {
 impl Holder {
     pub fn buffer(&self) -> &DeviceBuffer<u32> {
         match self {
-            Self::Plain(buffer) => buffer,
+            Self::Plain(buffer) | Self::Reserved(buffer) => buffer,
             Self::Temporary(temporary) => temporary,
             Self::Graph(graph, _) => graph.buffers(),
         }
@@ -23,7 +24,7 @@ impl Holder {
 
     pub fn buffer_mut(&mut self) -> &mut DeviceBuffer<u32> {
         match self {
-            Self::Plain(buffer) => buffer,
+            Self::Plain(buffer) | Self::Reserved(buffer) => buffer,
             Self::Temporary(temporary) => temporary,
             Self::Graph(graph, _) => graph.buffers_mut(),
         }
@@ -83,6 +84,15 @@ impl Model {
         if let Some(((), values)) = agree(outcome, values) {
             self.write(start, &values);
         }
+    }
+
+    pub fn resize(&mut self, len: usize) {
+        self.elements.resize(len, None);
+        self.len = len;
+    }
+
+    pub fn forget_contents(&mut self) {
+        self.elements.fill(None);
     }
 
     pub fn split_off(&mut self, at: usize) -> Self {

@@ -19,6 +19,14 @@ pub struct Program {
     pub rounds: Vec<Round>,
 }
 
+impl Program {
+    /// Half of the paged programs have a few whole pages instead, for reserved buffers to contend for.
+    pub fn limit(&self) -> usize {
+        let has_pages = self.growth == Growth::Paged && self.blocks.is_multiple_of(2);
+        if has_pages { self.blocks / 6 * crate::support::PAGE } else { 256 * self.blocks }
+    }
+}
+
 /// Threads that run at once over the same streams.
 #[derive(Clone, Debug)]
 pub struct Round {
@@ -32,6 +40,9 @@ pub enum Action {
     Upload,
     Allocate,
     Temporary,
+    Reserve,
+    Resize,
+    GiveBack,
     Drop,
     Fill,
     Write,
@@ -39,6 +50,7 @@ pub enum Action {
     AddConstant,
     Add,
     Copy,
+    CopyWithin,
     Foreign,
     ThroughPinned,
     Download,
@@ -60,12 +72,15 @@ pub enum Action {
     Trim,
 }
 
-const WEIGHTS: [(Action, usize); 29] = {
+const WEIGHTS: [(Action, usize); 33] = {
     use Action::*;
     [
         (Upload, 6),
         (Allocate, 2),
         (Temporary, 3),
+        (Reserve, 2),
+        (Resize, 5),
+        (GiveBack, 1),
         (Drop, 6),
         (Fill, 3),
         (Write, 2),
@@ -73,6 +88,7 @@ const WEIGHTS: [(Action, usize); 29] = {
         (AddConstant, 5),
         (Add, 4),
         (Copy, 5),
+        (CopyWithin, 2),
         (Foreign, 2),
         (ThroughPinned, 2),
         (Download, 1),

@@ -28,7 +28,9 @@ impl Worker<'_> {
         let device = step.buffers[0] % DEVICES;
         let stream = self.streams[device][step.stream].clone();
         match step.action {
-            Action::Upload | Action::Allocate | Action::Temporary => self.create(step, device)?,
+            Action::Upload | Action::Allocate | Action::Temporary | Action::Reserve => {
+                self.create(step, device)?
+            }
             Action::Download | Action::DownloadLater => self.download(step)?,
             Action::Rejoin => self.rejoin(step),
             Action::WaitForStream => {
@@ -79,6 +81,7 @@ impl Worker<'_> {
         let attempt = || match step.action {
             Action::Upload => stream.upload(&values).map(Holder::Plain),
             Action::Allocate => stream.allocate(len).map(Holder::Plain),
+            Action::Reserve => stream.device().reserve(len).map(Holder::Reserved),
             _ => stream.temporaries().allocate_array(len).map(Holder::Temporary),
         };
         match attempt() {
@@ -146,10 +149,13 @@ impl Worker<'_> {
             }
             (Action::Capture | Action::Replay, Holder::Plain(buffer)) => {
                 let captured = stream.capture(buffer, |stream, buffer| {
-                    let numbers = new_iota(self.rig, stream, step.value, buffer.len())?;
+                    let side =
+                        step.value.is_multiple_of(2).then(|| stream.sub_stream()).transpose()?;
+                    let side = side.as_deref().unwrap_or(stream);
+                    let numbers = new_iota(self.rig, side, step.value, buffer.len())?;
                     let mut total = stream.temporaries().allocate_array(buffer.len())?;
                     add(self.rig, stream, &numbers, &*buffer, &mut total)?;
-                    stream.copy(&total, buffer)
+                    side.copy(&total, buffer)
                 });
                 match captured {
                     Ok(graph) => Holder::Graph(graph, step.value),
@@ -157,6 +163,23 @@ impl Worker<'_> {
                         Holder::Plain(refused.into_inner())
                     }
                     Err(refused) => return Err(refused.into()),
+                }
+            }
+            (Action::Resize, Holder::Reserved(mut buffer)) => {
+                let len = step.range(buffer.capacity()).len();
+                match buffer.resize(len) {
+                    Ok(()) => model.resize(len),
+                    Err(error) if error.code() == Code::ResourceExhausted => {}
+                    Err(error) => return Err(error),
+                }
+                Holder::Reserved(buffer)
+            }
+            (Action::GiveBack, mut holder) => {
+                stream.give_back(holder.buffer_mut())?;
+                model.forget_contents();
+                match stream.take_back(holder.buffer_mut()) {
+                    Err(error) if error.code() == Code::ResourceExhausted => return Ok(Vec::new()),
+                    outcome => outcome.map(|()| holder)?,
                 }
             }
             (Action::DropGraph, Holder::Graph(graph, _)) => Holder::Plain(graph.into_buffers()),
@@ -202,6 +225,13 @@ impl Worker<'_> {
             assert_eq!(code(copy.as_slice()), Code::Internal);
         }
         let range = step.range(model.len);
+        if step.action == Action::CopyWithin {
+            let to = value as usize % (model.len - range.len() + 1);
+            let outcome = stream.copy_within(holder.buffer_mut(), range.clone(), to);
+            if !outcome.as_ref().is_err_and(|error| error.code() == Code::ResourceExhausted) {
+                model.expect(outcome, to, model.read(range.clone()));
+            }
+        }
         let (view, len) = (holder.buffer_mut().view_mut(range.clone())?, range.len());
         let (outcome, values) = match step.action {
             Action::Fill => (stream.fill(view, value), Some(vec![value; len])),

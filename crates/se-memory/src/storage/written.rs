@@ -33,7 +33,11 @@ impl Written {
             return;
         }
         if range.start > self.prefix {
-            return self.rest.insert(range);
+            // Inserting what is there already would still rebuild nodes of the tree.
+            if self.rest.get(&range.start).is_none_or(|known| known.end < range.end) {
+                self.rest.insert(range);
+            }
+            return;
         }
         self.prefix = range.end;
         while let Some(next) = self.rest.first().filter(|next| next.start <= self.prefix).cloned() {

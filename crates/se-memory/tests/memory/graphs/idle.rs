@@ -61,7 +61,7 @@ fn sleep_and_wake(stream: &Stream, given_back: usize) -> Result<()> {
         for refused in [
             model.run(stream, &mut graph).map(drop),
             model.load(stream, first),
-            model.capture(stream).map(drop),
+            stream.capture_shared(|on| model.load(on, first)).map(drop),
         ] {
             let error = refused.unwrap_err();
             assert_eq!(error.code(), Code::FailedPrecondition);

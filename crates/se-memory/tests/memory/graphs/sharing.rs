@@ -240,7 +240,8 @@ on_host!(
         (0..2).try_for_each(|_| stream.replay_shared(&mut graph, (&weights, &mut out)))?;
         gate.open();
         assert_eq!(code(stream.download(&out)), Code::Internal);
-        assert_eq!(code(later.replay_shared(&mut graph, (&weights, &mut out))), Code::Internal);
+        let replayed = later.replay_shared(&mut graph, (&weights, &mut out));
+        assert_eq!(code(replayed.and_then(|()| later.download(&out))), Code::Internal);
         Ok(())
     }
 );

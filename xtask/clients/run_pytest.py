@@ -44,7 +44,7 @@ class Recorder:
             journal.write(json.dumps(entry) + "\n")
 
     def start(self, case: str) -> None:
-        print("====", case, file=self.log)
+        print("\n====", case, file=self.log)
         self.note(case=case)
 
     def end(self, report: pytest.TestReport | pytest.CollectReport) -> None:
@@ -52,8 +52,8 @@ class Recorder:
             print(report.longreprtext, report.capstdout, file=self.log)
         self.log.write(report.capstderr)
         lines = report.longreprtext.strip().splitlines()
-        errors = [line for line in lines if not line.startswith((" ", "Traceback"))]
-        self.note(outcome=report.outcome, detail=" ".join(errors[:2])[:500])
+        errors = [line for line in lines if "Error" in line and not line.startswith(" ")]
+        self.note(outcome=report.outcome, detail=" ".join(errors[-1:] or lines[-1:])[:500])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed and report.nodeid not in self.done:

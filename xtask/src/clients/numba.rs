@@ -49,7 +49,7 @@ fn run(session: &mut Session) -> Result<()> {
         python: python.interpreter,
         root: python.site_packages.join("numba_cuda/numba/cuda/tests"),
         paths: &["cudadrv", "cudapy"],
-        arguments: &["-p", "numba_fixtures"],
+        arguments: &["-p", "numba_fixtures", "-o", "consider_namespace_packages=true"],
         environment: &[],
     };
     suite.run(session)

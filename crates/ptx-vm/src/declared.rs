@@ -11,7 +11,7 @@ pub(crate) struct Entry {
     pub function: usize,
     pub static_shared_bytes: usize,
     pub dynamic_shared_start: usize,
-    /// The number and address of each shared variable that it can reach.
+    /// The number and address of each shared variable that it can reach, by number.
     pub shared_offsets: Vec<(usize, usize)>,
     pub max_threads: Option<u32>,
     pub required_block: Option<[u32; 3]>,
@@ -19,6 +19,12 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    #[inline]
+    pub fn shared_address(&self, variable: usize) -> u64 {
+        let position = self.shared_offsets.binary_search_by_key(&variable, |&(number, _)| number);
+        position.map_or(0, |position| self.shared_offsets[position].1 as u64)
+    }
+
     pub fn param_bytes(&self) -> usize {
         self.params.last().map_or(0, |last| last.offset + last.size)
     }

@@ -12,7 +12,7 @@ pub enum ParseErrorKind {
     Malformed,
     /// The text may be valid, but it needs something that the interpreter lacks or exceeds a limit.
     Unsupported,
-    /// The `.version` is later than the newest that this release accepts, 9.0.
+    /// The `.version` is later than the newest that this release accepts, 9.5.
     VersionTooNew,
 }
 
@@ -103,6 +103,7 @@ pub(crate) struct FaultDetails {
     pub kind: FaultKind,
     pub kernel: String,
     pub line: u32,
+    pub source: Option<(String, u32)>,
     pub culprit: Option<Culprit>,
     pub address: Option<u64>,
     pub message: String,
@@ -117,6 +118,11 @@ impl Fault {
     /// The PTX line of the instruction, or of the kernel's header for an invalid launch.
     pub fn line(&self) -> u32 {
         self.0.line
+    }
+
+    /// The source file and line of the instruction, if the PTX was compiled with `-lineinfo` or `-G`.
+    pub fn source_line(&self) -> Option<(&str, u32)> {
+        self.0.source.as_ref().map(|(file, line)| (&**file, *line))
     }
 
     /// The `blockIdx` of the faulting thread. `None` if nothing ran.
@@ -143,6 +149,9 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "kernel `{}`, PTX line {}", self.0.kernel, self.0.line)?;
+        if let Some((file, line)) = &self.0.source {
+            write!(f, " ({file}:{line})")?;
+        }
         if let Some(Culprit { block, thread }) = self.0.culprit {
             write!(f, ", block {block:?}, thread {thread:?}")?;
         }

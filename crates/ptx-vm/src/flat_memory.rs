@@ -1,13 +1,12 @@
 //! Global memory for tests.
 
-use std::ops::Range;
-
-use crate::{Access, GlobalMemory, IllegalAddress, Module};
+use crate::{GlobalMemory, Module, Region};
 
 /// A ready-made [`GlobalMemory`] for tests: allocations with exact bounds, and captured `printf`s.
 #[derive(Clone, Debug, Default)]
 pub struct FlatMemory {
-    allocations: Vec<Vec<u8>>,
+    /// In words, which aligns them for atomics, each with its length in bytes.
+    allocations: Vec<(Vec<u64>, usize)>,
     printed: String,
 }
 
@@ -22,26 +21,30 @@ impl FlatMemory {
 
     /// Adds an allocation that holds `contents`, and returns its address.
     pub fn allocate(&mut self, contents: impl Into<Vec<u8>>) -> u64 {
-        self.allocations.push(contents.into());
+        let contents = contents.into();
+        let mut words = vec![0; contents.len().div_ceil(8)];
+        bytemuck::cast_slice_mut(&mut words)[..contents.len()].copy_from_slice(&contents);
+        self.allocations.push((words, contents.len()));
         (self.allocations.len() as u64) << Self::SPACING_BITS
     }
 
     /// Allocates and initializes a module's variables, and returns the addresses for
     /// [`Launch::variable_addresses`](crate::Launch::variable_addresses).
     pub fn load(&mut self, module: &Module) -> Vec<u64> {
-        let first = self.allocations.len();
         let variables = module.variables();
-        let addresses: Vec<u64> = variables.iter().map(|_| self.allocate([])).collect();
-        for (allocation, variable) in self.allocations[first..].iter_mut().zip(variables) {
-            *allocation = variable.initial_bytes(&addresses);
+        let numbers = (self.allocations.len() as u64 + 1..).take(variables.len());
+        let addresses: Vec<u64> = numbers.map(|number| number << Self::SPACING_BITS).collect();
+        for variable in variables {
+            self.allocate(variable.initial_bytes(&addresses));
         }
         addresses
     }
 
     /// The bytes from `address` to the end of its allocation, or `None` if it lies in none.
     pub fn bytes(&self, address: u64) -> Option<&[u8]> {
-        let (index, range) = Self::locate(address, 0)?;
-        self.allocations.get(index)?.get(range.start..)
+        let (index, offset) = Self::locate(address)?;
+        let (words, len) = self.allocations.get(index)?;
+        bytemuck::cast_slice(words).get(offset as usize..*len)
     }
 
     /// Everything that kernels have printed.
@@ -49,28 +52,18 @@ impl FlatMemory {
         &self.printed
     }
 
-    fn locate(address: u64, len: usize) -> Option<(usize, Range<usize>)> {
+    fn locate(address: u64) -> Option<(usize, u64)> {
         let index = usize::try_from(address >> Self::SPACING_BITS).ok()?.checked_sub(1)?;
-        let start = usize::try_from(address % (1 << Self::SPACING_BITS)).ok()?;
-        Some((index, start..start.checked_add(len)?))
-    }
-
-    fn range(&mut self, address: u64, len: usize) -> Result<&mut [u8], IllegalAddress> {
-        Self::locate(address, len)
-            .and_then(|(index, range)| self.allocations.get_mut(index)?.get_mut(range))
-            .ok_or(IllegalAddress)
+        Some((index, address % (1 << Self::SPACING_BITS)))
     }
 }
 
-impl GlobalMemory for FlatMemory {
-    fn read(&mut self, address: u64, bytes: &mut [u8], _: Access) -> Result<(), IllegalAddress> {
-        bytes.copy_from_slice(self.range(address, bytes.len())?);
-        Ok(())
-    }
-
-    fn write(&mut self, address: u64, bytes: &[u8], _: Access) -> Result<(), IllegalAddress> {
-        self.range(address, bytes.len())?.copy_from_slice(bytes);
-        Ok(())
+// SAFETY: a region is one allocation, which nothing can free or borrow while the memory is borrowed.
+unsafe impl GlobalMemory for FlatMemory {
+    fn region(&mut self, address: u64, _: usize, _: bool) -> Option<Region> {
+        let (index, offset) = Self::locate(address)?;
+        let (words, len) = self.allocations.get_mut(index)?;
+        Some(Region::new(address - offset, words.as_mut_ptr().cast(), *len))
     }
 
     fn print(&mut self, text: &str) {

@@ -58,6 +58,7 @@ impl Format {
     }
 
     /// The NaN that a GPU produces.
+    #[inline]
     pub fn nan(self) -> u64 {
         if self == Self::F64 { 0xfff8 << 48 } else { self.sign() - 1 }
     }
@@ -74,10 +75,25 @@ impl Format {
         match self {
             Self::F64 => f64::from_bits(bits),
             Self::F32 => f32::from_bits(bits as u32).into(),
-            Self::Bf16 => f32::from_bits((bits as u32) << 16).into(),
-            Self::F16 => half::f16::from_bits(bits as u16).to_f64_const(),
+            Self::Bf16 => from_bf16(bits).into(),
+            Self::F16 => from_f16(bits).into(),
         }
     }
+}
+
+#[inline(always)]
+pub fn from_bf16(bits: u64) -> f32 {
+    f32::from_bits((bits as u32) << 16)
+}
+
+/// It has no branch, so that a loop of it vectorizes.
+#[inline(always)]
+pub fn from_f16(bits: u64) -> f32 {
+    let (sign, magnitude) = (bits as u32 & 0x8000, bits as u32 & 0x7fff);
+    let subnormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
+    let rebias = if magnitude >= 0x7c00 { 255 - 31 } else { 127 - 15 };
+    let normal = (magnitude << 13) + (rebias << 23);
+    f32::from_bits(sign << 16 | if magnitude < 0x400 { subnormal } else { normal })
 }
 
 /// Stores an `f32` result, with the NaN that a GPU produces.

@@ -1,34 +1,17 @@
 //! Decoded code: what the parser builds and the executor runs.
 //!
-//! A register is a row of 32 values, one for each lane of a warp, zero-extended from its declared
-//! width. One PTX instruction becomes one or a few [`Op`]s.
+//! A register holds a value for each thread, zero-extended from its declared width. One PTX
+//! instruction becomes one or a few [`Op`]s.
 
-use std::{array, fmt};
+use std::collections::HashMap;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::sync::OnceLock;
 
-use crate::{Access, ParseError};
-
-pub const WARP_SIZE: usize = 32;
-pub type Row = [u64; WARP_SIZE];
-/// One bit for each lane of a warp.
-pub type Mask = u32;
-
-/// The lanes in `mask`, lowest first.
-#[inline]
-pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        (mask != 0).then(|| {
-            let lane = mask.trailing_zeros() as usize % WARP_SIZE;
-            mask &= mask - 1;
-            lane
-        })
-    })
-}
-
-/// The lanes that pass `test`.
-#[inline]
-pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
-    (0..WARP_SIZE).fold(0, |mask, lane| mask | Mask::from(test(lane)) << lane)
-}
+use crate::ParseError;
+use crate::lanes::LaneFn;
+use crate::slots::{self, Slots};
+use crate::types::Type;
 
 /// Where the other state spaces lie among generic addresses. Each window is 4 GiB.
 pub mod window {
@@ -37,6 +20,7 @@ pub mod window {
     pub const LOCAL: u64 = FIRST | 2 << 32;
     pub const PARAM: u64 = FIRST | 3 << 32;
     pub const FUNCTIONS: u64 = FIRST | 4 << 32;
+    pub const GRID_BARRIER: u64 = FIRST | 5 << 32;
 
     /// The `.param` address of a kernel's arguments. Those of device functions lie below it, as they
     /// are in local memory.
@@ -82,21 +66,53 @@ impl From<Reg> for Src {
     }
 }
 
-/// Fills the masked lanes of a row from up to four others, keeping the given bits of each result.
-pub type RowFn = Box<dyn Fn(&mut Row, [&Row; 4], Mask, u64) + Send + Sync>;
+/// What is known of how an op's result follows from its integer operands. It lets the executor
+/// [skip work](crate::exec), and changes no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Law {
+    /// Nothing, and the result is seldom an index.
+    Unknown,
+    /// Nothing, but the result is often an index.
+    Index,
+    /// A constant plus fixed multiples of the operands, wrapping at the result's width. The first
+    /// two may be extended from a narrower type.
+    Sum { extends: Option<Type> },
+    /// The same for the product of the first two, plus the third.
+    Product { extends: Option<Type> },
+    /// The first, shifted left by the second.
+    Shift,
+    /// It depends only on which of the first two is greater, as this type.
+    Comparison(Type),
+}
 
-/// Spreads a function of one lane over a warp, so that choosing it costs once for 32 threads.
-pub fn row_fn<const N: usize>(f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static) -> RowFn {
-    Box::new(move |out, inputs, mask, keep| {
-        let result = |lane: usize| f(array::from_fn(|input| inputs[input][lane])) & keep;
-        if mask == Mask::MAX {
-            for (lane, out) in out.iter_mut().enumerate() {
-                *out = result(lane);
-            }
-        } else {
-            lanes(mask).for_each(|lane| out[lane] = result(lane));
-        }
-    })
+impl Law {
+    pub const SUM: Self = Self::Sum { extends: None };
+}
+
+/// An op whose threads each work alone, on registers.
+pub struct Compute {
+    pub f: Box<dyn LaneFn>,
+    pub law: Law,
+    pub dst: Reg,
+    pub inputs: [Src; 4],
+    /// How many of those count.
+    pub arity: u8,
+}
+
+impl Compute {
+    #[inline]
+    pub fn inputs(&self) -> &[Src] {
+        &self.inputs[..usize::from(self.arity).min(4)]
+    }
+}
+
+/// Whether an access may meet others without being a data race.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Plain,
+    /// An atomic update, or a `volatile`, `relaxed`, `acquire` or `release` load or store.
+    Atomic,
+    CompareAndSwap,
 }
 
 /// Gives an atomic's new value from the old one, its operands, and the space that it lies in.
@@ -115,6 +131,8 @@ pub enum Late {
     LaneMask([bool; 3]),
     ActiveMask,
     Clock,
+    /// The word at this bit of the grid barrier's address, or zero unless the launch is cooperative.
+    GridBarrier(u32),
     DynamicSharedBytes,
     TotalSharedBytes,
     VariableAddress(usize),
@@ -131,7 +149,8 @@ pub struct Place {
     pub offset: u64,
     /// The bits of `base + offset` that count: a 32-bit address wraps.
     pub address_mask: u64,
-    pub element_bytes: usize,
+    /// The bytes for each thread: a power of two, up to 32.
+    pub size: usize,
     pub access: Access,
 }
 
@@ -215,15 +234,35 @@ pub struct Barrier {
     /// How many threads take part, if not the whole block.
     pub threads: Option<Src>,
     pub waits: bool,
+    /// Whether all threads must reach it by this same instruction, as for `__syncthreads`.
+    pub is_aligned: bool,
     pub reduction: Option<(Tally, Src, Reg)>,
 }
 
 pub enum Op {
-    Compute { f: RowFn, dst: Reg, inputs: [Src; 4] },
-    Fetch { dst: Reg, value: Late },
-    Load { place: Place, dsts: Box<[Reg]>, signed: bool },
-    Store { place: Place, values: Box<[Src]> },
-    Atomic { place: Place, f: AtomicFn, dst: Reg, inputs: [Src; 2] },
+    Compute(Compute),
+    Fetch {
+        dst: Reg,
+        value: Late,
+    },
+    /// Each register takes an equal part of the bytes: all of them, or 4 or 8.
+    Load {
+        place: Place,
+        dsts: Box<[Reg]>,
+    },
+    Store {
+        place: Place,
+        values: Box<[Src]>,
+    },
+    Atomic {
+        place: Place,
+        f: AtomicFn,
+        dst: Reg,
+        inputs: [Src; 2],
+    },
+    Fence {
+        beyond_block: bool,
+    },
     Control(Control),
 }
 
@@ -247,20 +286,47 @@ pub struct Guard {
     pub negated: bool,
 }
 
+/// A line of the source that the PTX was compiled from.
+#[derive(Clone, Copy, Debug)]
+pub struct SourceLine {
+    /// A key of [`Program::files`].
+    pub file: u32,
+    pub line: NonZeroU32,
+}
+
 pub struct Instruction {
     pub op: Op,
     pub guard: Option<Guard>,
     pub line: u32,
+    pub source: Option<SourceLine>,
     /// Of diverged lanes, those at the lowest rank run first, which lets them catch up.
     pub rank: u32,
     /// Whether a branch leads here, so that other lanes may be waiting.
     pub is_join: bool,
 }
 
+impl Instruction {
+    pub fn targets(&self) -> &[usize] {
+        match &self.op {
+            Op::Control(Control::Branch(target)) => std::slice::from_ref(target),
+            Op::Control(Control::Switch { targets, .. }) => targets,
+            _ => &[],
+        }
+    }
+
+    /// The instructions of the same function that can follow this one, which is at `pc`.
+    pub fn successors(&self, pc: usize) -> impl Iterator<Item = usize> {
+        use Control::{Branch, Exit, Return, Switch, Trap};
+        let leaves =
+            matches!(self.op, Op::Control(Branch(_) | Switch { .. } | Return | Exit | Trap));
+        self.targets().iter().copied().chain((!leaves || self.guard.is_some()).then_some(pc + 1))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
     Missing,
-    Code { start: usize },
+    Code { start: usize, end: usize },
     Printf,
     AssertFail,
 }
@@ -278,6 +344,7 @@ pub struct Function {
     pub registers: usize,
     pub frame_bytes: usize,
     pub frame_align: usize,
+    pub slots: OnceLock<Slots>,
 }
 
 /// What a function's body refers to.
@@ -292,11 +359,31 @@ pub struct Uses {
 
 /// The code of a module.
 pub struct Program {
+    /// No other in this process has the same.
+    pub id: u64,
     pub code: Vec<Instruction>,
-    pub constants: Vec<Row>,
+    pub constants: Vec<u64>,
     pub functions: Vec<Function>,
     pub variable_count: usize,
-    pub shared_count: usize,
+    /// The names of the source files, by number.
+    pub files: HashMap<u32, String>,
+}
+
+impl Program {
+    #[inline]
+    pub fn slots(&self, function: usize) -> &Slots {
+        let function = &self.functions[function];
+        function.slots.get_or_init(|| match function.body {
+            Body::Code { start, end } => slots::assign(&self.code[start..end], function.registers),
+            _ => slots::assign(&[], 0),
+        })
+    }
+
+    /// The file and line that instruction `pc` was compiled from.
+    pub fn source(&self, pc: usize) -> Option<(String, u32)> {
+        let SourceLine { file, line } = self.code[pc].source?;
+        Some((self.files.get(&file)?.clone(), line.get()))
+    }
 }
 
 impl fmt::Debug for Program {

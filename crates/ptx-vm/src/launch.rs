@@ -1,5 +1,7 @@
 //! The settings and the outcome of one run of a kernel.
 
+use std::num::NonZeroUsize;
+
 /// The grid, arguments and limits of one [`Kernel::run`](crate::Kernel::run).
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -10,6 +12,8 @@ pub struct Launch<'a> {
     pub(crate) params: &'a [u8],
     pub(crate) variable_addresses: &'a [u64],
     pub(crate) instruction_budget: u64,
+    pub(crate) threads: usize,
+    pub(crate) cooperative: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -24,6 +28,8 @@ impl<'a> Launch<'a> {
             params: &[],
             variable_addresses: &[],
             instruction_budget: Self::DEFAULT_INSTRUCTION_BUDGET,
+            threads: 1,
+            cooperative: false,
         }
     }
 
@@ -47,13 +53,29 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Sets how many instructions the launch may run, so that an endless kernel stops. The default
-    /// is 500 million.
+    /// Sets how many instructions the launch may run on each host thread, so that an endless kernel
+    /// stops. The default is 500 million.
     ///
     /// An instruction counts once for all the threads of a warp that run it together. A few, such as
     /// a `printf`, count several times.
     pub fn instruction_budget(mut self, instructions: u64) -> Self {
         self.instruction_budget = instructions;
+        self
+    }
+
+    /// Lets [`Kernel::run`](crate::Kernel::run) spread the blocks over up to this many host threads:
+    /// the caller's, and those of a pool that the process keeps. The default is 1.
+    ///
+    /// As on a GPU, the order of different blocks' atomics and `printf`s then varies.
+    pub fn host_threads(mut self, threads: NonZeroUsize) -> Self {
+        self.threads = threads.get();
+        self
+    }
+
+    /// Makes the launch cooperative: `grid.sync()` works, and any number of blocks may wait for each
+    /// other. Otherwise each host thread keeps at most 256 waiting.
+    pub fn cooperative(mut self, cooperative: bool) -> Self {
+        self.cooperative = cooperative;
         self
     }
 }

@@ -50,7 +50,7 @@
 //! - `printf`, `assert` and `trap`.
 //!
 //! These do not: tensor cores, textures and surfaces, floats narrower than 16 bits, clusters,
-//! `mbarrier`, bulk copies, the grid and multi-warp tiles of cooperative groups, most video
+//! `mbarrier`, bulk copies, multi-warp tiles of cooperative groups, most video
 //! instructions, 128-bit and vector registers, `alloca`, and calls outside the module, such as
 //! `malloc` or a launch from the device. Nothing is guessed: an unknown modifier, or any of the
 //! above, makes the kernels that can reach it [unsupported](Kernel::unsupported), with the line.
@@ -58,9 +58,9 @@
 //!
 //! # Differences from a GPU
 //!
-//! - A launch runs on the calling thread in one fixed order, with every access visible at once.
+//! - The threads of a block run each instruction together, and every access is visible at once.
 //!   Threads that spin give way to others, also to those of up to 255 other blocks, so locks and
-//!   flags work. A race *within* a kernel is not detected, and shows only one of its outcomes.
+//!   flags work. A kernel with a race shows only one of its outcomes, which may be the right one.
 //! - Bounds are exact, to the byte, for a block's shared memory and a thread's stack as a whole.
 //! - Fresh shared memory, and a shuffle from a lane that takes no part, give all ones: a NaN.
 //! - Approximate instructions, such as `sin.approx`, are more exact than the hardware's. A `mul` and
@@ -69,21 +69,34 @@
 //! - The decoder checks names and operand sizes, but accepts some text that `ptxas` refuses, such as
 //!   an instruction that is newer than the module's `.target`.
 //!
+//! # The checker
+//!
+//! [`Kernel::check`] runs the same code, and reports the global memory that was touched and each
+//! [`Hazard`]. It goes by the order that barriers, fences and atomics establish, not by the outcome.
+//!
+//! | It reports | It lets pass |
+//! |---|---|
+//! | Two threads that touch the same shared memory with no barrier between, or two blocks the same global memory, if one writes | Stores of the same value. Two accesses that are both atomic or `volatile`. A plain read beside a compare-and-swap |
+//! | Threads at different `__syncthreads`, or that go past one to the stores after it | Threads that leave the kernel early |
+//! | A read of shared memory that nothing wrote | A vector of which some bytes were written |
+//!
+//! It misses races between the threads of one block in global memory. It takes any shuffle, vote or
+//! `__syncwarp` to order a whole warp, and any fence to precede every later atomic or `volatile` read,
+//! whatever its address.
+//!
 //! # Limits
 //!
 //! Text beyond a limit gets a [`ParseError`] with both numbers, and a launch a [`Fault`].
 //!
 //! | Of | Limit |
 //! |---|---|
-//! | A module | PTX 9.0 with 64-bit addresses; 64 MiB of text; 16,384 functions; 2²¹ decoded operations; 2¹⁷ distinct constants; 2²⁴ steps to follow all of its kernels' calls |
+//! | A module | PTX 9.5 with 64-bit addresses; 64 MiB of text; 16,384 functions; 2²¹ decoded operations; 2¹⁷ distinct constants; 2²⁴ steps to follow all of its kernels' calls |
 //! | Its variables | 1 GiB, of which 64 MiB initialized; 64 array dimensions; 4096 bytes of alignment |
-//! | A function | 65,536 registers in use; 64 nested blocks; 4096 parameters, or items in any other list |
+//! | A function | 2¹⁸ registers in use; 64 nested blocks; 4096 parameters, or items in any other list |
 //! | A kernel | 32,764 bytes of parameters, or 4352 before PTX 8.1; 48 KiB of static shared memory, and 256 KiB with dynamic |
-//! | A thread | 512 KiB of local memory; 1024 nested calls, with 2¹⁷ registers among them |
+//! | A thread | 512 KiB of local memory; 1024 nested calls, with 2¹⁸ registers among them |
 //! | A launch | 1024 threads in a block of up to 1024 × 1024 × 64; a grid of (2³¹ − 1) × 65,535 × 65,535; its [instruction budget](Launch::instruction_budget) |
 //! | A `printf` | 32 arguments; strings are cut at 16 KiB |
-
-#![forbid(unsafe_code)]
 
 mod bits;
 mod declared;
@@ -92,16 +105,21 @@ mod exec;
 mod flat_memory;
 mod float;
 mod ir;
+mod lanes;
 mod launch;
 mod limits;
 mod memory;
 mod module;
 mod parse;
+mod report;
+mod simd;
+mod slots;
 mod types;
 
 pub use declared::{Param, Variable};
 pub use error::{Fault, FaultKind, ParseError, ParseErrorKind};
 pub use flat_memory::FlatMemory;
 pub use launch::{Launch, Stats};
-pub use memory::{Access, GlobalMemory, IllegalAddress};
+pub use memory::{GlobalMemory, Region};
 pub use module::{Kernel, Module};
+pub use report::{Footprint, Hazard, HazardKind, LineExtent, Report, Site};

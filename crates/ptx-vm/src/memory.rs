@@ -1,71 +1,140 @@
 //! The memory that a kernel shares with the program that runs it.
 
-/// Whether an access may meet others without being a data race.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Access {
-    /// An ordinary load or store.
-    Plain,
-    /// A `volatile`, `relaxed`, `acquire` or `release` load or store. Like
-    /// [`GlobalMemory::update`], it does not race with other atomic accesses.
-    Atomic,
-}
-
-/// The answer of a [`GlobalMemory`] to an access that touches bytes it does not own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, thiserror::Error)]
-#[error("illegal address")]
-pub struct IllegalAddress;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 /// Global and constant memory, supplied by the program that runs a kernel.
 ///
-/// It sees exactly the bytes that the kernel touches. Threads of a warp that touch the same or
-/// adjacent bytes make one call, which may therefore span neighbouring allocations. When such a call
-/// is refused it is repeated thread by thread, to find the culprit. So a refusal must change
-/// nothing, and only the refusal that ends the launch, the last one, is the kernel's error.
+/// A launch asks for the [`Region`] around an address once, and then checks each access against its
+/// bounds. [`Kernel::check`](crate::Kernel::check) also reports which bytes were touched.
 ///
-/// Alignment is checked before the call. Addresses from `0xffff_0000_0000_0000` up stand for shared,
-/// local and parameter memory and for functions: do not place anything there.
-pub trait GlobalMemory {
-    /// Fills `bytes` from `address`.
-    ///
-    /// # Errors
-    /// If any of the bytes may not be read.
-    fn read(
-        &mut self,
-        address: u64,
-        bytes: &mut [u8],
-        access: Access,
-    ) -> Result<(), IllegalAddress>;
-
-    /// Stores `bytes` at `address`.
-    ///
-    /// # Errors
-    /// If any of the bytes may not be written.
-    fn write(&mut self, address: u64, bytes: &[u8], access: Access) -> Result<(), IllegalAddress>;
-
-    /// Lets `change` rewrite the `len` bytes at `address`, for an atomic read-modify-write.
-    /// Threads of a warp share a call only where they update the same address, so `len` is at most 8.
-    ///
-    /// The default is an [`Access::Atomic`] read followed by such a write. Override it if kernels
-    /// on several threads share the memory.
-    ///
-    /// # Errors
-    /// If any of the bytes may not be read or written.
-    fn update(
-        &mut self,
-        address: u64,
-        len: usize,
-        change: &mut dyn FnMut(&mut [u8]),
-    ) -> Result<(), IllegalAddress> {
-        let mut buffer = [0; 16];
-        let bytes = buffer.get_mut(..len).ok_or(IllegalAddress)?;
-        self.read(address, bytes, Access::Atomic)?;
-        change(bytes);
-        self.write(address, bytes, Access::Atomic)
-    }
+/// Addresses from `0xffff_0000_0000_0000` up stand for shared, local and parameter memory and for
+/// functions: do not place anything there.
+///
+/// # Safety
+///
+/// For as long as a launch borrows the memory, each region that it was given must stay valid for
+/// reads, and for writes if `writes` was set, from any thread. No Rust reference may be used to
+/// reach bytes that the kernel writes, or to change those that it reads.
+pub unsafe trait GlobalMemory: Send {
+    /// The region around the `len` bytes at `address`, all of which the kernel may read, or write if
+    /// `writes` is set. `None`, or one that lacks some of those bytes, ends the launch with a fault.
+    fn region(&mut self, address: u64, len: usize, writes: bool) -> Option<Region>;
 
     /// Receives the text of one thread's `printf`. The default prints it to standard output.
     fn print(&mut self, text: &str) {
         print!("{text}");
+    }
+}
+
+/// A range of device addresses, and the host memory that holds its bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    pub(crate) start: u64,
+    len: usize,
+    bytes: *mut u8,
+}
+
+impl Region {
+    /// The `len` bytes from device address `start`, which lie at `bytes`. An atomic access is
+    /// refused unless `bytes` is aligned as `start` is, up to 8 bytes.
+    pub fn new(start: u64, bytes: *mut u8, len: usize) -> Self {
+        Self { start, len, bytes }
+    }
+}
+
+/// Bytes that an instruction may touch, by address. Every access to memory goes through one.
+///
+/// Blocks on other threads may use the same region, so a slice covers only what its thread of the
+/// kernel accesses. Two slices then conflict only if the kernel has a data race. No address or length
+/// is ever taken from a slice, so such a race can spoil only the values that are copied.
+pub(crate) struct Span<'a> {
+    region: Region,
+    writable: bool,
+    owner: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Span<'a> {
+    pub fn of(start: u64, bytes: &'a mut [u8]) -> Self {
+        let region = Region::new(start, bytes.as_mut_ptr(), bytes.len());
+        Self { region, writable: true, owner: PhantomData }
+    }
+
+    pub fn read_only(start: u64, bytes: &'a [u8]) -> Self {
+        let region = Region::new(start, bytes.as_ptr().cast_mut(), bytes.len());
+        Self { region, writable: false, owner: PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// `region` must be the answer, to a request with this `writes`, of a memory borrowed for `'a`.
+    pub unsafe fn global(region: Region, writes: bool) -> Self {
+        Self { region, writable: writes, owner: PhantomData }
+    }
+
+    /// A copy that a loop can keep in registers.
+    #[inline(always)]
+    pub fn reborrow(&self) -> Span<'_> {
+        Span { writable: false, ..*self }
+    }
+
+    #[inline(always)]
+    pub fn reborrow_mut(&mut self) -> Span<'_> {
+        Span { ..*self }
+    }
+
+    #[inline(always)]
+    fn pointer(&self, address: u64, len: usize) -> Option<*mut u8> {
+        let Region { start, len: room, bytes } = self.region;
+        let offset = address.wrapping_sub(start);
+        (offset <= room.checked_sub(len)? as u64).then(|| bytes.wrapping_add(offset as usize))
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, address: u64, len: usize) -> bool {
+        self.pointer(address, len).is_some()
+    }
+
+    #[inline(always)]
+    pub fn get(&self, address: u64, len: usize) -> Option<&[u8]> {
+        // SAFETY: the bytes lie in the region, which may be read.
+        self.pointer(address, len).map(|bytes| unsafe { std::slice::from_raw_parts(bytes, len) })
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, address: u64, len: usize) -> Option<&mut [u8]> {
+        let bytes = self.pointer(address, len).filter(|_| self.writable)?;
+        // SAFETY: the bytes lie in the region, which may be written.
+        Some(unsafe { std::slice::from_raw_parts_mut(bytes, len) })
+    }
+
+    /// Reads a number of 1, 2, 4 or 8 bytes and replaces it with what `change` gives, if anything,
+    /// in one step. Returns the old number.
+    pub fn update(
+        &mut self,
+        address: u64,
+        len: usize,
+        change: impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        let bytes = self.pointer(address, len).filter(|bytes| bytes.addr() % len == 0)?;
+        let change = |old| change(old).filter(|_| self.writable);
+        macro_rules! update {
+            ($atomic:ty) => {{
+                // SAFETY: the bytes are aligned and lie in the region, and are written only if it
+                // may be.
+                let cell = unsafe { <$atomic>::from_ptr(bytes.cast()) };
+                let new = |old| change(u64::from(old)).map(|new| new as _);
+                let (Ok(old) | Err(old)) = cell.fetch_update(SeqCst, SeqCst, new);
+                Some(old.into())
+            }};
+        }
+        match len {
+            1 => update!(AtomicU8),
+            2 => update!(AtomicU16),
+            4 => update!(AtomicU32),
+            8 => update!(AtomicU64),
+            _ => None,
+        }
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::declared::Entry;
+use crate::exec::Checker;
 use crate::ir::Program;
 use crate::parse::Linked;
-use crate::{Fault, GlobalMemory, Launch, Param, ParseError, Stats, Variable};
+use crate::{Fault, GlobalMemory, Launch, Param, ParseError, Report, Stats, Variable};
 
 /// A decoded PTX module. It is immutable, cheap to clone and can be shared between threads.
 #[derive(Clone, Debug)]
@@ -87,6 +88,11 @@ impl Kernel {
         self.entry.static_shared_bytes
     }
 
+    /// The size of each thread's local memory, without that of the functions that it calls.
+    pub fn local_bytes(&self) -> usize {
+        self.program.functions[self.entry.function].frame_bytes
+    }
+
     /// The most threads a block may have, if `__launch_bounds__` (`.maxntid`) says.
     pub fn max_threads_per_block(&self) -> Option<u32> {
         self.entry.max_threads
@@ -103,11 +109,20 @@ impl Kernel {
         self.entry.unsupported.as_ref()
     }
 
-    /// Runs the whole grid on the calling thread. The same input always gives the same result.
+    /// Runs the whole grid. On one [host thread](Launch::host_threads), the same input always gives
+    /// the same result.
     ///
     /// # Errors
     /// If the launch is invalid, the kernel is [unsupported](Self::unsupported) or a thread faults.
     pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn GlobalMemory) -> Result<Stats, Fault> {
-        crate::exec::run(&self.program, &self.entry, launch, memory)
+        crate::exec::run(&self.program, &self.entry, launch, memory, None)
+    }
+
+    /// Runs the whole grid on the calling thread, with the [checker](crate#the-checker) on.
+    pub fn check(&self, launch: &Launch<'_>, memory: &mut dyn GlobalMemory) -> Report {
+        let mut checker = Checker::default();
+        let outcome =
+            crate::exec::run(&self.program, &self.entry, launch, memory, Some(&mut checker));
+        checker.finish(&self.program, outcome)
     }
 }

@@ -1,6 +1,6 @@
 //! PTX's scalar types.
 
-use crate::bits::{ones, sign_extend};
+use crate::bits::ones;
 use crate::float::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,11 +77,14 @@ impl Type {
     /// The low bits of `value`, extended to 64 as this type's sign demands.
     #[inline]
     pub fn extend(self, value: u64) -> u64 {
-        if self.is_signed() {
-            sign_extend(value, self.bits) as u64
-        } else {
-            value & ones(self.bits)
-        }
+        self.extender()(value)
+    }
+
+    /// [`Self::extend`], in a form that has no branch and so vectorizes.
+    #[inline]
+    pub fn extender(self) -> impl Fn(u64) -> u64 + Copy {
+        let (mask, sign) = (ones(self.bits), u64::from(self.is_signed()) << (self.bits - 1));
+        move |value| (value & mask ^ sign).wrapping_sub(sign)
     }
 
     /// The integer that the low bits of `value` stand for.

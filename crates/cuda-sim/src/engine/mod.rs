@@ -7,7 +7,7 @@ mod flag;
 mod graph;
 mod graph_memory;
 mod kernel;
-mod pages;
+mod ptx;
 mod release;
 mod replay;
 mod resources;

@@ -44,18 +44,13 @@ pub struct Site {
     pub access: &'static str,
     pub source: Option<Source>,
     pub block: [u32; 3],
-    pub thread: [u32; 3],
+    pub thread: Option<[u32; 3]>,
 }
 
 impl Site {
     fn of(self, actor: &Actor) -> Operation {
         let Self { access, source, block, thread } = self;
-        Operation {
-            source,
-            block: Some(block),
-            thread: Some(thread),
-            ..actor.operation().which(access)
-        }
+        Operation { source, block: Some(block), thread, ..actor.operation().which(access) }
     }
 }
 

@@ -5,9 +5,6 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use ptx_vm::FaultKind;
-
-use super::pages::Pages;
 use super::{Flag, View};
 use crate::checker::Access;
 use crate::code::Code;
@@ -195,41 +192,8 @@ impl Launch {
                 }
             },
             Body::Ptx { kernel, variable_addresses } => {
-                let launch = ptx_vm::Launch::new(self.grid, self.block)
-                    .dynamic_shared_bytes(self.shared_bytes as usize)
-                    .params(&self.arguments)
-                    .variable_addresses(variable_addresses);
-                let mut pages = Pages::new(view);
-                let outcome = kernel.run(&launch, &mut pages);
-                let refused = pages.finish();
-                if let Err(fault) = outcome {
-                    match refused.filter(|(refusal, _)| {
-                        fault.address().is_some_and(|at| refusal.range.contains(&at))
-                    }) {
-                        Some((refusal, access)) => {
-                            view.refuse(refusal, access, &format!(" ({fault})"))
-                        }
-                        None => {
-                            let (code, kind) = classify(fault.kind());
-                            view.fail(code, kind, fault.to_string());
-                        }
-                    }
-                }
+                super::ptx::run(view, self, kernel, variable_addresses);
             }
         }
-    }
-}
-
-/// The sticky code for a kernel's fault, and its class unless the kernel stopped on purpose.
-fn classify(fault: FaultKind) -> (Code, Option<Kind>) {
-    match fault {
-        FaultKind::IllegalAddress => (Code::ILLEGAL_ADDRESS, Some(Kind::OutOfBounds)),
-        FaultKind::MisalignedAddress => (Code::MISALIGNED_ADDRESS, Some(Kind::Contract)),
-        FaultKind::IllegalInstruction => (Code::ILLEGAL_INSTRUCTION, Some(Kind::Contract)),
-        FaultKind::StackOverflow => (Code::HARDWARE_STACK_ERROR, Some(Kind::Contract)),
-        FaultKind::BarrierDeadlock => (Code::LAUNCH_TIMEOUT, Some(Kind::Contract)),
-        FaultKind::BudgetExhausted => (Code::LAUNCH_TIMEOUT, None),
-        FaultKind::Assert => (Code::ASSERT, None),
-        _ => (Code::LAUNCH_FAILED, None),
     }
 }

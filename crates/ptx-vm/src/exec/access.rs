@@ -1,350 +1,372 @@
-//! Loads, stores and atomics.
-//!
-//! Data passes through a staging buffer with a slot for each lane. Lanes that touch the same or
-//! adjacent global bytes form a *run*, which costs one call to the embedder's memory.
+//! Loads, stores and atomics: finding the memory that each thread's address means.
 
-use std::array;
+use std::sync::atomic::AtomicU64;
 
+use super::offsets::{OffsetTable, Value};
+use super::registers::{Registers, Scope};
 use super::step::Runner;
-use super::warp::Frame;
-use super::{Outcome, Stop, stop};
-use crate::bits::sign_extend;
-use crate::ir::{
-    AtomicFn, Mask, Place, Reg, Row, Space, Src, WARP_SIZE, lanes, lanes_where, window,
-};
-use crate::{Access, FaultKind, IllegalAddress};
-
-/// The little-endian number in 1, 2, 4 or 8 bytes.
-#[inline]
-pub fn from_bytes(bytes: &[u8]) -> u64 {
-    match *bytes {
-        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
-        [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
-        _ => bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)),
-    }
-}
-
-/// `copy_from_slice`, without a call for the usual sizes.
-#[inline]
-fn copy(to: &mut [u8], from: &[u8]) {
-    match to.len() {
-        4 => to.copy_from_slice(&from[..4]),
-        8 => to.copy_from_slice(&from[..8]),
-        len => to.copy_from_slice(&from[..len]),
-    }
-}
+use super::strand::Strand;
+use super::threads::{Active, Owns, Threads};
+use super::transfer::{Addresses, from_bytes, gather, scatter};
+use super::workspace::MOST_OPERANDS;
+use super::{Machine, Memory, Outcome, Stop, stop};
+use crate::bits::ones;
+use crate::ir::{Access, AtomicFn, Place, Reg, Space, Src, window};
+use crate::lanes::{Row, Rows, WARP_SIZE, join};
+use crate::memory::Span;
+use crate::{FaultKind, Region};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Verb {
+pub enum Verb {
     Read,
     Write,
     Update,
 }
 
-/// What the lanes of a warp ask of memory with one instruction.
-struct Request {
-    verb: Verb,
-    space: Space,
-    access: Access,
-    /// Bytes for each lane, a power of two.
-    size: usize,
-    addresses: Row,
-    frame: Frame,
+/// The regions of global memory that one host thread has been given during a launch.
+pub struct Regions<'m> {
+    memory: &'m Memory<'m>,
+    grid_barrier: &'m AtomicU64,
+    /// For reading and for writing, each sorted by address.
+    known: [Vec<Region>; 2],
 }
 
-impl Request {
-    /// The lanes of `mask` whose addresses are the embedder's.
-    fn global_lanes(&self, mask: Mask) -> Mask {
-        match self.space {
-            Space::Global | Space::Generic => {
-                // The windows lie at the top, so an ordinary address has some upper bit clear.
-                let any_bits = self.addresses.iter().fold(0, |bits, address| bits | address);
-                if any_bits < window::FIRST {
-                    mask
-                } else {
-                    mask & lanes_where(|lane| self.addresses[lane] < window::FIRST)
-                }
-            }
-            _ => 0,
+impl<'m> Regions<'m> {
+    pub fn new(machine: &Machine<'m>) -> Self {
+        Self {
+            memory: machine.memory,
+            grid_barrier: machine.grid_barrier,
+            known: Default::default(),
         }
     }
 
-    fn check_alignment(&self, mask: Mask) -> Outcome {
-        let low_bits = self.size as u64 - 1;
-        if self.addresses.iter().fold(0, |bits, address| bits | address) & low_bits == 0 {
-            return Ok(());
-        }
-        match lanes(mask).find(|&lane| self.addresses[lane] & low_bits != 0) {
-            Some(lane) => Err(self.refusal(FaultKind::MisalignedAddress, lane, "is misaligned")),
-            None => Ok(()),
-        }
-    }
-
-    #[cold]
-    fn refusal(&self, kind: FaultKind, lane: usize, reason: &str) -> Box<Stop> {
-        let verb = match self.verb {
-            Verb::Read => "a read",
-            Verb::Write => "a write",
-            Verb::Update => "an atomic update",
-        };
-        let (size, address) = (self.size, self.addresses[lane]);
-        let space = format!("{:?}", self.space).to_lowercase();
-        stop(kind, lane, format!("{verb} of {size} bytes at {space} address {address:#x} {reason}"))
-            .at(address)
-    }
-
-    #[cold]
-    fn out_of_bounds(&self, lane: usize) -> Box<Stop> {
-        self.refusal(FaultKind::IllegalAddress, lane, "is out of bounds")
-    }
-
-    /// The space and offset of an address that is not the embedder's.
     #[inline]
-    fn locate(&self, lane: usize) -> (Space, usize) {
-        let address = self.addresses[lane];
-        let (space, offset) = match (self.space, window::of(address)) {
-            (Space::Generic, window::SHARED) => (Space::Shared, address - window::SHARED),
-            (Space::Generic, window::LOCAL) => (Space::Local, address - window::LOCAL),
-            (Space::Generic, window::PARAM) => (Space::Param, address - window::PARAM),
-            (space, _) => (space, address),
+    pub fn find(&mut self, address: u64, len: usize, writes: bool) -> Option<Span<'m>> {
+        // SAFETY: each region is an answer of `memory` to a request with this `writes`, or is
+        // the barrier's word, which is borrowed for as long.
+        let span = |region| unsafe { Span::global(region, writes) };
+        let known = &mut self.known[usize::from(writes)];
+        let before = known.iter().rev().find(|region| region.start <= address);
+        if let Some(span) = before.copied().map(span).filter(|span| span.holds(address, len)) {
+            return Some(span);
+        }
+        let region = if address < window::FIRST {
+            self.memory.lock().region(address, len, writes)?
+        } else {
+            Region::new(window::GRID_BARRIER, self.grid_barrier.as_ptr().cast(), 8)
         };
-        let (space, offset) = match (space, offset.checked_sub(window::KERNEL_PARAMS)) {
-            (Space::Param, Some(offset)) => (space, offset),
-            (Space::Param, None) => (Space::Local, offset),
-            _ => (space, offset),
-        };
-        (space, usize::try_from(offset).unwrap_or(usize::MAX))
+        match known.binary_search_by_key(&region.start, |region| region.start) {
+            Ok(position) => known[position] = region,
+            Err(position) => known.insert(position, region),
+        }
+        Some(span(region))
     }
 }
 
-/// Where in the staging buffer each lane's bytes lie.
-type Slots = [usize; WARP_SIZE];
+/// The space that an address lies in, and the address at which that space starts.
+#[inline]
+pub fn locate(space: Space, address: u64) -> (Space, u64) {
+    let (space, start) = match (space, window::of(address)) {
+        (Space::Generic, window::SHARED) => (Space::Shared, window::SHARED),
+        (Space::Generic, window::LOCAL) => (Space::Local, window::LOCAL),
+        (Space::Generic, window::PARAM) => (Space::Param, window::PARAM),
+        (Space::Generic, _) => (Space::Global, 0),
+        (space, _) => (space, 0),
+    };
+    match space {
+        Space::Param if address - start < window::KERNEL_PARAMS => (Space::Local, start),
+        Space::Param => (space, start + window::KERNEL_PARAMS),
+        _ => (space, start),
+    }
+}
+
+#[inline(always)]
+pub fn addresses<'a>(
+    place: &Place,
+    registers: &'a Registers,
+    scope: &Scope<'_>,
+    table: &'a OffsetTable,
+) -> Addresses<'a> {
+    let (value, mask) = (registers.value(scope, place.base), place.address_mask);
+    let base = value.base.wrapping_add(place.offset);
+    match registers.dense(scope, place.base, value) {
+        Some([low, high]) => Addresses { base, low, high: Some(high), mask, step: None },
+        None => {
+            let offsets = table.of(value);
+            Addresses { base, low: Rows::each(&offsets.rows), high: None, mask, step: offsets.step }
+        }
+    }
+}
+
+/// Every memory that one instruction can reach.
+struct Memories<'a, 'm> {
+    place: &'a Place,
+    verb: Verb,
+    regions: &'a mut Regions<'m>,
+    shared: &'a mut [u8],
+    stacks: &'a mut [Vec<u8>],
+    local_end: usize,
+    params: &'a [u8],
+}
+
+/// Borrows them field by field, which leaves the registers free.
+macro_rules! memories {
+    ($runner:ident, $strand:ident, $place:ident, $verb:expr) => {
+        Memories {
+            place: $place,
+            verb: $verb,
+            regions: $runner.regions,
+            shared: &mut $runner.block.shared,
+            stacks: &mut $runner.block.stacks,
+            local_end: $strand.frame.local_end,
+            params: $runner.machine.launch.params,
+        }
+    };
+}
+
+impl Memories<'_, '_> {
+    /// The memory that holds a thread's bytes, and its space.
+    #[inline(always)]
+    fn find(&mut self, thread: usize, address: u64) -> Outcome<(Span<'_>, Space)> {
+        let (place, verb) = (self.place, self.verb);
+        let refuse = |kind, reason| refusal(place, verb, kind, thread, address, reason);
+        if address & (place.size as u64 - 1) != 0 {
+            return Err(refuse(FaultKind::MisalignedAddress, "is misaligned"));
+        }
+        let (space, start) = locate(place.space, address);
+        let span = match (space, verb) {
+            (Space::Shared, _) => Some(Span::of(start, self.shared)),
+            (Space::Param, Verb::Read) => Some(Span::read_only(start, self.params)),
+            (Space::Local, Verb::Read | Verb::Write) => {
+                let stack = self.stacks.get_mut(thread);
+                stack.and_then(|it| it.get_mut(..self.local_end)).map(|it| Span::of(start, it))
+            }
+            (Space::Local | Space::Param, _) => {
+                return Err(refuse(FaultKind::IllegalAddress, "is not allowed in that memory"));
+            }
+            _ => self.regions.find(address, place.size, verb != Verb::Read),
+        };
+        match span.filter(|span| span.holds(address, place.size)) {
+            Some(span) => Ok((span, space)),
+            None => Err(refuse(FaultKind::IllegalAddress, "is out of bounds")),
+        }
+    }
+
+    /// Replaces the `nth` number of up to 8 bytes in a thread's access with what `change` makes of
+    /// it and its space, if anything. Gives the old one.
+    #[inline]
+    fn update(
+        &mut self,
+        thread: usize,
+        address: u64,
+        nth: usize,
+        change: impl Fn(u64, Space) -> Option<u64>,
+    ) -> Outcome<u64> {
+        let (place, verb) = (self.place, self.verb);
+        let (mut span, space) = self.find(thread, address)?;
+        let (at, len) = (address + 8 * nth as u64, place.size.min(8));
+        let old = if space == Space::Global && place.access != Access::Plain {
+            span.update(at, len, |old| change(old, space))
+        } else {
+            let old = span.get(at, len).map(from_bytes);
+            if let Some(new) = old.and_then(|old| change(old, space))
+                && let Some(bytes) = span.get_mut(at, len)
+            {
+                bytes.copy_from_slice(&new.to_le_bytes()[..len]);
+            }
+            old
+        };
+        let reason = "is misaligned in the host's memory";
+        old.ok_or_else(|| {
+            refusal(place, verb, FaultKind::MisalignedAddress, thread, address, reason)
+        })
+    }
+}
+
+#[cold]
+fn refusal(
+    place: &Place,
+    verb: Verb,
+    kind: FaultKind,
+    thread: usize,
+    address: u64,
+    reason: &str,
+) -> Box<Stop> {
+    let verb = match verb {
+        Verb::Read => "a read",
+        Verb::Write => "a write",
+        Verb::Update => "an atomic update",
+    };
+    let (size, space) = (place.size, format!("{:?}", place.space).to_lowercase());
+    stop(kind, thread, format!("{verb} of {size} bytes at {space} address {address:#x} {reason}"))
+        .at(address)
+}
+
+/// Whether the threads whose addresses lie in one span of `space` can be served together.
+fn is_bulk(place: &Place, space: Space) -> bool {
+    space != Space::Local && (space != Space::Global || place.access == Access::Plain)
+}
 
 impl Runner<'_, '_> {
-    #[inline]
-    fn request(&self, verb: Verb, frame: Frame, place: &Place, elements: usize) -> Request {
-        let bases = self.row(frame, place.base);
-        let addresses =
-            array::from_fn(|lane| bases[lane].wrapping_add(place.offset) & place.address_mask);
-        let size = place.element_bytes * elements;
-        Request { verb, space: place.space, access: place.access, size, addresses, frame }
-    }
-
     pub fn load(
         &mut self,
-        frame: Frame,
-        mask: Mask,
+        strand: &Strand,
         place: &Place,
         dsts: &[Reg],
-        signed: bool,
+        active: &Active,
     ) -> Outcome {
-        let request = self.request(Verb::Read, frame, place, dsts.len());
-        let mut slots = [0; WARP_SIZE];
-        self.read(&request, mask, &mut slots)?;
-        let (bytes, staging, registers) =
-            (place.element_bytes, &self.machine.staging, &mut self.warp.registers);
+        self.note_access(strand, place, Verb::Read, &[], active);
+        let base = self.value(place.base);
+        let mut memories = memories!(self, strand, place, Verb::Read);
+        let address = base.base.wrapping_add(place.offset) & place.address_mask;
+        if base.is_uniform() && locate(place.space, address).0 != Space::Local {
+            let (mut numbers, bytes) = ([0; 4], place.size / dsts.len());
+            let first = active.threads.0[active.warps.start].trailing_zeros() as usize;
+            let thread = active.warps.start * WARP_SIZE + first;
+            for (nth, number) in numbers.iter_mut().enumerate().take(place.size.div_ceil(8)) {
+                *number = memories.update(thread, address, nth, |_, _| None)?;
+            }
+            for (nth, &dst) in dsts.iter().enumerate() {
+                let number = numbers[nth * bytes / 8] >> (nth * bytes % 8 * 8);
+                self.set(dst, Value::uniform(number & ones(8 * bytes as u32)), active);
+            }
+            return Ok(());
+        }
+
+        let workspace = &mut *self.workspace;
+        let addresses = addresses(place, &self.block.registers, &self.scope, &workspace.offsets);
+        let (mut words, is_wide): ([&mut [Row]; MOST_OPERANDS], _) =
+            (Default::default(), place.size == 8 * dsts.len());
+        for (nth, results) in workspace.results.iter_mut().take(dsts.len()).enumerate() {
+            if is_wide {
+                [words[2 * nth], words[2 * nth + 1]] = results.halves(workspace.warps);
+            } else {
+                words[nth] = results.half(0, workspace.warps);
+            }
+        }
+        let (words, mut rest) = (&mut words[..place.size.div_ceil(4)], active.threads);
+        for warp in active.warps.clone() {
+            while rest.0[warp] != 0 {
+                let lane = rest.0[warp].trailing_zeros() as usize;
+                let thread = warp * WARP_SIZE + lane;
+                let address = addresses.at(thread);
+                let (span, space) = memories.find(thread, address)?;
+                if is_bulk(place, space) {
+                    gather(
+                        place.size,
+                        &span,
+                        &addresses,
+                        (&mut rest, warp..active.warps.end),
+                        words,
+                    );
+                    continue;
+                }
+                for (nth, pair) in words.chunks_mut(2).enumerate() {
+                    let number = memories.update(thread, address, nth, |_, _| None)?;
+                    for (rows, word) in pair.iter_mut().zip([number, number >> 32]) {
+                        rows[warp].0[lane] = word as u32;
+                    }
+                }
+                rest.0[warp] &= !(1 << lane);
+            }
+        }
         for (nth, &dst) in dsts.iter().enumerate() {
-            let element =
-                |lane: usize, len: usize| from_bytes(&staging[slots[lane] + nth * len..][..len]);
-            match (bytes, signed && dst.bits > 8 * bytes as u32) {
-                (4, false) => registers.set(frame, dst, mask, |lane| element(lane, 4)),
-                (8, false) => registers.set(frame, dst, mask, |lane| element(lane, 8)),
-                (_, false) => registers.set(frame, dst, mask, |lane| element(lane, bytes)),
-                (_, true) => registers.set(frame, dst, mask, |lane| {
-                    sign_extend(element(lane, bytes), 8 * bytes as u32) as u64
-                }),
+            if dst.bits > 32 && !is_wide {
+                self.workspace.results[nth].half(1, self.workspace.warps).fill(Row::ZERO);
             }
+            self.commit(dst, nth, active);
         }
         Ok(())
     }
 
-    /// Reads one number from a generic address.
-    pub fn read_scalar(
+    pub fn store(
         &mut self,
-        frame: Frame,
-        lane: usize,
-        address: u64,
-        size: usize,
-    ) -> Outcome<u64> {
-        let (space, access, addresses) = (Space::Generic, Access::Plain, [address; WARP_SIZE]);
-        let request = Request { verb: Verb::Read, space, access, size, addresses, frame };
-        self.machine.executed += 1;
-        self.read(&request, 1 << lane, &mut [0; WARP_SIZE])?;
-        Ok(from_bytes(&self.machine.staging[..size]))
-    }
-
-    /// Stages what each lane reads.
-    fn read(&mut self, request: &Request, mask: Mask, slots: &mut Slots) -> Outcome {
-        request.check_alignment(mask)?;
-        let (size, global) = (request.size, request.global_lanes(mask));
-        let (mut rest, mut used) = (global, 0);
-        while rest != 0 {
-            let run = Run::take(request, &mut rest, used, slots);
-            let (memory, staging) = (&mut *self.machine.memory, &mut self.machine.staging);
-            run.transfer(request, slots, |address, staged| {
-                memory.read(address, &mut staging[staged], request.access)
-            })?;
-            used += run.len;
-        }
-        let mut previous = None;
-        for lane in lanes(mask & !global) {
-            let location @ (space, offset) = request.locate(lane);
-            // Lanes often read the same shared word or kernel argument.
-            if previous != Some(location) || space == Space::Local {
-                let memory = match space {
-                    Space::Shared => &*self.shared,
-                    Space::Local => &self.warp.stacks[lane][..request.frame.local_end],
-                    Space::Param => self.machine.launch.params,
-                    Space::Global | Space::Generic => &[],
-                };
-                let bytes = memory.get(offset..).and_then(|rest| rest.get(..size));
-                copy(
-                    &mut self.machine.staging[used..][..size],
-                    bytes.ok_or_else(|| request.out_of_bounds(lane))?,
-                );
-                (previous, used) = (Some(location), used + size);
+        strand: &Strand,
+        place: &Place,
+        values: &[Src],
+        active: &Active,
+    ) -> Outcome {
+        self.note_access(strand, place, Verb::Write, values, active);
+        let mut memories = memories!(self, strand, place, Verb::Write);
+        let (workspace, registers) = (&mut *self.workspace, &self.block.registers);
+        let addresses = addresses(place, registers, &self.scope, &workspace.offsets);
+        let (mut words, is_wide) = ([Rows::ZERO; MOST_OPERANDS], place.size == 8 * values.len());
+        for (nth, (&value, spare)) in values.iter().zip(&mut workspace.operands).enumerate() {
+            let both =
+                registers.words(&self.scope, value, &workspace.offsets, &active.warps, spare);
+            if is_wide {
+                [words[2 * nth], words[2 * nth + 1]] = both;
+            } else {
+                words[nth] = both[0];
             }
-            slots[lane] = used - size;
         }
-        Ok(())
-    }
-
-    pub fn store(&mut self, frame: Frame, mask: Mask, place: &Place, values: &[Src]) -> Outcome {
-        let request = self.request(Verb::Write, frame, place, values.len());
-        request.check_alignment(mask)?;
-        let (program, bytes, global) =
-            (self.machine.program, place.element_bytes, request.global_lanes(mask));
-        let registers = &self.warp.registers;
-        let fill = |lane: usize, to: &mut [u8]| {
-            for (nth, &value) in values.iter().enumerate() {
-                copy(
-                    &mut to[nth * bytes..][..bytes],
-                    &registers.row(program, frame, value)[lane].to_le_bytes(),
-                );
+        let mut rest = active.threads;
+        for warp in active.warps.clone() {
+            while rest.0[warp] != 0 {
+                let thread = warp * WARP_SIZE + rest.0[warp].trailing_zeros() as usize;
+                let address = addresses.at(thread);
+                let (mut span, space) = memories.find(thread, address)?;
+                if is_bulk(place, space) {
+                    let threads = (&mut rest, warp..active.warps.end);
+                    scatter(place.size, &mut span, &addresses, threads, &words);
+                    continue;
+                }
+                for (nth, pair) in words.chunks(2).take(place.size.div_ceil(8)).enumerate() {
+                    let number = join(pair[0].at(thread), pair[1].at(thread));
+                    memories.update(thread, address, nth, |_, _| Some(number))?;
+                }
+                rest.0[warp] &= rest.0[warp] - 1;
             }
-        };
-        let (mut rest, mut slots) = (global, [0; WARP_SIZE]);
-        while rest != 0 {
-            let run = Run::take(&request, &mut rest, 0, &mut slots);
-            let (memory, staging) = (&mut *self.machine.memory, &mut self.machine.staging);
-            lanes(run.lanes).for_each(|lane| fill(lane, &mut staging[slots[lane]..]));
-            run.transfer(&request, &slots, |address, staged| {
-                memory.write(address, &staging[staged], request.access)
-            })?;
-        }
-        for lane in lanes(mask & !global) {
-            fill(lane, writable(&request, lane, self.shared, &mut self.warp.stacks[lane])?);
         }
         Ok(())
     }
 
     pub fn atomic(
         &mut self,
-        frame: Frame,
-        mask: Mask,
+        strand: &Strand,
         place: &Place,
         f: &AtomicFn,
         dst: Reg,
         inputs: [Src; 2],
+        active: &Active,
     ) -> Outcome {
-        let request = self.request(Verb::Update, frame, place, 1);
-        request.check_alignment(mask)?;
-        let inputs = inputs.map(|src| self.warp.registers.row(self.machine.program, frame, src));
-        let (global, mut olds, mut rest) = (request.global_lanes(mask), [0; WARP_SIZE], mask);
-        while let Some(first) = lanes(rest).next() {
-            let address = request.addresses[first];
-            let together = rest & lanes_where(|lane| request.addresses[lane] == address);
-            rest &= !together;
-            let mut change = |bytes: &mut [u8], space| {
-                for lane in lanes(together) {
-                    olds[lane] = from_bytes(bytes);
-                    copy(bytes, &f(olds[lane], inputs.map(|row| row[lane]), space).to_le_bytes());
-                }
-            };
-            if global >> first & 1 != 0 {
-                let updated = self
-                    .machine
-                    .memory
-                    .update(address, request.size, &mut |bytes| change(bytes, Space::Global));
-                updated.map_err(|IllegalAddress| request.out_of_bounds(first))?;
-            } else {
-                change(writable(&request, first, self.shared, &mut [])?, Space::Shared);
-            }
+        self.note_access(strand, place, Verb::Update, &[], active);
+        let mut memories = memories!(self, strand, place, Verb::Update);
+        let (workspace, registers) = (&mut *self.workspace, &self.block.registers);
+        let addresses = addresses(place, registers, &self.scope, &workspace.offsets);
+        for thread in active.threads.iter() {
+            let inputs =
+                inputs.map(|src| registers.at(&self.scope, src, &workspace.offsets, thread));
+            let change = |old, space| Some(f(old, inputs, space));
+            let old = memories.update(thread, addresses.at(thread), 0, change)?;
+            workspace.results[0].put(thread, old, workspace.warps);
         }
-        self.warp.registers.set(frame, dst, mask, |lane| olds[lane]);
+        self.commit(dst, 0, active);
         Ok(())
     }
-}
 
-/// The shared or local bytes that `lane` is to change.
-#[inline]
-fn writable<'a>(
-    request: &Request,
-    lane: usize,
-    shared: &'a mut [u8],
-    stack: &'a mut [u8],
-) -> Outcome<&'a mut [u8]> {
-    let (space, offset) = request.locate(lane);
-    let memory = match space {
-        Space::Shared => shared,
-        Space::Local if request.verb == Verb::Write => &mut stack[..request.frame.local_end],
-        Space::Local | Space::Param => {
-            return Err(request.refusal(
-                FaultKind::IllegalAddress,
-                lane,
-                "is not allowed in that memory",
-            ));
-        }
-        Space::Global | Space::Generic => &mut [],
-    };
-    memory
-        .get_mut(offset..)
-        .and_then(|rest| rest.get_mut(..request.size))
-        .ok_or_else(|| request.out_of_bounds(lane))
-}
-
-/// Consecutive lanes that between them touch one unbroken range.
-struct Run {
-    lanes: Mask,
-    address: u64,
-    len: usize,
-    staged_at: usize,
-}
-
-impl Run {
-    /// Takes the first run out of `rest`, and gives its lanes slots from `staged_at` on.
-    #[inline]
-    fn take(request: &Request, rest: &mut Mask, staged_at: usize, slots: &mut Slots) -> Self {
-        let (before, size) = (*rest, request.size as u64);
-        let address = request.addresses[rest.trailing_zeros() as usize % WARP_SIZE];
-        let mut len = 0;
-        for lane in lanes(before) {
-            let offset = request.addresses[lane].wrapping_sub(address);
-            if offset > len {
-                break;
-            }
-            len = len.max(offset + size);
-            slots[lane] = staged_at + offset as usize;
-            *rest &= *rest - 1;
-        }
-        Self { lanes: before & !*rest, address, len: len as usize, staged_at }
-    }
-
-    /// Moves the run as a whole or, if that is refused, lane by lane to find the culprit.
-    #[inline]
-    fn transfer(
-        &self,
-        request: &Request,
-        slots: &Slots,
-        mut call: impl FnMut(u64, std::ops::Range<usize>) -> Result<(), IllegalAddress>,
-    ) -> Outcome {
-        if call(self.address, self.staged_at..self.staged_at + self.len).is_ok() {
-            return Ok(());
-        }
-        let mut refused = |&lane: &usize| {
-            self.len == request.size
-                || call(request.addresses[lane], slots[lane]..slots[lane] + request.size).is_err()
+    /// Reads one number from a generic address.
+    pub fn read_scalar(
+        &mut self,
+        strand: &Strand,
+        thread: usize,
+        address: u64,
+        size: usize,
+    ) -> Outcome<u64> {
+        let (space, access) = (Space::Generic, Access::Plain);
+        let place = &Place {
+            space,
+            base: Src::ZERO,
+            offset: address,
+            address_mask: u64::MAX,
+            size,
+            access,
         };
-        lanes(self.lanes).find(&mut refused).map_or(Ok(()), |lane| Err(request.out_of_bounds(lane)))
+        self.executed += 1;
+        if self.checker.is_some() {
+            let alone = Threads::first_n(thread + 1).without(&Threads::first_n(thread));
+            self.note_access(strand, place, Verb::Read, &[], &Active::new(alone, Owns::Nothing));
+        }
+        memories!(self, strand, place, Verb::Read).update(thread, address, 0, |_, _| None)
     }
 }

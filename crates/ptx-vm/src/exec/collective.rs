@@ -1,117 +1,206 @@
 //! Shuffles, votes and the other exchanges between the lanes of a warp.
 //!
-//! Each lane leaves its operands and waits. The exchange happens once every lane that it names has
-//! exited or is waiting for the same exchange, though not necessarily at the same instruction.
+//! An exchange happens once every lane that it names has exited or is waiting for the same
+//! exchange, though not necessarily at the same instruction. Usually they all come together.
 
 use super::step::Runner;
-use super::warp::{State, Strand};
+use super::strand::{State, Strand};
+use super::threads::{Active, Threads};
 use super::{Outcome, POISON, stop};
 use crate::FaultKind;
-use crate::ir::{
-    Collective, Control, Exchange, Mask, Op, Reduction, Row, Shuffle, WARP_SIZE, lanes, lanes_where,
-};
+use crate::ir::{Collective, Control, Exchange, Op, Reduction, Shuffle};
+use crate::lanes::{Mask, Row, Rows, WARP_SIZE, lanes, lanes_where};
 
-/// What the waiting lanes have left.
-#[derive(Default)]
+/// The rows that an exchange reads: the value's low and high words, and two more operands.
+type Inputs<R> = [R; 4];
+
+/// What the waiting lanes of a warp have left.
+#[derive(Clone, Default)]
 pub struct Meeting {
     waiting: Mask,
     wanted: [Option<(Exchange, Mask)>; WARP_SIZE],
-    inputs: [Row; 3],
+    inputs: Inputs<Row>,
 }
 
 impl Runner<'_, '_> {
-    pub fn join_collective(&mut self, strand: &mut Strand, collective: &Collective) -> Outcome {
-        let (registers, meeting) = (&self.warp.registers, &mut self.warp.meeting);
-        let row = |src| registers.row(self.machine.program, strand.frame, src);
-        let (members, inputs) = (row(collective.members), collective.inputs.map(row));
-        for lane in lanes(strand.mask) {
-            let members = members[lane] as Mask;
-            if members >> lane & 1 == 0 {
-                let message = format!("lane {lane} is not in its own member mask {members:#010x}");
-                return Err(stop(FaultKind::IllegalInstruction, lane, message));
+    /// Says whether the exchange is done, as all of its lanes were in the strand.
+    pub fn collective(
+        &mut self,
+        strand: &mut Strand,
+        op: &Collective,
+        active: &Active,
+    ) -> Outcome<bool> {
+        let members = self.value(op.members);
+        let is_whole = |warp: usize| {
+            let present = active.threads.0[warp];
+            present == 0 || present == members.base as Mask & self.block.alive.0[warp]
+        };
+        if !(members.is_uniform() && active.warps.clone().all(is_whole)) {
+            self.wait_for_lanes(op, active)?;
+            strand.state = State::AtCollective;
+            return Ok(false);
+        }
+
+        let operands = op.inputs.map(|src| self.value(src));
+        let workspace = &mut *self.workspace;
+        let mut inputs = [[Rows::ZERO; 2]; 3];
+        for ((input, src), spare) in inputs.iter_mut().zip(op.inputs).zip(&mut workspace.operands) {
+            *input = self.block.registers.words(
+                &self.scope,
+                src,
+                &workspace.offsets,
+                &active.warps,
+                spare,
+            );
+        }
+        let [[low, high], [b, _], [c, _]] = inputs;
+        let [results, predicates, ..] = &mut workspace.results;
+        let (results, predicates) =
+            (results.half(0, workspace.warps), predicates.half(0, workspace.warps));
+        let route = match (op.exchange, operands) {
+            (Exchange::Shuffle(shuffle), [_, b, c]) if b.is_uniform() && c.is_uniform() => {
+                Some(Route::new(shuffle, |_| [b.base, c.base]))
             }
-            meeting.wanted[lane] = Some((collective.exchange, members));
-            for (left, input) in meeting.inputs.iter_mut().zip(inputs) {
-                left[lane] = input[lane];
+            _ => None,
+        };
+        for warp in active.warps.clone() {
+            let (group, outputs) =
+                (active.threads.0[warp], [&mut results[warp], &mut predicates[warp]]);
+            match &route {
+                Some(route) if group == Mask::MAX => route.apply(low.of(warp), outputs),
+                _ => {
+                    carry_out(op.exchange, group, [low, high, b, c].map(|it| it.of(warp)), outputs)
+                }
             }
         }
-        meeting.waiting |= strand.mask;
-        strand.state = State::AtCollective;
+        self.deliver(op, active);
+        strand.pc += 1;
+        Ok(true)
+    }
+
+    /// Moves the workspace's first two results to the outputs.
+    fn deliver(&mut self, op: &Collective, active: &Active) {
+        for (nth, dst) in op.outputs.into_iter().enumerate() {
+            dst.into_iter().for_each(|dst| self.commit(dst, nth, active));
+        }
+        self.note_warp_sync(active);
+    }
+
+    fn wait_for_lanes(&mut self, op: &Collective, active: &Active) -> Outcome {
+        self.block.meetings.resize_with(self.workspace.warps, Meeting::default);
+        for thread in active.threads.iter() {
+            let (members, lane) = (self.operand(op.members, thread) as Mask, thread % WARP_SIZE);
+            if members >> lane & 1 == 0 {
+                let message = format!("lane {lane} is not in its own member mask {members:#010x}");
+                return Err(stop(FaultKind::IllegalInstruction, thread, message));
+            }
+            let [value, b, c] = op.inputs.map(|src| self.operand(src, thread));
+            let meeting = &mut self.block.meetings[thread / WARP_SIZE];
+            meeting.waiting |= 1 << lane;
+            meeting.wanted[lane] = Some((op.exchange, members));
+            for (left, input) in meeting.inputs.iter_mut().zip([value, value >> 32, b, c]) {
+                left.0[lane] = input as u32;
+            }
+        }
         Ok(())
     }
 
-    /// Carries out the exchanges whose lanes are all present, and lets those lanes go on.
+    /// Carries out the exchanges whose lanes are all present by now, and lets those lanes go on.
     pub fn complete_collectives(&mut self) {
-        let warp = &mut *self.warp;
-        if warp.meeting.waiting == 0 {
+        if self.block.meetings.iter().all(|meeting| meeting.waiting == 0) {
             return;
         }
-        let mut outputs = [[0; WARP_SIZE]; 2];
-        let (mut unseen, mut done) = (warp.meeting.waiting, 0);
-        while let Some(wanted @ (exchange, members)) =
-            lanes(unseen).next().and_then(|lane| warp.meeting.wanted[lane])
-        {
-            let present = unseen & lanes_where(|lane| warp.meeting.wanted[lane] == Some(wanted));
-            if present == members & warp.alive {
-                carry_out(exchange, present, &warp.meeting.inputs, &mut outputs);
-                done |= present;
-            }
-            unseen &= !present;
-        }
-        warp.meeting.waiting &= !done;
-
-        let finishing =
-            |strand: &Strand| strand.state == State::AtCollective && strand.mask & done != 0;
-        while let Some(position) = warp.strands.iter().position(finishing) {
-            let mut strand = warp.strands.swap_remove(position);
-            if strand.mask & !done != 0 {
-                warp.park(strand.split_off(strand.mask & !done));
-            }
-            if let Op::Control(Control::Collective(collective)) =
-                &self.machine.program.code[strand.pc].op
+        let (mut outputs, mut done) = (vec![[Row::ZERO; 2]; self.workspace.warps], Threads::NONE);
+        for (warp, meeting) in self.block.meetings.iter_mut().enumerate() {
+            let mut unseen = meeting.waiting;
+            while let Some(wanted @ (exchange, members)) =
+                lanes(unseen).next().and_then(|lane| meeting.wanted[lane])
             {
-                for (dst, output) in collective.outputs.iter().zip(&outputs) {
-                    if let Some(dst) = *dst {
-                        warp.registers.set(strand.frame, dst, strand.mask, |lane| output[lane]);
-                    }
+                let present = unseen & lanes_where(|lane| meeting.wanted[lane] == Some(wanted));
+                if present == members & self.block.alive.0[warp] {
+                    carry_out(
+                        exchange,
+                        present,
+                        meeting.inputs.each_ref(),
+                        outputs[warp].each_mut(),
+                    );
+                    done.0[warp] |= present;
                 }
+                unseen &= !present;
             }
-            warp.resume(strand);
+            meeting.waiting &= !done.0[warp];
+        }
+        while let Some(strand) = self.block.strands.take(&done, |it| it == State::AtCollective) {
+            if let Op::Control(Control::Collective(op)) = &self.machine.program.code[strand.pc].op {
+                for (nth, results) in self.workspace.results[..2].iter_mut().enumerate() {
+                    let rows = results.half(0, outputs.len()).iter_mut();
+                    rows.zip(&outputs).for_each(|(row, outputs)| *row = outputs[nth]);
+                }
+                let active = self.enter(&strand);
+                self.deliver(op, &active);
+            }
+            self.block.strands.resume(strand);
         }
     }
 }
 
-fn carry_out(exchange: Exchange, group: Mask, inputs: &[Row; 3], outputs: &mut [Row; 2]) {
-    let ([values, b, c], [results, predicates]) = (inputs, outputs);
-    let holding = |value: u64| group & lanes_where(|lane| values[lane] == value);
-    let unanimous = || lanes(group).next().is_some_and(|first| holding(values[first]) == group);
+/// Which lane each lane of a shuffle reads.
+struct Route {
+    sources: [u8; WARP_SIZE],
+    /// 0 where that would lie outside the lane's segment, so that it reads itself.
+    in_range: Row,
+}
+
+impl Route {
+    #[inline]
+    fn new(shuffle: Shuffle, operands: impl Fn(usize) -> [u64; 2]) -> Self {
+        let mut route = Self { sources: [0; _], in_range: Row::ZERO };
+        for lane in 0..WARP_SIZE {
+            let [b, c] = operands(lane);
+            let source = shuffle_source(shuffle, lane, b, c);
+            route.sources[lane] = source.unwrap_or(lane) as u8;
+            route.in_range.0[lane] = source.is_some().into();
+        }
+        route
+    }
+
+    fn apply(&self, values: &Row, [results, predicates]: [&mut Row; 2]) {
+        *results = Row::from_fn(|lane| values.0[usize::from(self.sources[lane]) % WARP_SIZE]);
+        *predicates = self.in_range;
+    }
+}
+
+fn carry_out(exchange: Exchange, group: Mask, inputs: Inputs<&Row>, outputs: [&mut Row; 2]) {
+    let ([low, high, b, c], [results, predicates]) = (inputs.map(|row| &row.0), outputs);
+    let (results, predicates) = (&mut results.0, &mut predicates.0);
+    let like =
+        |first: usize| group & lanes_where(|it| (low[it], high[it]) == (low[first], high[first]));
+    let unanimous = || lanes(group).next().is_some_and(|first| like(first) == group);
     let (result, predicate) = match exchange {
         Exchange::Sync => return,
         Exchange::Shuffle(shuffle) => {
+            let route = Route::new(shuffle, |lane| [b[lane].into(), c[lane].into()]);
             for lane in lanes(group) {
-                let source = shuffle_source(shuffle, lane, b[lane], c[lane]);
-                let from = source.unwrap_or(lane);
+                let from = usize::from(route.sources[lane]);
                 let takes_part = group >> from & 1 != 0;
                 results[lane] =
-                    if takes_part { values[from] } else { u64::from_le_bytes([POISON; 8]) };
-                predicates[lane] = source.is_some().into();
+                    if takes_part { low[from] } else { u32::from_le_bytes([POISON; 4]) };
+                predicates[lane] = route.in_range.0[lane];
             }
             return;
         }
-        Exchange::MatchAny => {
-            return lanes(group).for_each(|lane| results[lane] = holding(values[lane]).into());
-        }
+        Exchange::MatchAny => return lanes(group).for_each(|lane| results[lane] = like(lane)),
         Exchange::MatchAll if unanimous() => (group, true),
         Exchange::MatchAll => (0, false),
-        Exchange::Ballot => (holding(1), false),
+        Exchange::Ballot => (group & inputs[0].odd_lanes(), false),
         Exchange::Uniform => (unanimous().into(), false),
         Exchange::Reduce(reduction) => {
-            let words = lanes(group).map(|lane| values[lane] as u32);
+            let words = lanes(group).map(|lane| low[lane]);
             (words.reduce(|a, b| combine(reduction, a, b)).unwrap_or(0), false)
         }
     };
     for lane in lanes(group) {
-        (results[lane], predicates[lane]) = (result.into(), predicate.into());
+        (results[lane], predicates[lane]) = (result, predicate.into());
     }
 }
 

@@ -1,20 +1,34 @@
-//! Runs a grid, on one thread and in one fixed order.
+//! Runs a grid.
 //!
-//! A block runs its warps in turn, and a warp runs *strands*: sets of lanes that are at the same
-//! instruction. Whatever spins for long gives way to the next strand, warp and block, so threads can
-//! wait for each other as they can on a GPU.
+//! A block runs *strands*: sets of its threads that are at the same instruction. Decoding and
+//! choosing an instruction thus costs once for up to 1024 threads, and its work is a vector loop.
+//! Whatever spins for long gives way to the next strand and block, so threads can wait for each
+//! other as they can on a GPU.
 
 mod access;
+mod barrier;
 mod block;
 mod call;
+mod check;
 mod collective;
+mod compute;
+mod grid;
+mod offsets;
+mod pool;
 mod printf;
+mod registers;
 mod step;
-mod warp;
+mod strand;
+mod threads;
+mod transfer;
+mod workspace;
 
-use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
 
-use block::{Block, Progress};
+pub use check::Checker;
+use parking_lot::Mutex;
+use registers::Scope;
+use strand::Frame;
 
 use crate::declared::Entry;
 use crate::error::{Culprit, FaultDetails};
@@ -23,14 +37,12 @@ use crate::{Fault, FaultKind, GlobalMemory, Launch, Stats, limits};
 
 /// Fills what PTX leaves undefined. It is a NaN in every float format.
 const POISON: u8 = 0xff;
-/// No further block starts while those that have started hold this many bytes.
-const RESIDENT_BYTES: usize = 256 << 20;
-const RESIDENT_BLOCKS: usize = 256;
 
-/// A fault, as the lane that causes it sees it.
+/// A fault, as the thread that causes it sees it.
 struct Stop {
     kind: FaultKind,
-    lane: usize,
+    /// Its position in the block.
+    thread: usize,
     address: Option<u64>,
     message: String,
 }
@@ -45,35 +57,52 @@ impl Stop {
 type Outcome<T = ()> = Result<T, Box<Stop>>;
 
 #[cold]
-fn stop(kind: FaultKind, lane: usize, message: impl Into<String>) -> Box<Stop> {
-    Box::new(Stop { kind, lane, address: None, message: message.into() })
+fn stop(kind: FaultKind, thread: usize, message: impl Into<String>) -> Box<Stop> {
+    Box::new(Stop { kind, thread, address: None, message: message.into() })
 }
+
+/// The embedder's memory, borrowed for one launch.
+type Memory<'a> = Mutex<&'a mut dyn GlobalMemory>;
 
 /// What the blocks of a launch have in common.
 struct Machine<'a> {
     program: &'a Program,
     entry: &'a Entry,
     launch: Launch<'a>,
-    memory: &'a mut dyn GlobalMemory,
-    /// The address of each of the module's shared variables.
-    shared_addresses: Vec<u64>,
-    executed: u64,
-    /// Holds a warp's bytes on their way to or from memory.
-    staging: [u8; limits::ACCESS_BYTES * crate::ir::WARP_SIZE],
+    memory: &'a Memory<'a>,
+    /// What the grid barrier of cooperative groups counts in.
+    grid_barrier: &'a AtomicU64,
+    shared_bytes: usize,
+    /// The first block that no host thread has taken.
+    unclaimed: AtomicU64,
+    /// The block that `fault` is from, or `u64::MAX`.
+    failed_block: AtomicU64,
+    fault: Mutex<Option<Fault>>,
+    executed: AtomicU64,
 }
 
-impl Machine<'_> {
+impl<'a> Machine<'a> {
     fn thread_index(&self, thread: usize) -> [u32; 3] {
         unflatten(thread as u64, self.launch.block)
     }
 
-    /// Places a `stop` at instruction `pc` of a warp.
-    fn fault(&self, stop: Stop, pc: usize, block: [u32; 3], first_thread: usize) -> Fault {
+    fn block_index(&self, block: u64) -> [u32; 3] {
+        unflatten(block, self.launch.grid)
+    }
+
+    fn scope(&self, Frame { function, first_value, first_storage, .. }: Frame) -> Scope<'a> {
+        let (constants, slots) = (&self.program.constants, &self.program.slots(function).of);
+        Scope { constants, slots, first_value, first_storage }
+    }
+
+    /// Places a `stop` at instruction `pc` of a block.
+    fn fault(&self, stop: Stop, pc: usize, block: [u32; 3]) -> Fault {
         Fault(Box::new(FaultDetails {
             kind: stop.kind,
             kernel: self.entry.name.clone(),
             line: self.program.code[pc].line,
-            culprit: Some(Culprit { block, thread: self.thread_index(first_thread + stop.lane) }),
+            source: self.program.source(pc),
+            culprit: Some(Culprit { block, thread: self.thread_index(stop.thread) }),
             address: stop.address,
             message: stop.message,
         }))
@@ -82,6 +111,9 @@ impl Machine<'_> {
 
 fn unflatten(index: u64, shape: [u32; 3]) -> [u32; 3] {
     let [x, y, _] = shape.map(u64::from);
+    if index < x {
+        return [index as u32, 0, 0];
+    }
     [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
 }
 
@@ -89,36 +121,49 @@ fn volume(shape: [u32; 3]) -> u64 {
     shape.map(u64::from).into_iter().fold(1, u64::saturating_mul)
 }
 
+/// With a checker, the launch stays on the calling thread.
 pub fn run(
     program: &Program,
     entry: &Entry,
     launch: &Launch<'_>,
     memory: &mut dyn GlobalMemory,
+    checker: Option<&mut Checker>,
 ) -> Result<Stats, Fault> {
     let refusal = |kind, line, message| {
-        let kernel = entry.name.clone();
-        Fault(Box::new(FaultDetails { kind, kernel, line, culprit: None, address: None, message }))
+        let (kernel, source, culprit, address) = (entry.name.clone(), None, None, None);
+        Fault(Box::new(FaultDetails { kind, kernel, line, source, culprit, address, message }))
     };
     if let Some(error) = &entry.unsupported {
         return Err(refusal(FaultKind::Unsupported, error.line(), error.message().to_owned()));
     }
     let line = program.functions[entry.function].line;
-    check(program, entry, launch)
+    validate(program, entry, launch)
         .map_err(|message| refusal(FaultKind::InvalidLaunch, line, message))?;
 
-    let mut shared_addresses = vec![0; program.shared_count];
-    for &(variable, offset) in &entry.shared_offsets {
-        shared_addresses[variable] = offset as u64;
+    let (memory, grid_barrier): (Memory<'_>, _) = (Mutex::new(memory), AtomicU64::new(0));
+    let machine = Machine {
+        program,
+        entry,
+        launch: launch.params(&launch.params[..entry.param_bytes()]),
+        memory: &memory,
+        grid_barrier: &grid_barrier,
+        shared_bytes: entry.dynamic_shared_start + launch.dynamic_shared_bytes,
+        unclaimed: AtomicU64::new(0),
+        failed_block: AtomicU64::new(u64::MAX),
+        fault: Mutex::new(None),
+        executed: AtomicU64::new(0),
+    };
+    if checker.is_some() {
+        grid::run_blocks(&machine, checker);
+    } else {
+        let helpers = volume(launch.grid).min(launch.threads as u64) - 1;
+        pool::share(helpers as usize, &|| grid::run_blocks(&machine, None));
     }
-    let launch = launch.params(&launch.params[..entry.param_bytes()]);
-    let staging = [0; _];
-    let mut machine =
-        Machine { program, entry, launch, memory, shared_addresses, executed: 0, staging };
-    run_blocks(&mut machine)?;
-    Ok(Stats { instructions: machine.executed })
+    let stats = Stats { instructions: machine.executed.into_inner() };
+    machine.fault.into_inner().map_or(Ok(stats), Err)
 }
 
-fn check(program: &Program, entry: &Entry, launch: &Launch<'_>) -> Result<(), String> {
+fn validate(program: &Program, entry: &Entry, launch: &Launch<'_>) -> Result<(), String> {
     let Launch { grid, block, .. } = *launch;
     for (what, shape, most) in [("grid", grid, limits::GRID), ("block", block, limits::BLOCK)] {
         if shape.iter().zip(most).any(|(&size, most)| size == 0 || size > most) {
@@ -151,28 +196,4 @@ fn check(program: &Program, entry: &Entry, launch: &Launch<'_>) -> Result<(), St
         ));
     }
     Ok(())
-}
-
-/// Runs each block to its end, except that one that spins is set aside while the next one starts.
-fn run_blocks(machine: &mut Machine<'_>) -> Result<(), Fault> {
-    let grid = machine.launch.grid;
-    let mut unstarted = (0..volume(grid)).map(|index| unflatten(index, grid));
-    let mut set_aside = VecDeque::new();
-    let mut finished = None;
-    loop {
-        let held: usize = set_aside.iter().map(Block::footprint).sum();
-        if set_aside.len() < RESIDENT_BLOCKS
-            && held < RESIDENT_BYTES
-            && let Some(index) = unstarted.next()
-        {
-            let mut block = finished.take().unwrap_or_else(|| Block::new(machine));
-            block.start(machine, index);
-            set_aside.push_back(block);
-        }
-        let Some(mut block) = set_aside.pop_front() else { return Ok(()) };
-        match block.run(machine)? {
-            Progress::Finished => finished = Some(block),
-            Progress::Spinning => set_aside.push_back(block),
-        }
-    }
 }

@@ -29,13 +29,13 @@ pub fn format(
     read: &mut Read<'_>,
     format: u64,
     arguments: u64,
-    lane: usize,
+    thread: usize,
 ) -> Outcome<(String, i32)> {
     if format == 0 {
         return Ok((String::new(), -1));
     }
     let format = string(read, format, usize::MAX)?;
-    let mut printer = Printer { read, rest: &format, next_argument: arguments, count: 0, lane };
+    let mut printer = Printer { read, rest: &format, next_argument: arguments, count: 0, thread };
     let mut text = Vec::new();
     while let Some((&byte, rest)) = printer.rest.split_first() {
         printer.rest = rest;
@@ -53,7 +53,7 @@ struct Printer<'a, 'r> {
     rest: &'a [u8],
     next_argument: u64,
     count: i32,
-    lane: usize,
+    thread: usize,
 }
 
 impl Printer<'_, '_> {
@@ -100,7 +100,7 @@ impl Printer<'_, '_> {
                 .map_or(String::new(), |byte| byte.escape_ascii().to_string());
             return Err(stop(
                 FaultKind::Unsupported,
-                self.lane,
+                self.thread,
                 format!("`%{found}` in a printf is not supported"),
             ));
         };

@@ -45,13 +45,21 @@ impl<'a> Parser<'a> {
     }
 
     pub fn emit(&mut self, op: Op, guard: Option<Guard>, line: u32) {
-        self.program.code.push(Instruction { op, guard, line, rank: u32::MAX, is_join: false });
+        let source = self.locals.locations.current;
+        self.program.code.push(Instruction {
+            op,
+            guard,
+            line,
+            source,
+            rank: u32::MAX,
+            is_join: false,
+        });
     }
 
     fn statement(&mut self) -> Parsed<()> {
         let line = self.lexer.line();
         match self.lexer.peek() {
-            Token::Dotted("loc") => return self.lexer.skip_line(),
+            Token::Dotted("loc") => return self.location(),
             Token::Dotted("pragma") => return self.lexer.skip_past(';'),
             Token::Dotted("reg" | "local" | "param" | "shared" | "global" | "const")
             | Token::Punct('{' | '}' | '@' | ';')

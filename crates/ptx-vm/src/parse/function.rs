@@ -32,6 +32,7 @@ impl<'a> Parser<'a> {
             registers: 0,
             frame_bytes: 0,
             frame_align: 1,
+            slots: Default::default(),
         };
         if is_kernel {
             entry.params = self.kernel_params(&params)?;
@@ -51,10 +52,10 @@ impl<'a> Parser<'a> {
         }
         self.body()?;
         let locals = std::mem::take(&mut self.locals);
-        let function = &mut self.program.functions[index];
+        let (function, end) = (&mut self.program.functions[index], self.program.code.len());
         function.line = line;
         function.is_callable = locals.uses.unsupported.is_none();
-        function.body = Body::Code { start };
+        function.body = Body::Code { start, end };
         function.registers = locals.registers as usize;
         (function.frame_bytes, function.frame_align) = locals.frame_layout();
         self.uses[index] = locals.uses;

@@ -10,7 +10,8 @@ pub enum Token<'a> {
     /// A directive, modifier or vector component, without its dot.
     Dotted(&'a str),
     Number(&'a str),
-    Text,
+    /// Without its quotes.
+    Text(&'a str),
     Punct(char),
     End,
 }
@@ -20,7 +21,7 @@ impl fmt::Display for Token<'_> {
         match self {
             Self::Name(word) | Self::Number(word) => write!(f, "`{word:.80}`"),
             Self::Dotted(word) => write!(f, "`.{word:.80}`"),
-            Self::Text => f.write_str("a string"),
+            Self::Text(_) => f.write_str("a string"),
             Self::Punct(mark) => write!(f, "`{mark}`"),
             Self::End => f.write_str("the end of the text"),
         }
@@ -183,12 +184,6 @@ impl<'a> Lexer<'a> {
     }
 
     /// Skips a directive that ends with its line instead of a semicolon.
-    pub fn skip_line(&mut self) -> Parsed<()> {
-        let line = self.line;
-        while self.line == line && self.advance()? != Token::End {}
-        Ok(())
-    }
-
     /// Skips past the braces that close `depth` open blocks.
     pub fn skip_blocks(&mut self, mut depth: usize) -> Parsed<()> {
         while depth > 0 {
@@ -256,8 +251,8 @@ impl<'a> Lexer<'a> {
             [b'"', inside @ ..] => {
                 let end = inside.iter().position(|byte| matches!(byte, b'"' | b'\n'));
                 let end = end.filter(|&end| inside[end] == b'"');
-                self.take(end.ok_or_else(|| self.malformed("this string never ends"))? + 2);
-                Token::Text
+                let end = end.ok_or_else(|| self.malformed("this string never ends"))?;
+                Token::Text(&self.take(end + 2)[1..=end])
             }
             [mark, ..] if mark.is_ascii_punctuation() => {
                 self.take(1);

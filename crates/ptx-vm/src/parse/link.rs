@@ -18,7 +18,6 @@ impl Parser<'_> {
             self.lay_out_shared(entry, &shared)?;
         }
         self.program.variable_count = self.variables.len();
-        self.program.shared_count = self.shared.len();
         let Self { version, program, variables, .. } = self;
         Ok(Linked { version, target, program, entries, variables })
     }
@@ -73,6 +72,7 @@ impl Parser<'_> {
         entry.dynamic_shared_start = end.next_multiple_of(align.unwrap_or(1));
         let start = entry.dynamic_shared_start;
         entry.shared_offsets.extend(dynamic.into_iter().map(|index| (index, start)));
+        entry.shared_offsets.sort_unstable();
         Ok(())
     }
 }

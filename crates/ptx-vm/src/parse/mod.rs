@@ -9,15 +9,17 @@ mod link;
 mod operand;
 mod order;
 mod scope;
+mod source;
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use lexer::{Lexer, Token};
 use scope::Locals;
 
 use crate::declared::Entry;
 use crate::error::Parsed;
-use crate::ir::{Program, Reg, Slot, Src, Uses, WARP_SIZE, window};
+use crate::ir::{Program, Reg, Slot, Src, Uses, window};
 use crate::{ParseError, ParseErrorKind, Variable, limits};
 
 /// What a name stands for.
@@ -73,14 +75,16 @@ pub fn module(text: &str) -> Parsed<Linked> {
     if text.len() > limits::TEXT_BYTES {
         return Err(ParseError::over_limit(1, "bytes of text", text.len(), limits::TEXT_BYTES));
     }
+    static PROGRAMS: AtomicU64 = AtomicU64::new(0);
     let mut parser = Parser {
         lexer: Lexer::new(text.trim_end_matches('\0'))?,
         program: Program {
+            id: PROGRAMS.fetch_add(1, Ordering::Relaxed),
             code: Vec::new(),
-            constants: vec![[0; WARP_SIZE]],
+            constants: vec![0],
             functions: Vec::new(),
             variable_count: 0,
-            shared_count: 0,
+            files: HashMap::new(),
         },
         locals: Locals::default(),
         version: limits::VERSION,
@@ -169,7 +173,7 @@ impl<'a> Parser<'a> {
                 }
                 Ok(())
             }
-            Token::Dotted("file") => self.lexer.skip_line(),
+            Token::Dotted("file") => self.file(),
             // An alias stays a function without a body, which spoils only its callers.
             Token::Dotted("pragma" | "alias") => self.lexer.skip_past(';'),
             Token::Dotted("section") => {
@@ -184,12 +188,12 @@ impl<'a> Parser<'a> {
         self.locals.lookup(name).or_else(|| self.symbols.get(name).copied())
     }
 
-    /// An operand that holds `value` in every lane.
+    /// An operand that holds `value` in every thread.
     pub fn constant(&mut self, value: u64) -> Src {
-        let rows = &mut self.program.constants;
+        let constants = &mut self.program.constants;
         Src::Const(*self.constants.entry(value).or_insert_with(|| {
-            rows.push([value; WARP_SIZE]);
-            rows.len() as u32 - 1
+            constants.push(value);
+            constants.len() as u32 - 1
         }))
     }
 

@@ -1,10 +1,10 @@
-//! Decides which of a warp's diverged lanes run first.
+//! Decides which of a block's diverged threads run first.
 //!
 //! Instructions are ranked in reverse postorder, which puts both sides of a branch before the place
 //! where they join, wherever the compiler laid them out. Running the lowest rank first then brings
-//! lanes back together.
+//! threads back together.
 
-use crate::ir::{Control, Instruction, Op};
+use crate::ir::Instruction;
 
 /// Sets the rank and join flag of each instruction of the function at `start`, which ends in a return.
 pub fn rank(code: &mut [Instruction], start: usize) {
@@ -26,20 +26,9 @@ pub fn rank(code: &mut [Instruction], start: usize) {
             Visit::Enter(at) => {
                 seen[at] = true;
                 stack.push(Visit::Leave(at));
-                let (targets, falls_through) = match &code[at].op {
-                    Op::Control(Control::Branch(target)) => (std::slice::from_ref(target), false),
-                    Op::Control(Control::Switch { targets, .. }) => (&**targets, false),
-                    Op::Control(Control::Return | Control::Exit | Control::Trap) => {
-                        (&[][..], false)
-                    }
-                    _ => (&[][..], true),
-                };
-                successors.extend(targets.iter().map(|target| target - start));
-                for &target in &successors {
+                successors.extend(code[at].successors(start + at).map(|next| next - start));
+                for &target in &successors[..code[at].targets().len()] {
                     code[target].is_join = true;
-                }
-                if falls_through || code[at].guard.is_some() {
-                    successors.push(at + 1);
                 }
                 // The latest in the text is entered first, so a loop's exit ranks after its body.
                 successors.sort_unstable();

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Symbol;
 use super::declaration::Declared;
+use super::source::Locations;
 use crate::error::Parsed;
 use crate::ir::{Reg, Slot, Uses};
 use crate::{ParseError, limits};
@@ -25,7 +26,7 @@ pub struct Jump<'a> {
 #[derive(Default)]
 pub struct Scope<'a> {
     symbols: HashMap<&'a str, Symbol>,
-    /// The count and width of each `%r<N>`. A member gets its row when first used.
+    /// The count and width of each `%r<N>`. A member gets its register when first used.
     families: HashMap<&'a str, (u64, u32)>,
     /// By number, since `%r01` is `%r1`.
     members: HashMap<(&'a str, u64), Symbol>,
@@ -38,11 +39,10 @@ pub struct Scope<'a> {
 pub struct Locals<'a> {
     pub uses: Uses,
     pub registers: u32,
+    pub locations: Locations,
     pub jump_tables: HashMap<&'a str, Vec<&'a str>>,
     innermost: Scope<'a>,
     outer: Vec<Scope<'a>>,
-    /// The rows that hold values between the ops of one instruction.
-    scratch: Vec<u32>,
     carry: Option<Reg>,
     frame_end: usize,
     frame_bytes: usize,
@@ -116,15 +116,6 @@ impl<'a> Locals<'a> {
     pub fn new_register(&mut self, bits: u32) -> Reg {
         self.registers += 1;
         Reg { index: self.registers - 1, bits }
-    }
-
-    /// The `nth` scratch register of an instruction.
-    pub fn scratch(&mut self, nth: usize, bits: u32) -> Reg {
-        while self.scratch.len() <= nth {
-            let fresh = self.new_register(64);
-            self.scratch.push(fresh.index);
-        }
-        Reg { index: self.scratch[nth], bits }
     }
 
     /// The flag that `add.cc` and its kin write.

@@ -1,69 +1,51 @@
 //! What the program that supplies the memory sees.
 
-use ptx_vm::{Access, GlobalMemory, IllegalAddress, Kernel};
+use ptx_vm::Kernel;
 
 use crate::harness::{Device, kernel_with, line, parse, ptx};
 
-/// Accepts every access and notes it.
-#[derive(Default)]
-struct Recorder(Vec<String>);
-
-impl GlobalMemory for Recorder {
-    fn read(
-        &mut self,
-        address: u64,
-        bytes: &mut [u8],
-        access: Access,
-    ) -> Result<(), IllegalAddress> {
-        self.0.push(format!("{access:?} read {address}+{}", bytes.len()));
-        Ok(())
-    }
-
-    fn write(&mut self, address: u64, bytes: &[u8], access: Access) -> Result<(), IllegalAddress> {
-        self.0.push(format!("{access:?} write {address}+{}", bytes.len()));
-        Ok(())
-    }
-
-    fn update(
-        &mut self,
-        address: u64,
-        len: usize,
-        _: &mut dyn FnMut(&mut [u8]),
-    ) -> Result<(), IllegalAddress> {
-        self.0.push(format!("update {address}+{len}"));
-        Ok(())
-    }
-}
-
-/// The calls made when each thread runs `access` with `a` at its index times `stride`.
-fn calls(threads: u32, stride: u32, access: &str) -> Vec<String> {
-    let body = format!(
-        ".reg .b64 a; .reg .b32 r, s; .reg .pred gap; mov.u32 r, %tid.x;
-         setp.eq.u32 gap, r, 3; mul.wide.u32 a, r, {stride}; {access};"
-    );
-    let (module, mut recorder) = (parse(&kernel_with(&body)).unwrap(), Recorder::default());
-    module.kernels()[0].run(&line(1, threads).params(&[0; 8]), &mut recorder).unwrap();
-    recorder.0
+/// What is touched, from the buffer's start, when each thread runs `access` with `a` at its index
+/// times `stride`.
+fn footprint(threads: u32, stride: u32, access: &str) -> String {
+    let mut device = Device::new(&kernel_with(&format!(
+        ".reg .b64 a; .reg .b32 r, s; .reg .pred gap; mov.u32 r, %tid.x; ld.param.u64 a, [out];
+         setp.eq.u32 gap, r, 3; mad.wide.u32 a, r, {stride}, a; {access};"
+    )));
+    let out = device.zeros::<u8>(8192);
+    let it = device.check("k", line(1, threads), &[&out]).footprint;
+    let kinds = ["read", "written", "polled", "updated", "input"];
+    let lists = [it.read, it.written, it.read_atomically, it.written_atomically, it.inputs];
+    let ranges = kinds.iter().zip(&lists).flat_map(|(kind, list)| {
+        list.iter()
+            .map(move |range| format!("{kind} {}..{}", range.start - out.0, range.end - out.0))
+    });
+    ranges.collect::<Vec<_>>().join(", ")
 }
 
 #[test]
-fn a_warp_makes_one_call_for_adjacent_or_identical_bytes() {
-    assert_eq!(calls(40, 4, "ld.global.u32 r, [a]"), ["Plain read 0+128", "Plain read 128+32"]);
-    assert_eq!(calls(32, 0, "ld.u32 r, [a+8]"), ["Plain read 8+4"]);
-    assert_eq!(calls(32, 8, "st.v2.u32 [a], {r, r}"), ["Plain write 0+256"]);
-    assert_eq!(calls(32, 0, "atom.add.u32 s, [a], r"), ["update 0+4"]);
+fn adjacent_or_identical_bytes_make_one_range() {
+    assert_eq!(footprint(40, 4, "ld.global.u32 r, [a]"), "read 0..160, input 0..160");
+    assert_eq!(footprint(32, 0, "ld.u32 r, [a+8]"), "read 8..12, input 8..12");
+    assert_eq!(footprint(1000, 8, "st.v2.u32 [a], {r, r}"), "written 0..8000");
+    assert_eq!(footprint(32, 0, "atom.add.u32 s, [a], r"), "updated 0..4, input 0..4");
 }
 
 #[test]
 fn untouched_bytes_are_never_included() {
-    assert_eq!(calls(2, 8, "ld.u32 r, [a]"), ["Plain read 0+4", "Plain read 8+4"]);
-    assert_eq!(calls(6, 1, "@!gap st.u8 [a], r"), ["Plain write 0+3", "Plain write 4+2"]);
+    assert_eq!(footprint(2, 8, "st.u32 [a], r"), "written 0..4, written 8..12");
+    assert_eq!(footprint(16, 1, "@!gap st.u8 [a], r"), "written 0..3, written 4..16");
+}
+
+#[test]
+fn only_bytes_that_are_read_before_they_are_written_are_inputs() {
+    assert_eq!(footprint(8, 4, "st.u32 [a], r; ld.u32 r, [a]"), "written 0..32");
+    assert_eq!(footprint(8, 4, "ld.u32 r, [a]; st.u32 [a], r"), "written 0..32, input 0..32");
 }
 
 #[test]
 fn volatile_and_ordered_accesses_count_as_atomic() {
-    assert_eq!(calls(1, 0, "ld.volatile.global.u32 r, [a]"), ["Atomic read 0+4"]);
-    assert_eq!(calls(1, 0, "st.release.gpu.u32 [a], r"), ["Atomic write 0+4"]);
+    assert_eq!(footprint(1, 0, "ld.volatile.global.u32 r, [a]"), "polled 0..4, input 0..4");
+    assert_eq!(footprint(1, 0, "st.release.gpu.u32 [a], r"), "updated 0..4");
 }
 
 #[test]

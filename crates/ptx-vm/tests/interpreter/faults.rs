@@ -55,7 +55,7 @@ fn a_misaligned_pointer_is_told_from_an_illegal_one() {
 fn shared_memory_has_exact_bounds_and_starts_poisoned() {
     let mut device = Device::new(PTX);
     let (out, launch) = (device.zeros::<f32>(1), line(1, 8).dynamic_shared_bytes(36));
-    device.run("shared_overrun", launch, &[&out, &1]);
+    device.try_run("shared_overrun", launch, &[&out, &1]).unwrap();
     assert!(device.download(out)[0].is_nan());
     for (by, thread) in [(2, 7), (-1, 0)] {
         let fault = fault(
@@ -150,7 +150,7 @@ fn recursion_with_many_registers_overflows_the_stack_early() {
     let fault = Device::new(&text).try_run("k", line(1, 1), &[]).unwrap_err();
     assert_eq!(fault.kind(), FaultKind::StackOverflow);
     assert!(
-        fault.message().contains("registers on the stack exceed the limit of 131072"),
+        fault.message().contains("registers on the stack exceed the limit of 262144"),
         "{fault}"
     );
 }

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::{env, fs, thread};
 
 use bytemuck::Pod;
-use ptx_vm::{Fault, FlatMemory, Launch, Module, ParseError, ParseErrorKind, Stats};
+use ptx_vm::{
+    Fault, FlatMemory, Kernel, Launch, Module, ParseError, ParseErrorKind, Report, Stats,
+};
 
 /// The text of a file in tests/kernels.
 macro_rules! ptx {
@@ -71,7 +73,10 @@ pub struct Device {
 
 impl Device {
     pub fn new(ptx: &str) -> Self {
-        let module = parse(ptx).unwrap_or_else(|error| panic!("{error}"));
+        Self::of(parse(ptx).unwrap_or_else(|error| panic!("{error}")))
+    }
+
+    pub fn of(module: Module) -> Self {
         let mut memory = FlatMemory::new();
         let variables = memory.load(&module);
         Self { module, memory, variables }
@@ -90,23 +95,36 @@ impl Device {
         bytes.chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()
     }
 
-    pub fn try_run(
-        &mut self,
-        name: &str,
-        launch: Launch<'_>,
-        arguments: &[&dyn Argument],
-    ) -> Result<Stats, Fault> {
+    fn pack(&self, name: &str, arguments: &[&dyn Argument]) -> (Kernel, Vec<u8>) {
         let kernel = self.module.kernel(name).unwrap();
         assert_eq!(arguments.len(), kernel.params().len());
         let mut packed = vec![0; kernel.param_bytes()];
         for (param, argument) in kernel.params().iter().zip(arguments) {
             packed[param.offset()..][..param.size()].copy_from_slice(argument.bytes());
         }
+        (kernel.clone(), packed)
+    }
+
+    pub fn try_run(
+        &mut self,
+        name: &str,
+        launch: Launch<'_>,
+        arguments: &[&dyn Argument],
+    ) -> Result<Stats, Fault> {
+        let (kernel, packed) = self.pack(name, arguments);
         kernel.run(&launch.params(&packed).variable_addresses(&self.variables), &mut self.memory)
     }
 
+    pub fn check(&mut self, name: &str, launch: Launch<'_>, arguments: &[&dyn Argument]) -> Report {
+        let (kernel, packed) = self.pack(name, arguments);
+        kernel.check(&launch.params(&packed).variable_addresses(&self.variables), &mut self.memory)
+    }
+
+    /// The kernel must succeed, and the checker must find nothing.
     pub fn run(&mut self, name: &str, launch: Launch<'_>, arguments: &[&dyn Argument]) {
-        self.try_run(name, launch, arguments).unwrap_or_else(|fault| panic!("{fault}"));
+        let report = self.check(name, launch, arguments);
+        report.outcome.unwrap_or_else(|fault| panic!("{fault}"));
+        assert!(report.hazards.is_empty(), "`{name}` has {}", report.hazards[0]);
     }
 
     /// Runs one block with a thread for each input. The kernel's last parameter is its output.

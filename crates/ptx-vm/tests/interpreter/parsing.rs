@@ -69,7 +69,7 @@ fn an_unsupported_statement_spoils_only_its_kernel() {
 fn the_header_is_checked() {
     for (text, kind, line, message) in [
         ("", Malformed, 1, "expected `.version`"),
-        ("\n.version 9.1\n.something new", VersionTooNew, 2, "9.1 is newer than 9.0"),
+        ("\n.version 9.6\n.something new", VersionTooNew, 2, "9.6 is newer than 9.5"),
         (".version 8.0\n.target gfx900", Malformed, 2, "unknown target"),
         (".version 8.0\n.target sm_75\n.address_size 32", Unsupported, 3, "`.address_size 64`"),
     ] {
@@ -84,7 +84,7 @@ fn limits_are_refused_with_their_numbers() {
     let in_kernel = |body: String| format!(".entry k() {{ {body} }}");
     for (text, message) in [
         (in_kernel("{".repeat(100_000)), "65 nested blocks exceed the limit of 64"),
-        (in_kernel(numbered(65_537, |n| format!(".reg .b32 r{n};"))), "65537 registers"),
+        (in_kernel(numbered(262_145, |n| format!(".reg .b32 r{n};"))), "262145 registers"),
         (
             in_kernel(".shared .b8 s[49153]; st.u8 [s], 0;".into()),
             "49153 bytes of static shared memory",

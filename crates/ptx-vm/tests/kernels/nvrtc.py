@@ -1,4 +1,4 @@
-"""Rebuilds parallel_nvrtc.ptx: `python3 nvrtc.py PATH/TO/libnvrtc.so.13`.
+"""Rebuilds the PTX that comes from NVRTC: `python3 nvrtc.py PATH/TO/libnvrtc.so.13`.
 
 The library is in NVIDIA's `nvidia-cuda-nvrtc` wheel. Its folder must be on LD_LIBRARY_PATH.
 """
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 
-def compile_to_ptx(library: str, source: bytes, name: bytes) -> bytes:
+def compile_to_ptx(library: str, source: bytes, name: bytes, *flags: bytes) -> bytes:
     nvrtc = ctypes.CDLL(library)
 
     def call(function: str, *arguments: object) -> None:
@@ -16,7 +16,7 @@ def compile_to_ptx(library: str, source: bytes, name: bytes) -> bytes:
             sys.exit(f"{function} failed with status {status}")
 
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    options = (ctypes.c_char_p * 2)(b"-arch=compute_80", b"--use_fast_math")
+    options = (ctypes.c_char_p * len(flags))(*flags)
     call("nvrtcCreateProgram", ctypes.byref(program), source, name, 0, None, None)
     call("nvrtcCompileProgram", program, len(options), options)
     call("nvrtcGetPTXSize", program, ctypes.byref(size))
@@ -29,4 +29,11 @@ if __name__ == "__main__":
     here = Path(__file__).parent
     header = (here / "common.cuh").read_bytes()
     text = (here / "parallel.cu").read_bytes().replace(b'#include "common.cuh"', header)
-    (here / "parallel_nvrtc.ptx").write_bytes(compile_to_ptx(sys.argv[1], text, b"parallel.cu"))
+    flags = (b"-arch=compute_80", b"--use_fast_math")
+    ptx = compile_to_ptx(sys.argv[1], text, b"parallel.cu", *flags)
+    (here / "parallel_nvrtc.ptx").write_bytes(ptx)
+
+    bench = here / "../../benches/kernels"
+    text = (bench / "kernels.cuh").read_bytes()
+    ptx = compile_to_ptx(sys.argv[1], text, b"kernels.cu", b"-arch=compute_75")
+    (bench / "kernels_nvrtc.ptx").write_bytes(ptx)

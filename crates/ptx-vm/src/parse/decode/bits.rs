@@ -3,6 +3,7 @@
 use super::{Decoder, WORDS};
 use crate::bits::{ones, sign_extend};
 use crate::error::Parsed;
+use crate::ir::Law;
 use crate::types::Type;
 
 const B32: Type = Type::B32;
@@ -11,6 +12,7 @@ const NOT_FOUND: u64 = u32::MAX as u64;
 impl Decoder<'_, '_> {
     pub(super) fn logic(&mut self) -> Parsed<()> {
         let ty = self.ty("pred b16 b32 b64")?;
+        self.obeying(if self.opcode == "not" { Law::SUM } else { Law::Index });
         match self.opcode {
             "and" => self.map(ty, [ty; 2], |[a, b]| a & b),
             "or" => self.map(ty, [ty; 2], |[a, b]| a | b),
@@ -34,13 +36,26 @@ impl Decoder<'_, '_> {
     pub(super) fn shift(&mut self) -> Parsed<()> {
         if self.opcode == "shl" {
             let ty = self.ty("b16 b32 b64")?;
-            return self.map(ty, [ty, B32], |[a, by]| a.unbounded_shl(by as u32));
+            self.obeying(Law::Shift);
+            return match ty.bits {
+                64 => self.map(ty, [ty, B32], |[a, by]| a.unbounded_shl(by as u32)),
+                _ => self.map(ty, [ty, B32], |[a, by]| (a as u32).unbounded_shl(by as u32).into()),
+            };
         }
         let ty = self.ty("b16 b32 b64 u16 u32 u64 s16 s32 s64")?;
-        if ty.is_signed() {
-            self.map(ty, [ty, B32], move |[a, by]| (sign_extend(a, ty.bits) >> by.min(63)) as u64)
-        } else {
-            self.map(ty, [ty, B32], |[a, by]| a.unbounded_shr(by as u32))
+        self.obeying(Law::Index);
+        // Shifts of 32-bit words fill a vector with twice as many threads.
+        match (ty.is_signed(), ty.bits) {
+            (true, 32) => {
+                self.map(ty, [ty, B32], |[a, by]| (a as i32 >> (by as u32).min(31)) as u64)
+            }
+            (true, bits) => {
+                self.map(ty, [ty, B32], move |[a, by]| (sign_extend(a, bits) >> by.min(63)) as u64)
+            }
+            (false, 64) => self.map(ty, [ty, B32], |[a, by]| a.unbounded_shr(by as u32)),
+            (false, _) => {
+                self.map(ty, [ty, B32], |[a, by]| (a as u32).unbounded_shr(by as u32).into())
+            }
         }
     }
 
@@ -93,7 +108,7 @@ impl Decoder<'_, '_> {
 
     pub(super) fn extract_field(&mut self) -> Parsed<()> {
         let ty = self.ty(WORDS)?;
-        self.map(ty, [ty, B32, B32], move |[a, start, len]| match len & 0xff {
+        self.obeying(Law::Index).map(ty, [ty, B32, B32], move |[a, start, len]| match len & 0xff {
             0 => 0,
             len => {
                 let shifted = ty.integer(a) >> (start & 0xff).min(64);
@@ -104,7 +119,7 @@ impl Decoder<'_, '_> {
 
     pub(super) fn insert_field(&mut self) -> Parsed<()> {
         let ty = self.ty("b32 b64")?;
-        self.map(ty, [ty, ty, B32, B32], |[field, into, start, len]| {
+        self.obeying(Law::Index).map(ty, [ty, ty, B32, B32], |[field, into, start, len]| {
             let start = start as u32 & 0xff;
             let mask = ones(len as u32 & 0xff).unbounded_shl(start);
             into & !mask | field.unbounded_shl(start) & mask
@@ -136,15 +151,20 @@ impl Decoder<'_, '_> {
                 "ecr" => [0x0000, 0x1110, 0x2210, 0x3210],
                 _ => [0x1010, 0x3232, 0x1010, 0x3232],
             });
-        self.map(B32, [B32; 3], move |[a, b, c]| {
-            let selector = selectors.map_or(c, |selectors| selectors[c as usize % 4]);
-            let bytes = (b << 32 | a).to_le_bytes();
-            let pick = |position: usize| {
-                let nibble = selector >> (4 * position);
-                let byte = bytes[nibble as usize % 8];
-                if nibble & 8 == 0 { byte } else { (byte as i8 >> 7) as u8 }
+        let (dst, [a, b, mut selector]) = self.signature(B32, [B32; 3])?;
+        if let Some(selectors) = selectors {
+            let chosen = self.scratch(32);
+            self.compute(chosen, [selector], move |[c]| selectors[c as usize % 4]);
+            selector = chosen.into();
+        }
+        self.compute(dst, [a, b, selector], |[a, b, selector]| {
+            let pick = |position: u32| {
+                let nibble = selector as u32 >> (4 * position);
+                let byte = if nibble & 4 == 0 { a } else { b } as u32 >> (nibble % 4 * 8) & 0xff;
+                (if nibble & 8 == 0 { byte } else { (byte >> 7) * 0xff }) << (8 * position)
             };
-            u32::from_le_bytes(std::array::from_fn(pick)).into()
-        })
+            (pick(0) | pick(1) | pick(2) | pick(3)).into()
+        });
+        Ok(())
     }
 }

@@ -1,13 +1,11 @@
 //! Comparison and selection.
 
-use std::cmp::Ordering;
-
-use super::float::Floats;
+use super::float::{Floats, single};
 use super::{Decoder, VALUES};
 use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::Rounder;
-use crate::ir::{Reg, Src};
+use crate::ir::{Law, Reg, Src};
 use crate::types::{Class, Type};
 
 const COMPARABLE: &str = "b16 b32 b64 u16 u32 u64 s16 s32 s64 f16 f16x2 bf16 bf16x2 f32 f64";
@@ -18,10 +16,12 @@ const EQUAL: u8 = 2;
 const GREATER: u8 = 4;
 const UNORDERED: u8 = 8;
 
-#[inline]
-fn holds(outcomes: u8, order: Option<Ordering>) -> u64 {
-    let outcome = order.map_or(UNORDERED, |order| 1 << (order as i8 + 1));
-    u64::from(outcomes & outcome != 0)
+#[inline(always)]
+fn holds<T: PartialOrd>(outcomes: u8, a: T, b: T) -> u64 {
+    let (less, equal, greater) = (a < b, a == b, a > b);
+    let when = |outcome: u8, found: bool| found & (outcomes & outcome != 0);
+    let ordered = when(LESS, less) | when(EQUAL, equal) | when(GREATER, greater);
+    u64::from(ordered | when(UNORDERED, !(less | equal | greater)))
 }
 
 impl Decoder<'_, '_> {
@@ -47,20 +47,23 @@ impl Decoder<'_, '_> {
 
     /// Writes 0 or 1 to `dst`. For a pair, bit 16 has the outcome of the upper halves.
     fn test(&mut self, dst: Reg, sources: [Src; 2], ty: Type, outcomes: u8, flush: bool) {
-        if let Some(floats) = Floats::of(ty) {
-            let floats = Floats { flush, ..floats };
-            let half = move |a: u64, b: u64| {
-                holds(outcomes, floats.input(a).partial_cmp(&floats.input(b)))
-            };
-            self.compute(dst, sources, move |[a, b]| {
+        // Flipping the sign bit makes signed numbers sort as unsigned ones.
+        let flip = u64::from(ty.is_signed()) << (ty.bits - 1);
+        match Floats::of(ty).map(|floats| Floats { flush, ..floats }) {
+            Some(_) if ty == Type::F32 => self.compute(dst, sources, move |[a, b]| {
+                holds(outcomes, single(a, flush), single(b, flush))
+            }),
+            Some(floats) => self.compute(dst, sources, move |[a, b]| {
+                let half = |a, b| holds(outcomes, floats.input(a), floats.input(b));
                 half(a, b) | if ty.is_pair() { half(a >> 16, b >> 16) << 16 } else { 0 }
-            });
-        } else {
-            // Flipping the sign bit makes signed numbers sort as unsigned ones.
-            let flip = u64::from(ty.is_signed()) << (ty.bits - 1);
-            self.compute(dst, sources, move |[a, b]| {
-                holds(outcomes, Some((a ^ flip).cmp(&(b ^ flip))))
-            });
+            }),
+            None if ty.bits == 64 => {
+                self.obeying(Law::Comparison(ty))
+                    .compute(dst, sources, move |[a, b]| holds(outcomes, a ^ flip, b ^ flip))
+            }
+            None => self.obeying(Law::Comparison(ty)).compute(dst, sources, move |[a, b]| {
+                holds(outcomes, a as u32 ^ flip as u32, b as u32 ^ flip as u32)
+            }),
         }
     }
 
@@ -122,11 +125,9 @@ impl Decoder<'_, '_> {
     pub(super) fn select(&mut self) -> Parsed<()> {
         let ty = self.ty(VALUES)?;
         if self.opcode == "selp" {
-            return self.map(
-                ty,
-                [ty, ty, Type::PRED],
-                |[a, b, first]| if first != 0 { a } else { b },
-            );
+            return self
+                .obeying(Law::Index)
+                .map(ty, [ty, ty, Type::PRED], |[a, b, first]| if first != 0 { a } else { b });
         }
         let chooser = self.ty("s32 f32")?;
         let floats = Floats::of(chooser).map(|floats| Floats { flush: self.flag("ftz"), ..floats });

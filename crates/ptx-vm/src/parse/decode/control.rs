@@ -117,14 +117,21 @@ impl<'a> Decoder<'_, 'a> {
         })
     }
 
-    /// Fences, prefetches and the like. Accesses take effect in program order, so they need no op.
+    pub(super) fn fence(&mut self) -> Parsed<()> {
+        let scope = if self.opcode == "membar" {
+            self.one_of("cta gl sys")?
+        } else {
+            self.take("sc acq_rel acquire release");
+            self.one_of(SCOPES)?
+        };
+        let [] = self.operands()?;
+        self.emit(Op::Fence { beyond_block: scope != "cta" });
+        Ok(())
+    }
+
+    /// Prefetches and the like, which need no op.
     pub(super) fn hint(&mut self) -> Parsed<()> {
         match self.opcode {
-            "membar" => drop(self.one_of("cta gl sys")?),
-            "fence" => {
-                self.take("sc acq_rel acquire release");
-                self.one_of(SCOPES)?;
-            }
             "griddepcontrol" => drop(self.one_of("launch_dependents wait")?),
             _ => {
                 while self.flag("global local L1 L2 L2::evict_last L2::evict_normal mask inc dec sync aligned u32") {}

@@ -4,7 +4,8 @@ use super::Decoder;
 use super::float::Floats;
 use super::operands::Fit;
 use crate::error::Parsed;
-use crate::float::{Format, Rounder, Rounding};
+use crate::float::{Format, Rounder, Rounding, f32_bits, from_bf16, from_f16};
+use crate::ir::{Law, Reg, Src};
 use crate::types::Type;
 
 const SOURCES: &str = "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64";
@@ -24,9 +25,26 @@ impl Decoder<'_, '_> {
             (None, None) if saturate => {
                 self.conversion(to, from, move |a| to.saturate(from.integer(a)))
             }
-            (None, None) => self.conversion(to, from, move |a| to.extend(from.extend(a))),
+            (None, None) => {
+                let (read, write) = (from.extender(), to.extender());
+                let (dst, src) = self.conversion_operands(to, from)?;
+                let sum = Law::Sum { extends: (to.bits > from.bits).then_some(from) };
+                let law = if dst.bits == to.bits { sum } else { Law::Index };
+                self.obeying(law).compute(dst, [src], move |[a]| write(read(a)));
+                Ok(())
+            }
             (Some(output), None) => {
                 let rounding = self.rounding().ok_or_else(|| self.unsupported())?;
+                if to == Type::F32 && from.bits <= 32 && rounding == Rounding::Nearest && !saturate
+                {
+                    let read = from.extender();
+                    return match from.is_signed() {
+                        true => self.conversion(to, from, move |a| f32_bits(read(a) as i32 as f32)),
+                        false => {
+                            self.conversion(to, from, move |a| f32_bits(read(a) as u32 as f32))
+                        }
+                    };
+                }
                 let rounder = Rounder { format: output.format, rounding };
                 self.conversion(to, from, move |a| {
                     output.output(rounder.convert_integer(from.integer(a)))
@@ -63,6 +81,18 @@ impl Decoder<'_, '_> {
         let narrow = format.bits() == 16 && input.format == Format::F32;
         output.relu = narrow && self.flag("relu");
         let finite = narrow && self.flag("satfinite");
+        if format == Format::F32 && !output.flush && !output.saturate {
+            // Every weight of a half-precision model passes through one of these.
+            match input.format {
+                Format::F16 => {
+                    return self.conversion(output.ty, input.ty, |a| f32_bits(from_f16(a)));
+                }
+                Format::Bf16 => {
+                    return self.conversion(output.ty, input.ty, |a| f32_bits(from_bf16(a)));
+                }
+                _ => {}
+            }
+        }
         let rounder = Rounder { format, rounding: rounding.unwrap_or(Rounding::Nearest) };
         let scalar = move |a| {
             let value = input.input(a);
@@ -82,10 +112,14 @@ impl Decoder<'_, '_> {
         from: Type,
         f: impl Fn(u64) -> u64 + Send + Sync + 'static,
     ) -> Parsed<()> {
-        let [dst, src] = self.operands()?;
-        let src = self.src_with(&src, from, Fit::OrWider)?;
-        let dst = self.dst_with(&dst, to, Fit::OrWider)?;
+        let (dst, src) = self.conversion_operands(to, from)?;
         self.compute(dst, [src], move |[a]| f(a));
         Ok(())
+    }
+
+    fn conversion_operands(&mut self, to: Type, from: Type) -> Parsed<(Reg, Src)> {
+        let [dst, src] = self.operands()?;
+        let src = self.src_with(&src, from, Fit::OrWider)?;
+        Ok((self.dst_with(&dst, to, Fit::OrWider)?, src))
     }
 }

@@ -57,9 +57,11 @@ fn upper_word(bits: u64) -> u64 {
     bits & !ones(32)
 }
 
-#[inline]
-fn single(bits: u64) -> f32 {
-    f32::from_bits(bits as u32)
+/// An f32 operand or result as the CPU's own type, in which loops vectorize.
+#[inline(always)]
+pub fn single(bits: u64, flush: bool) -> f32 {
+    let (bits, exponent) = (bits as u32, f32::INFINITY.to_bits());
+    f32::from_bits(if flush & (bits & exponent == 0) { bits & 1 << 31 } else { bits })
 }
 
 impl Decoder<'_, '_> {
@@ -86,6 +88,27 @@ impl Decoder<'_, '_> {
         self.map(floats.ty, [floats.ty; N], move |sources| floats.apply(sources, &f))
     }
 
+    /// Finishes an f32 instruction that rounds to nearest, as the CPU does.
+    fn map_singles<const N: usize>(
+        &mut self,
+        flush: bool,
+        f: impl Fn([f32; N]) -> f32 + Send + Sync + 'static,
+    ) -> Parsed<()> {
+        let apply = move |sources: [u64; N], flush| {
+            let mut operands = [0.0; N];
+            for nth in 0..N {
+                operands[nth] = single(sources[nth], flush);
+            }
+            single(f32_bits(f(operands)), flush).to_bits().into()
+        };
+        let types = [Type::F32; N];
+        if flush {
+            self.map(Type::F32, types, move |sources| apply(sources, true))
+        } else {
+            self.map(Type::F32, types, move |sources| apply(sources, false))
+        }
+    }
+
     pub(super) fn float_arithmetic(&mut self) -> Parsed<()> {
         let mut floats = self.floats(FLOATS)?;
         let (ty, format, fused) = (floats.ty, floats.format, matches!(self.opcode, "fma" | "mad"));
@@ -95,21 +118,13 @@ impl Decoder<'_, '_> {
         self.require((rounding.is_some() || !fused) && !(floats.flush && format == Format::F64))?;
         let to = Rounder { format, rounding: rounding.unwrap_or(Rounding::Nearest) };
 
-        let native = to.rounding == Rounding::Nearest && !floats.flush && !floats.saturate;
+        let native = to.rounding == Rounding::Nearest && !floats.saturate;
         let double = f64::from_bits;
         match (self.opcode, native.then_some(format)) {
-            ("add", Some(Format::F32)) => {
-                self.map(ty, [ty; 2], |[a, b]| f32_bits(single(a) + single(b)))
-            }
-            ("sub", Some(Format::F32)) => {
-                self.map(ty, [ty; 2], |[a, b]| f32_bits(single(a) - single(b)))
-            }
-            ("mul", Some(Format::F32)) => {
-                self.map(ty, [ty; 2], |[a, b]| f32_bits(single(a) * single(b)))
-            }
-            (_, Some(Format::F32)) => {
-                self.map(ty, [ty; 3], |[a, b, c]| f32_bits(single(a).mul_add(single(b), single(c))))
-            }
+            ("add", Some(Format::F32)) => self.map_singles(floats.flush, |[a, b]| a + b),
+            ("sub", Some(Format::F32)) => self.map_singles(floats.flush, |[a, b]| a - b),
+            ("mul", Some(Format::F32)) => self.map_singles(floats.flush, |[a, b]| a * b),
+            (_, Some(Format::F32)) => self.map_singles(floats.flush, |[a, b, c]| a.mul_add(b, c)),
             ("add", Some(Format::F64)) => {
                 self.map(ty, [ty; 2], move |[a, b]| (double(a) + double(b)).to_bits())
             }
@@ -140,15 +155,17 @@ impl Decoder<'_, '_> {
         let rounding =
             if approximation.is_some() { Some(Rounding::Nearest) } else { self.rounding() };
         let to = Rounder { format, rounding: rounding.ok_or_else(|| self.unsupported())? };
-        // An f64 has more than twice the digits of an f32, so rounding through it changes nothing.
+        let is_single = format == Format::F32;
         match (self.opcode, to.rounding == Rounding::Nearest) {
             ("div", _) if approximation == Some("approx") => {
-                self.map_floats(floats, move |[a, b]| {
+                self.map_singles(floats.flush, |[a, b]| {
                     // The hardware multiplies by a reciprocal, which underflows for so large a divisor.
-                    let huge = b.abs() > f64::from(f32::MIN_POSITIVE).recip();
-                    to.convert(if huge { a * 0f64.copysign(b) } else { a / b })
+                    if b.abs() > f32::MIN_POSITIVE.recip() { a * 0f32.copysign(b) } else { a / b }
                 })
             }
+            ("div", true) if is_single => self.map_singles(floats.flush, |[a, b]| a / b),
+            ("rcp", true) if is_single => self.map_singles(floats.flush, |[a]| a.recip()),
+            ("sqrt", true) if is_single => self.map_singles(floats.flush, |[a]| a.sqrt()),
             ("div", true) => self.map_floats(floats, move |[a, b]| to.convert(a / b)),
             ("div", false) => self.map_floats(floats, move |[a, b]| to.div(a, b)),
             ("rcp", true) => self.map_floats(floats, move |[a]| to.convert(a.recip())),
@@ -190,15 +207,21 @@ impl Decoder<'_, '_> {
             [dst, first, rest @ ..] if matches!(rest.len(), 1 | 2) => (dst, first, rest),
             _ => return Err(self.wrong_operand_count(operands.len())),
         };
-        let pick = move |[a, b]: [f64; 2]| {
-            Rounder::nearest(floats.format).convert(match (a.is_nan(), b.is_nan()) {
-                (false, false) if a.total_cmp(&b).is_lt() == wants_min => a,
-                (false, false) => b,
-                _ if keeps_nan => f64::NAN,
-                (true, _) => b,
-                (false, true) => a,
-            })
+        // Of two operands as sign and magnitude, of a format with this sign bit and this infinity.
+        let pick = move |[a, b]: [u64; 2], sign: u64, infinity: u64, nan: u64| {
+            let is_nan = |bits: u64| bits & (sign - 1) > infinity;
+            let rank = |bits: u64| if bits & sign == 0 { bits | sign } else { !bits & (sign - 1) };
+            let first = is_nan(b) | !is_nan(a) & ((rank(a) < rank(b)) == wants_min);
+            let gives_nan = is_nan(a) & is_nan(b) | keeps_nan & (is_nan(a) | is_nan(b));
+            if gives_nan {
+                nan
+            } else if first {
+                a
+            } else {
+                b
+            }
         };
+        let (format, flush) = (floats.format, floats.flush);
         let mut best = self.src(first, floats.ty)?;
         for (nth, operand) in rest.iter().enumerate() {
             let other = self.src(operand, floats.ty)?;
@@ -207,7 +230,22 @@ impl Decoder<'_, '_> {
             } else {
                 self.scratch(floats.ty.bits)
             };
-            self.compute(into, [best, other], move |sources| floats.apply(sources, pick));
+            if format == Format::F32 {
+                self.compute(into, [best, other], move |[a, b]| {
+                    let (format, operand) =
+                        (Format::F32, |bits| single(bits, flush).to_bits().into());
+                    pick([operand(a), operand(b)], format.sign(), format.infinity(), format.nan())
+                });
+            } else {
+                self.compute(into, [best, other], move |sources| {
+                    let half = |shift: u32| {
+                        let operands =
+                            sources.map(|it| floats.output(it >> shift & ones(format.bits())));
+                        pick(operands, format.sign(), format.infinity(), format.nan()) << shift
+                    };
+                    half(0) | if floats.ty.is_pair() { half(16) } else { 0 }
+                });
+            }
             best = into.into();
         }
         Ok(())
@@ -217,7 +255,11 @@ impl Decoder<'_, '_> {
         let floats = self.floats(FLOATS)?;
         let (ty, sign, negate) = (floats.ty, floats.format.sign(), self.opcode == "neg");
         let scalar = move |a: u64| floats.output(if negate { a ^ sign } else { a & !sign });
-        if ty.is_pair() {
+        if !floats.flush {
+            let signs = if ty.is_pair() { sign << 16 | sign } else { sign };
+            let (keep, flip) = if negate { (u64::MAX, signs) } else { (!signs, 0) };
+            self.map(ty, [ty], move |[a]| a & keep ^ flip)
+        } else if ty.is_pair() {
             self.map(ty, [ty], move |[a]| scalar(a >> 16) << 16 | scalar(a & 0xffff))
         } else {
             self.map(ty, [ty], move |[a]| scalar(a))

@@ -3,12 +3,16 @@
 use super::{Decoder, INTEGERS, WORDS};
 use crate::bits::{ones, sign_extend};
 use crate::error::Parsed;
-use crate::ir::Src;
+use crate::ir::{Law, Src};
 use crate::parse::operand::Operand;
 use crate::types::{Class, Type};
 
 /// The upper half of the product.
+#[inline]
 fn high_product(ty: Type, a: u64, b: u64) -> u64 {
+    if ty.bits < 64 {
+        return ty.extend(a).wrapping_mul(ty.extend(b)) >> ty.bits;
+    }
     (ty.integer(a).wrapping_mul(ty.integer(b)) >> ty.bits) as u64
 }
 
@@ -17,8 +21,8 @@ impl Decoder<'_, '_> {
         let saturating = self.flag("sat");
         let ty = self.ty(if saturating { "s32" } else { INTEGERS })?;
         match (self.opcode, saturating) {
-            ("add", false) => self.map(ty, [ty; 2], |[a, b]| a.wrapping_add(b)),
-            (_, false) => self.map(ty, [ty; 2], |[a, b]| a.wrapping_sub(b)),
+            ("add", false) => self.obeying(Law::SUM).map(ty, [ty; 2], |[a, b]| a.wrapping_add(b)),
+            (_, false) => self.obeying(Law::SUM).map(ty, [ty; 2], |[a, b]| a.wrapping_sub(b)),
             ("add", true) => {
                 self.map(ty, [ty; 2], move |[a, b]| ty.saturate(ty.integer(a) + ty.integer(b)))
             }
@@ -33,6 +37,7 @@ impl Decoder<'_, '_> {
         &mut self,
         result: Type,
         ty: Type,
+        law: Law,
         f: impl Fn([u64; 3]) -> u64 + Send + Sync + 'static,
     ) -> Parsed<()> {
         let (dst, sources) = if self.opcode.starts_with("mad") {
@@ -41,7 +46,7 @@ impl Decoder<'_, '_> {
             let (dst, [a, b]) = self.signature(result, [ty; 2])?;
             (dst, [a, b, Src::ZERO])
         };
-        self.compute(dst, sources, f);
+        self.obeying(law).compute(dst, sources, f);
         Ok(())
     }
 
@@ -49,16 +54,26 @@ impl Decoder<'_, '_> {
         let part = self.one_of("lo hi wide")?;
         let ty = self.ty(if part == "wide" { "u16 u32 s16 s32" } else { INTEGERS })?;
         match part {
-            "lo" => self.product(ty, ty, |[a, b, c]| a.wrapping_mul(b).wrapping_add(c)),
-            "wide" => self.product(ty.doubled(), ty, move |[a, b, c]| {
-                ty.extend(a).wrapping_mul(ty.extend(b)).wrapping_add(c)
+            "lo" => self.product(ty, ty, Law::Product { extends: None }, |[a, b, c]| {
+                a.wrapping_mul(b).wrapping_add(c)
             }),
+            "wide" => {
+                let extend = ty.extender();
+                self.product(
+                    ty.doubled(),
+                    ty,
+                    Law::Product { extends: Some(ty) },
+                    move |[a, b, c]| extend(a).wrapping_mul(extend(b)).wrapping_add(c),
+                )
+            }
             _ if self.opcode == "mad" && ty.is_signed() && ty.bits == 32 && self.flag("sat") => {
-                self.product(ty, ty, move |[a, b, c]| {
+                self.product(ty, ty, Law::Index, move |[a, b, c]| {
                     ty.saturate(ty.integer(high_product(ty, a, b)) + ty.integer(c))
                 })
             }
-            _ => self.product(ty, ty, move |[a, b, c]| high_product(ty, a, b).wrapping_add(c)),
+            _ => self.product(ty, ty, Law::Index, move |[a, b, c]| {
+                high_product(ty, a, b).wrapping_add(c)
+            }),
         }
     }
 
@@ -66,7 +81,7 @@ impl Decoder<'_, '_> {
         let shift = if self.one_of("lo hi")? == "hi" { 16 } else { 0 };
         let ty = self.ty("u32 s32")?;
         let narrow = Type { bits: 24, ..ty };
-        self.product(ty, ty, move |[a, b, c]| {
+        self.product(ty, ty, Law::Index, move |[a, b, c]| {
             (narrow.extend(a).wrapping_mul(narrow.extend(b)) >> shift).wrapping_add(c)
         })
     }
@@ -112,7 +127,9 @@ impl Decoder<'_, '_> {
         let relu = matches!(self.opcode, "min" | "max") && self.flag("relu");
         let ty = self.ty(if relu { "s32" } else { INTEGERS })?;
         let floor = if relu { 0 } else { i64::MIN };
-        let signed = move |value| sign_extend(value, ty.bits);
+        let extend = ty.extender();
+        let signed = move |value| extend(value) as i64;
+        self.obeying(Law::Index);
         // PTX leaves the result of dividing by zero to the machine. Here it is all ones.
         match (self.opcode, ty.is_signed()) {
             ("div", false) => self.map(ty, [ty; 2], |[a, b]| a.checked_div(b).unwrap_or(u64::MAX)),
@@ -138,7 +155,7 @@ impl Decoder<'_, '_> {
         let ty = self.ty("s16 s32 s64")?;
         match self.opcode {
             "abs" => self.map(ty, [ty], move |[a]| sign_extend(a, ty.bits).unsigned_abs()),
-            _ => self.map(ty, [ty], |[a]| a.wrapping_neg()),
+            _ => self.obeying(Law::SUM).map(ty, [ty], |[a]| a.wrapping_neg()),
         }
     }
 

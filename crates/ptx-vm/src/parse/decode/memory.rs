@@ -3,11 +3,10 @@
 use super::Decoder;
 use super::float::Floats;
 use super::operands::Fit;
-use crate::Access;
 use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::{Format, Rounder};
-use crate::ir::{AtomicFn, Op, Place, Space, Src, window};
+use crate::ir::{Access, AtomicFn, Law, Op, Place, Reg, Space, Src, window};
 use crate::parse::Symbol;
 use crate::parse::lexer::Literal;
 use crate::parse::operand::Operand;
@@ -33,18 +32,14 @@ impl<'a> Decoder<'_, 'a> {
                 let (part, whole) = (part(self, parts.len())?, self.src(&whole, ty)?);
                 for (nth, operand) in (0..).zip(&parts) {
                     let dst = self.dst(operand, part)?;
-                    self.compute(dst, [whole], move |[whole]| whole >> (nth * part.bits));
+                    self.extract(dst, whole, ty.bits, nth * part.bits, part);
                 }
             }
             [whole, Operand::Vector(parts)] => {
                 let (part, dst) = (part(self, parts.len())?, self.dst(&whole, ty)?);
-                let mut sources = [Src::ZERO; 4];
-                for (source, operand) in sources.iter_mut().zip(&parts) {
-                    *source = self.src(operand, part)?;
-                }
-                self.compute(dst, sources, move |parts| {
-                    parts.iter().rfold(0, |whole, next| whole << part.bits | next)
-                });
+                let parts = parts.iter().map(|operand| self.src(operand, part));
+                let parts = parts.collect::<Parsed<Vec<_>>>()?;
+                self.pack(dst, &parts, part.bits);
             }
             [dst, src] => {
                 let (src, dst) = (self.src(&src, ty)?, self.dst(&dst, ty)?);
@@ -52,6 +47,33 @@ impl<'a> Decoder<'_, 'a> {
             }
         }
         Ok(())
+    }
+
+    /// Writes the number of type `ty` that starts at bit `at` of `whole`, which has `bits` bits.
+    fn extract(&mut self, dst: Reg, whole: Src, bits: u32, at: u32, ty: Type) {
+        let extend = ty.extender();
+        if bits <= 32 && !ty.is_signed() {
+            let mask = ones(ty.bits) as u32;
+            self.compute(dst, [whole], move |[whole]| (whole as u32 >> at & mask).into());
+        } else {
+            self.compute(dst, [whole], move |[whole]| extend(whole >> at));
+        }
+    }
+
+    /// Writes the low `bits` bits of two or four parts side by side, the first lowest.
+    fn pack(&mut self, dst: Reg, parts: &[Src], bits: u32) {
+        let mask = ones(bits);
+        match *parts {
+            [low, high] if bits <= 16 => self.compute(dst, [low, high], move |[low, high]| {
+                ((high as u32) << bits | (low & mask) as u32).into()
+            }),
+            [low, high] => {
+                self.compute(dst, [low, high], move |[low, high]| high << bits | low & mask)
+            }
+            _ => self.compute(dst, std::array::from_fn(|nth| parts[nth]), move |[a, b, c, d]| {
+                ((d << bits | c & mask) << bits | b & mask) << bits | a & mask
+            }),
+        }
     }
 
     fn space(&mut self, list: &str) -> Space {
@@ -85,18 +107,18 @@ impl<'a> Decoder<'_, 'a> {
         }
         let addend = if self.flag("to") { base.wrapping_neg() } else { base };
         let ty = self.ty("u64")?;
-        self.map(ty, [ty], move |[address]| address.wrapping_add(addend))
+        self.obeying(Law::SUM).map(ty, [ty], move |[address]| address.wrapping_add(addend))
     }
 
     fn place(
         &mut self,
         operand: &Operand<'a>,
         space: Space,
-        element_bytes: usize,
+        size: usize,
         access: Access,
     ) -> Parsed<Place> {
         let (space, base, offset, address_mask) = self.address(operand, space)?;
-        Ok(Place { space, base, offset, address_mask, element_bytes, access })
+        Ok(Place { space, base, offset, address_mask, size, access })
     }
 
     pub(super) fn load_or_store(&mut self) -> Parsed<()> {
@@ -104,11 +126,10 @@ impl<'a> Decoder<'_, 'a> {
         self.require(!stores || !self.modifiers.contains(&"const"))?;
         let space =
             self.space("global const shared shared::cta local param param::entry param::func");
-        let access = match self.take("weak volatile relaxed acquire release") {
-            None | Some("weak") => Access::Plain,
-            Some(_) => Access::Atomic,
-        };
-        self.take(SCOPES);
+        let order = self.take("weak volatile relaxed acquire release");
+        let access =
+            if matches!(order, None | Some("weak")) { Access::Plain } else { Access::Atomic };
+        self.release(order);
         self.take("mmio");
         while self.flag(CACHE_HINTS) {}
         let count = match self.take("v2 v4 v8") {
@@ -136,21 +157,64 @@ impl<'a> Decoder<'_, 'a> {
         {
             return Err(self.malformed(format!("the kernel parameter `{name}` is read-only")));
         }
-        let place = self.place(&address, space, ty.bytes(), access)?;
-        let op = if stores {
+        let place = self.place(&address, space, count * ty.bytes(), access)?;
+        if stores {
             let values = elements.iter().map(|element| self.src_with(element, ty, Fit::OrWider));
-            Op::Store { place, values: values.collect::<Parsed<_>>()? }
+            let values = values.collect::<Parsed<Vec<_>>>()?;
+            self.store(place, &values, ty);
         } else {
             let dsts = elements.iter().map(|element| self.dst_with(element, ty, Fit::OrWider));
-            Op::Load { place, dsts: dsts.collect::<Parsed<_>>()?, signed: ty.is_signed() }
-        };
-        self.emit(op);
+            let dsts = dsts.collect::<Parsed<Vec<_>>>()?;
+            self.load(place, &dsts, ty);
+        }
         Ok(())
     }
 
+    /// Ops move whole words, so smaller elements of a vector are packed first.
+    fn store(&mut self, place: Place, values: &[Src], ty: Type) {
+        let word = |parts: &[Src]| match *parts {
+            [whole] => whole,
+            _ => {
+                let word = self.scratch(32);
+                self.pack(word, parts, ty.bits);
+                word.into()
+            }
+        };
+        let values = values.chunks(4usize.div_ceil(ty.bytes())).map(word).collect();
+        self.emit(Op::Store { place, values });
+    }
+
+    /// Ops move whole words and extend them with zeros, so anything else takes further ops.
+    fn load(&mut self, place: Place, dsts: &[Reg], ty: Type) {
+        let (per_word, bits) = (4usize.div_ceil(ty.bytes()), ty.bits.max(32));
+        let needs_sign = ty.is_signed() && dsts.iter().any(|dst| dst.bits > ty.bits);
+        if !needs_sign && (per_word == 1 || dsts.len() == 1) {
+            return self.emit(Op::Load { place, dsts: dsts.into() });
+        }
+        let words: Box<[_]> = dsts.chunks(per_word).map(|_| self.scratch(bits)).collect();
+        self.emit(Op::Load { place, dsts: words.clone() });
+        for (nth, &dst) in dsts.iter().enumerate() {
+            self.extract(
+                dst,
+                words[nth / per_word].into(),
+                bits,
+                (nth % per_word) as u32 * ty.bits,
+                ty,
+            );
+        }
+    }
+
+    /// Takes the scope, and emits the fence that an access of this memory order starts with.
+    fn release(&mut self, order: Option<&str>) {
+        let beyond_block = self.take(SCOPES) != Some("cta");
+        if matches!(order, Some("release" | "acq_rel")) {
+            self.emit(Op::Fence { beyond_block });
+        }
+    }
+
     pub(super) fn atomic(&mut self) -> Parsed<()> {
-        self.take("relaxed acquire release acq_rel");
-        self.take(SCOPES);
+        let order = self.take("relaxed acquire release acq_rel");
+        self.release(order);
         let space = self.space("global shared shared::cta");
         let operation = self.one_of("and or xor cas exch add inc dec min max")?;
         let ty = self.ty(match operation {
@@ -173,7 +237,8 @@ impl<'a> Decoder<'_, 'a> {
             ([dst, address, b, c], true) => (dst, address, [self.src(b, ty)?, self.src(c, ty)?]),
             _ => return Err(self.wrong_operand_count(found)),
         };
-        let place = self.place(address, space, ty.bytes(), Access::Atomic)?;
+        let access = if operation == "cas" { Access::CompareAndSwap } else { Access::Atomic };
+        let place = self.place(address, space, ty.bytes(), access)?;
         let dst = self.dst(dst, ty)?;
         self.emit(Op::Atomic { place, f: atomic_fn(operation, ty), dst, inputs });
         Ok(())
@@ -206,9 +271,9 @@ impl<'a> Decoder<'_, 'a> {
         };
         let dsts: Box<[_]> = (0..size / 4).map(|_| self.scratch(32)).collect();
         let values = dsts.iter().map(|&word| word.into()).collect();
-        let place = self.place(from, Space::Global, 4, Access::Plain)?;
-        self.emit(Op::Load { place, dsts, signed: false });
-        let place = self.place(to, Space::Shared, 4, Access::Plain)?;
+        let place = self.place(from, Space::Global, size as usize, Access::Plain)?;
+        self.emit(Op::Load { place, dsts });
+        let place = self.place(to, Space::Shared, size as usize, Access::Plain)?;
         self.emit(Op::Store { place, values });
         Ok(())
     }

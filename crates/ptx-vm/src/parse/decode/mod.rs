@@ -15,7 +15,8 @@ mod sync;
 
 use crate::ParseError;
 use crate::error::Parsed;
-use crate::ir::{Guard, Op, Reg, Src, row_fn};
+use crate::ir::{Compute, Guard, Law, Op, Reg, Src};
+use crate::lanes::lane_fn;
 use crate::parse::Parser;
 use crate::parse::lexer::Token;
 use crate::parse::operand::Operand;
@@ -47,7 +48,8 @@ struct Decoder<'p, 'a> {
     modifiers: Vec<&'a str>,
     guard: Option<Guard>,
     line: u32,
-    scratch_used: usize,
+    /// Of the next op that is computed.
+    law: Law,
 }
 
 /// Decodes the instruction that starts with `opcode`, and stops before its semicolon.
@@ -63,7 +65,7 @@ pub fn instruction<'a>(
         parser.lexer.limit("modifiers", modifiers.len(), crate::limits::NESTING)?;
     }
     let written = modifiers.clone();
-    Decoder { parser, opcode, written, modifiers, guard, line, scratch_used: 0 }.decode()
+    Decoder { parser, opcode, written, modifiers, guard, line, law: Law::Unknown }.decode()
 }
 
 impl<'a> Decoder<'_, 'a> {
@@ -115,8 +117,8 @@ impl<'a> Decoder<'_, 'a> {
             "bra" | "brx" => self.branch(),
             "call" => self.call(),
             "ret" | "exit" | "trap" | "brkpt" | "nanosleep" => self.stop(),
-            "membar" | "fence" | "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol"
-            | "setmaxnreg" => self.hint(),
+            "membar" | "fence" => self.fence(),
+            "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol" | "setmaxnreg" => self.hint(),
 
             "bar" | "barrier" => self.barrier(),
             "shfl" => self.shuffle(),
@@ -189,9 +191,9 @@ impl<'a> Decoder<'_, 'a> {
             .map_err(|found: Vec<_>| self.wrong_operand_count(found.len()))
     }
 
+    /// A register for a value between the ops of this instruction.
     fn scratch(&mut self, bits: u32) -> Reg {
-        self.scratch_used += 1;
-        self.parser.locals.scratch(self.scratch_used - 1, bits)
+        self.parser.locals.new_register(bits)
     }
 
     fn emit(&mut self, op: Op) {
@@ -205,11 +207,18 @@ impl<'a> Decoder<'_, 'a> {
         f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
     ) {
         let inputs = std::array::from_fn(|input| sources.get(input).copied().unwrap_or(Src::ZERO));
-        self.emit(Op::Compute { f: row_fn(f), dst, inputs });
+        let law = std::mem::replace(&mut self.law, Law::Unknown);
+        self.emit(Op::Compute(Compute { f: lane_fn(f), law, dst, inputs, arity: N as u8 }));
+    }
+
+    /// States the law of the next [`Self::compute`] or [`Self::map`].
+    fn obeying(&mut self, law: Law) -> &mut Self {
+        self.law = law;
+        self
     }
 
     fn copy(&mut self, dst: Reg, src: Src) {
-        self.compute(dst, [src], |[value]| value);
+        self.obeying(Law::SUM).compute(dst, [src], |[value]| value);
     }
 
     /// The usual shape of operands: a destination, then sources of the given types.
@@ -229,15 +238,17 @@ impl<'a> Decoder<'_, 'a> {
         Ok((self.dst(&operands[0], result)?, sources))
     }
 
-    /// Finishes an instruction that applies `f` to its sources, lane by lane.
+    /// Finishes an instruction that applies `f` to its sources, thread by thread.
     fn map<const N: usize>(
         &mut self,
         result: Type,
         types: [Type; N],
         f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
     ) -> Parsed<()> {
+        // Reading an operand can take ops of its own.
+        let law = std::mem::replace(&mut self.law, Law::Unknown);
         let (dst, sources) = self.signature(result, types)?;
-        self.compute(dst, sources, f);
+        self.obeying(law).compute(dst, sources, f);
         Ok(())
     }
 }

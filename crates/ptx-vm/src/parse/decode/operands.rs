@@ -4,7 +4,8 @@ use super::{Decoder, FLOATS, listed};
 use crate::ParseError;
 use crate::bits::ones;
 use crate::error::Parsed;
-use crate::ir::{Late, Op, Reg, Space, Src, WARP_SIZE, window};
+use crate::ir::{Late, Law, Op, Reg, Space, Src, window};
+use crate::lanes::WARP_SIZE;
 use crate::parse::Symbol;
 use crate::parse::operand::Operand;
 use crate::types::Type;
@@ -83,7 +84,7 @@ impl<'a> Decoder<'_, 'a> {
             Operand::List(ref items) if items.len() == 1 => self.src_with(&items[0], ty, fit),
             Operand::Not(name) if ty == Type::PRED => {
                 let (predicate, negated) = (self.src(&Operand::named(name), ty)?, self.scratch(1));
-                self.compute(negated, [predicate], |[value]| !value);
+                self.obeying(Law::SUM).compute(negated, [predicate], |[value]| !value);
                 Ok(negated.into())
             }
             Operand::Name { name, component, offset } => {
@@ -109,7 +110,8 @@ impl<'a> Decoder<'_, 'a> {
                 }
                 self.require(ty.format().is_none())?;
                 let sum = self.scratch(ty.bits);
-                self.compute(sum, [base], move |[base]| base.wrapping_add(offset));
+                self.obeying(Law::SUM)
+                    .compute(sum, [base], move |[base]| base.wrapping_add(offset));
                 Ok(sum.into())
             }
             _ => Err(self.malformed(format!("`{}` needs a register or a number", self.spelling()))),
@@ -143,6 +145,8 @@ impl<'a> Decoder<'_, 'a> {
             ("%lanemask_ge", None) => Late::LaneMask([false, true, true]),
             ("%lanemask_gt", None) => Late::LaneMask([false, false, true]),
             ("%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo", None) => Late::Clock,
+            ("%envreg1", None) => Late::GridBarrier(32),
+            ("%envreg2", None) => Late::GridBarrier(0),
             ("%dynamic_smem_size", None) => Late::DynamicSharedBytes,
             ("%total_smem_size", None) => Late::TotalSharedBytes,
             ("WARP_SZ" | "%nwarpid", None) => return Ok(self.parser.constant(WARP_SIZE as u64)),

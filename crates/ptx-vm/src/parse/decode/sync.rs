@@ -23,7 +23,7 @@ impl<'a> Decoder<'_, 'a> {
             return self.control(Control::Collective(Box::new(sync)));
         }
         self.take("cta");
-        self.take("aligned");
+        let is_aligned = self.flag("aligned") || self.opcode == "bar";
         let kind = self.one_of("sync arrive red")?;
         let tally = match kind {
             "red" => Some(match self.one_of("popc and or")? {
@@ -50,6 +50,7 @@ impl<'a> Decoder<'_, 'a> {
             id,
             threads,
             waits: kind != "arrive",
+            is_aligned,
             reduction,
         })))
     }

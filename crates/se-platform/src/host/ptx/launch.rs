@@ -1,5 +1,8 @@
 //! A queued launch of a PTX kernel.
 
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
 use ptx_vm::{Fault, FaultKind, Launch};
 use se_base::unwind;
 
@@ -11,6 +14,9 @@ use crate::{Access, Code, DeviceAddress, Error, LaunchDims, RawArguments, Result
 /// What an output holds before the kernel writes it. It hides an earlier owner's data, and unlike
 /// zero it shows a kernel that reads its output or leaves a part out: it is a NaN in every float.
 const UNWRITTEN: u8 = 0xff;
+
+static CORES: LazyLock<NonZeroUsize> =
+    LazyLock::new(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
 
 /// A fault this close to an argument is described by it.
 const NEAR_BYTES: u64 = 1 << 16;
@@ -73,7 +79,8 @@ impl PtxLaunch {
             .dynamic_shared_bytes(self.dims.shared_bytes as usize)
             .params(&self.packed)
             .variable_addresses(&variables.addresses)
-            .instruction_budget(u64::MAX);
+            .instruction_budget(u64::MAX)
+            .host_threads(*CORES);
         // SAFETY: the caller lends the arguments, and `function` keeps the variables alive.
         let mut memory = unsafe { self.regions.lend() };
         // A `printf` panics if standard output is closed.

@@ -1,14 +1,8 @@
 //! The memory that one launch may touch.
 
-use std::sync::LazyLock;
-
-use ptx_vm::{Access, GlobalMemory, IllegalAddress};
-use se_base::sync::Mutex;
+use ptx_vm::GlobalMemory;
 
 use crate::DeviceAddress;
-
-/// Kernels on several streams may meet in an unordered buffer or a module's variable.
-static ATOMICS: LazyLock<Mutex<()>> = LazyLock::new(Mutex::default);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Region {
@@ -61,47 +55,12 @@ impl Regions {
 
 struct Lent<'a>(&'a [Region]);
 
-impl Lent<'_> {
-    fn locate(&self, address: u64, bytes: usize, writes: bool) -> Result<*mut u8, IllegalAddress> {
-        let candidate = self.0.get(self.0.partition_point(|it| it.end().get() <= address));
-        let allows = |region: &Region| {
-            region.start.get() <= address
-                && bytes as u64 <= region.end().get() - address
-                && (region.is_writable || !writes)
-        };
-        let pointer = DeviceAddress::new(address).as_ptr();
-        candidate.is_some_and(allows).then_some(pointer).ok_or(IllegalAddress)
-    }
-}
-
-impl GlobalMemory for Lent<'_> {
-    fn read(&mut self, address: u64, to: &mut [u8], access: Access) -> Result<(), IllegalAddress> {
-        let from = self.locate(address, to.len(), false)?;
-        let _lock = (access == Access::Atomic).then(|| ATOMICS.lock());
-        // SAFETY: the bytes lie in a region that is lent.
-        unsafe { from.copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
-        Ok(())
-    }
-
-    fn write(&mut self, address: u64, from: &[u8], access: Access) -> Result<(), IllegalAddress> {
-        let to = self.locate(address, from.len(), true)?;
-        let _lock = (access == Access::Atomic).then(|| ATOMICS.lock());
-        // SAFETY: the bytes lie in a region that is lent for writing.
-        unsafe { to.copy_from_nonoverlapping(from.as_ptr(), from.len()) };
-        Ok(())
-    }
-
-    fn update(
-        &mut self,
-        address: u64,
-        len: usize,
-        change: &mut dyn FnMut(&mut [u8]),
-    ) -> Result<(), IllegalAddress> {
-        let start = self.locate(address, len, true)?;
-        let _lock = ATOMICS.lock();
-        // SAFETY: the bytes are lent for writing, and the lock keeps other atomic accesses out.
-        change(unsafe { std::slice::from_raw_parts_mut(start, len) });
-        Ok(())
+// SAFETY: the caller of `lend` vouches for the regions, and a write gets only a writable one.
+unsafe impl GlobalMemory for Lent<'_> {
+    fn region(&mut self, address: u64, _: usize, writes: bool) -> Option<ptx_vm::Region> {
+        let next = self.0.get(self.0.partition_point(|it| it.end().get() <= address));
+        let &Region { start, bytes, .. } = next.filter(|region| region.is_writable || !writes)?;
+        Some(ptx_vm::Region::new(start.get(), start.as_ptr(), bytes))
     }
 }
 

@@ -1,0 +1,85 @@
+//! Deals the blocks of a grid out to the host threads that run it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::access::Regions;
+use super::block::Block;
+use super::check::Checker;
+use super::step::{Progress, Runner};
+use super::workspace::Workspace;
+use super::{Machine, volume};
+use crate::Fault;
+
+/// While blocks spin, no further one starts beyond these bounds, unless the launch is cooperative.
+const RESIDENT_BYTES: usize = 256 << 20;
+const RESIDENT_BLOCKS: usize = 256;
+/// A thread claims at most this share of what is left for it, so that all finish at the same time.
+const CLAIMS_PER_THREAD: u64 = 4;
+
+impl Machine<'_> {
+    /// Takes the next few blocks. Neighbours touch neighbouring memory, which prefetching rewards.
+    fn claim(&self) -> Range<u64> {
+        let total = volume(self.launch.grid);
+        let shares = (self.launch.threads as u64).saturating_mul(CLAIMS_PER_THREAD);
+        let end = |first: u64| total.min(first + (total - first).div_ceil(shares));
+        let (Ok(first) | Err(first)) =
+            self.unclaimed.fetch_update(Relaxed, Relaxed, |first| Some(end(first)));
+        first..end(first)
+    }
+
+    /// Of several faults the lowest block's is kept, whichever thread came to its own first.
+    fn fail(&self, block: u64, fault: Fault) {
+        let mut kept = self.fault.lock();
+        if block < self.failed_block.fetch_min(block, Relaxed) {
+            *kept = Some(fault);
+        }
+    }
+}
+
+/// Runs each block to its end, except that one that spins is set aside while the next one starts.
+pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
+    let mut claimed = machine.claim();
+    if claimed.is_empty() {
+        return;
+    }
+    let (mut workspace, mut regions) = (Workspace::take(machine), Regions::new(machine));
+    let (mut set_aside, mut held, mut executed) = (VecDeque::<Box<Block>>::new(), 0, 0);
+    loop {
+        let failed_block = machine.failed_block.load(Relaxed);
+        if claimed.is_empty() {
+            claimed = machine.claim();
+        }
+        let has_room = set_aside.len() < RESIDENT_BLOCKS && held < RESIDENT_BYTES;
+        if (has_room || machine.launch.cooperative)
+            && let Some(number) = claimed.next().filter(|&number| number < failed_block)
+        {
+            if set_aside.is_empty() && workspace.offsets.is_full() {
+                workspace = Workspace::take(machine);
+            }
+            let mut block = workspace.spare_block.take().unwrap_or_default();
+            block.start(machine, &mut workspace, number);
+            checker.iter_mut().for_each(|checker| checker.start(&mut block));
+            executed += (block.shared.len() >> 10) as u64;
+            held += block.footprint(workspace.warps);
+            set_aside.push_back(block);
+        }
+        let Some(mut block) = set_aside.pop_front() else { break };
+        held -= block.footprint(workspace.warps);
+        let checker = checker.as_deref_mut();
+        match Runner::run(machine, &mut workspace, &mut regions, &mut block, checker, &mut executed)
+        {
+            Ok(Progress::Finished) => workspace.spare_block = Some(block),
+            // It may be waiting for the block that failed.
+            Ok(Progress::Spinning) if failed_block != u64::MAX => break,
+            Ok(Progress::Spinning) => {
+                held += block.footprint(workspace.warps);
+                set_aside.push_back(block);
+            }
+            Err(fault) => break machine.fail(block.number, fault),
+        }
+    }
+    machine.executed.fetch_add(executed, Relaxed);
+    workspace.keep();
+}

@@ -22,6 +22,7 @@ mod sim_driver;
 mod soak;
 mod test_gpu;
 mod test_install;
+mod test_nvrtc;
 mod workspace;
 
 use clap::Parser;
@@ -31,7 +32,7 @@ use clap::Parser;
 enum Task {
     /// Run the benchmarks, and compare each figure with its baseline and target.
     Bench(bench::Options),
-    /// Run the examples on the simulated driver, and classify under mpirun and on 2,000,000 rows.
+    /// Run the examples on the simulated driver, and classify under mpirun and on a file of 128 MB.
     CheckExamples(check_examples::Options),
     /// Run a program built with panic = "abort" against drivers that do not start.
     CheckFallback,
@@ -63,6 +64,8 @@ enum Task {
     TestGpu(test_gpu::Options),
     /// Build and run new projects outside the checkout, from the packages and from git.
     TestInstall(test_install::Options),
+    /// Install NVIDIA's NVRTC, and run the tests that compile CUDA C++ with it.
+    TestNvrtc(test_nvrtc::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -84,5 +87,6 @@ fn main() -> anyhow::Result<()> {
         Task::Soak(options) => soak::run(options),
         Task::TestGpu(options) => test_gpu::run(options),
         Task::TestInstall(options) => test_install::run(options),
+        Task::TestNvrtc(options) => test_nvrtc::run(options),
     }
 }

@@ -56,6 +56,8 @@ pub use se_platform::{
     HostOptions, Kernel, LaunchDims, Module, Platform, PlatformKind, Priority, Rank, RawStream,
     Reduction, Result, StreamExecutor, Value,
 };
+#[cfg(feature = "nvrtc")]
+pub use se_platform::{Compiled, CudaSource, Nvrtc};
 
 pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered, ValueList};
 pub use self::buffer::{

@@ -35,6 +35,8 @@
 //! | [`Platform::host`] | always there | one worker thread each | Rust functions ([`HostKernel`]), and PTX with the `ptx` feature |
 //! | [`Platform::cuda`] | `cuda`, which includes `ptx` | non-blocking streams of the primary context | PTX, cubin, fatbin |
 //!
+//! The `nvrtc` feature adds `Nvrtc`, which compiles CUDA C++ for a device of either.
+//!
 //! Any thread may call anything: there is no context to bind. A request for zero bytes, or a launch
 //! of an empty grid, succeeds and reaches no driver.
 //!
@@ -73,6 +75,8 @@ mod host_function;
 mod kernel;
 mod memory;
 mod module;
+#[cfg(feature = "nvrtc")]
+mod nvrtc;
 mod paged;
 mod parameter;
 mod platform;
@@ -100,6 +104,8 @@ pub use host_function::{HostFunction, HostParameter, HostReturn};
 pub use kernel::{HostKernel, Kernel};
 pub use memory::{DeviceMemory, PinnedMemory};
 pub use module::Module;
+#[cfg(feature = "nvrtc")]
+pub use nvrtc::{Compiled, CudaSource, Nvrtc};
 pub use paged::AddressRange;
 pub use parameter::Parameter;
 pub use platform::{Discovery, Platform};

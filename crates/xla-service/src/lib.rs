@@ -48,7 +48,7 @@
 //! left to `xla-gpu`, which reaches executions through an [`Extension`].
 //!
 //! [`se_memory`] and [`xla_literal`] are re-exported, and so are their features: `cuda`, `cudarc`,
-//! `dlpack`, `ndarray`, `npy`, `proto`, `safetensors` and `serde`.
+//! `dlpack`, `ndarray`, `npy`, `nvrtc`, `proto`, `ptx`, `safetensors` and `serde`.
 
 #![forbid(unsafe_code)]
 

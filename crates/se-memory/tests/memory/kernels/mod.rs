@@ -8,6 +8,8 @@
 mod declarations;
 mod host_faults;
 mod launches;
+#[cfg(feature = "nvrtc")]
+mod nvrtc;
 
 use std::fmt::Debug;
 

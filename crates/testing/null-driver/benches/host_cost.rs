@@ -32,7 +32,8 @@ fn main() {
     NullDriver::install();
     let criterion = &mut Criterion::default().configure_from_args();
 
-    time(criterion, "launch/ours", ours::launch());
+    time(criterion, "launch/ours/untyped", ours::launch());
+    time(criterion, "launch/ours/typed", ours::typed_launch());
     time(criterion, "launch/baseline", peer::launch());
     time(criterion, "alloc_launch_drop/ours/buffer", ours::fresh_buffer());
     time(criterion, "alloc_launch_drop/ours/temporary", ours::fresh_temporary());

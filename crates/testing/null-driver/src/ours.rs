@@ -50,6 +50,21 @@ pub fn launch() -> Result<impl Step> {
     Ok(move || Ok(on.add(&on.stream, &x, &mut sum)?))
 }
 
+se_memory::kernel! {
+    struct Add(x: &[f32; sum.len()], y: &[f32; sum.len()], sum: &out [f32]) {
+        grid: [sum.len().div_ceil(256)],
+        block: [256],
+    }
+}
+
+pub fn typed_launch() -> Result<impl Step> {
+    let Setup { device, stream, weights, .. } = Setup::new()?;
+    // SAFETY: as in `Setup::add`.
+    let add = unsafe { Add::load(&device.executor().load_ptx(PTX)?, "add") }?;
+    let (x, mut sum) = (stream.zeros(LEN)?, stream.allocate(LEN)?);
+    Ok(move || Ok(add.launch(&stream, &x, &weights, &mut sum)?))
+}
+
 pub fn fresh_buffer() -> Result<impl Step> {
     let on = Setup::new()?;
     let x = on.stream.zeros(LEN)?;

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use null_driver::NullDriver;
+use null_driver::ours::Step;
+use null_driver::{ours, peer};
 use se_memory::{Device, Platform};
 use xla_literal::Literal;
 use xla_service::{GenericTransferManager, TransferManager};
 
 use crate::alone;
 use crate::heap::count_allocations;
-use null_driver::ours::Step;
-use null_driver::{ours, peer};
 
 const STEPS: u64 = 400;
 
@@ -39,6 +39,7 @@ fn only_calls(calls: u32) -> Cost {
 fn a_launch_is_one_call() {
     let _alone = alone();
     assert_eq!(steady_cost(ours::launch()), only_calls(1));
+    assert_eq!(steady_cost(ours::typed_launch()), only_calls(1));
     let cudarc = steady_cost(peer::launch());
     assert!(cudarc.calls == 8.0 && cudarc.allocations > 0.0, "{cudarc:?}");
 }

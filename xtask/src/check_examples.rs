@@ -11,7 +11,8 @@ use crate::shell;
 use crate::test_gpu::{self, digits};
 
 const DIGITS: usize = 1797;
-const LONG_RUN_ROWS: usize = 2_000_000;
+/// As `f64`, these are more bytes than the limit.
+const LONG_RUN_ROWS: usize = 250_000;
 const MEMORY_LIMIT_BYTES: u64 = 100_000_000;
 const TOLERANCE: f32 = 1e-4;
 
@@ -94,11 +95,17 @@ fn on_a_long_input(classify: &Path, output: &Path) -> Result<()> {
     let (input, usage) = (output.with_file_name("long.npy"), output.with_file_name("usage"));
     let mut file = BufWriter::new(File::create(&input)?);
     let header =
-        format!("{{'descr': '|u1', 'fortran_order': False, 'shape': ({LONG_RUN_ROWS}, 64), }}");
+        format!("{{'descr': '<f8', 'fortran_order': False, 'shape': ({LONG_RUN_ROWS}, 64), }}");
     file.write_all(b"\x93NUMPY\x01\x00\x76\x00")?;
     writeln!(file, "{header:117}")?;
     let images = array_bytes(&digits("images.npy"))?;
-    images.chunks(64).cycle().take(LONG_RUN_ROWS).try_for_each(|row| file.write_all(row))?;
+    let images =
+        Vec::from_iter(images.into_iter().flat_map(|pixel| f64::from(pixel).to_le_bytes()));
+    images
+        .chunks(64 * size_of::<f64>())
+        .cycle()
+        .take(LONG_RUN_ROWS)
+        .try_for_each(|row| file.write_all(row))?;
     file.flush()?;
 
     let mut command = Command::new("/usr/bin/time");

@@ -24,7 +24,6 @@ const CLASSIFY_DEPENDENCIES: &str = r#"
 anyhow = "1"
 clap = { version = "4", features = ["derive"] }
 indicatif = "0.18"
-ndarray = "0.17"
 tempfile = "3"
 
 [features]
@@ -91,8 +90,8 @@ impl Installer {
 
     /// Copies the `classify` example, as its users will.
     fn stream_the_digits(&self, from: &str) -> Result<()> {
-        let ours =
-            ["se-memory", "xla-gpu", "xla-service"].map(|name| self.dependency(name, &[])).concat();
+        let ours = ["xla-gpu", "xla-service"].map(|name| self.dependency(name, &[])).concat()
+            + &self.dependency("se-memory", &["ptx"]);
         let dependencies =
             ours + &self.dependency("xla-literal", &["npy", "safetensors"]) + CLASSIFY_DEPENDENCIES;
         let project = self.new_project("digits", &dependencies)?;

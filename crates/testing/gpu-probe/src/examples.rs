@@ -67,13 +67,25 @@ impl Options {
     fn check_logits(&self, logits: &[f32], rows: Option<usize>) -> Result<()> {
         let mut reference = floats(&elements(&self.data.join("logits.npy"))?);
         reference.truncate(rows.map_or(usize::MAX, |rows| rows * CLASSES));
-        let (found, wanted) = (logits.len(), reference.len());
-        ensure!(found == wanted, "there are {found} logits, not {wanted}");
-        for (index, (found, wanted)) in logits.iter().zip(reference).enumerate() {
-            ensure!((found - wanted).abs() <= TOLERANCE, "logit {index} is {found}, not {wanted}");
-        }
-        Ok(())
+        compare("logit", logits, &reference).context("beside the reference")
     }
+
+    /// What the example gives on CUDA, and what the same kernels give on the host platform.
+    fn on_both_platforms<T>(&self, run: impl Fn(Command) -> Result<T>) -> Result<[T; 2]> {
+        // The sanitizer fails a program that makes no CUDA call.
+        let (mut cuda, mut host) = (self.command(&self.program), Command::new(&self.program));
+        cuda.args(["--platform", "cuda"]);
+        die_with_parent(&mut host).stderr(Stdio::inherit()).args(["--platform", "host"]);
+        Ok([run(cuda)?, run(host).context("on the host platform")?])
+    }
+}
+
+fn compare(what: &str, found: &[f32], wanted: &[f32]) -> Result<()> {
+    ensure!(found.len() == wanted.len(), "there are {} {what}s, not {}", found.len(), wanted.len());
+    for (index, (found, wanted)) in found.iter().zip(wanted).enumerate() {
+        ensure!((found - wanted).abs() <= TOLERANCE, "{what} {index} is {found}, not {wanted}");
+    }
+    Ok(())
 }
 
 fn output(command: &mut Command) -> Result<String> {
@@ -102,11 +114,14 @@ fn floats(bytes: &[u8]) -> Vec<f32> {
 
 fn classify(options: &Options, batch: &str) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let logits = scratch.path().join("logits.npy");
-    let mut command = options.command(&options.program);
-    show(command.args(["--platform", "cuda", "--batch", batch, "--output"]).arg(&logits))?;
-    options.check_logits(&floats(&elements(&logits)?), None)?;
-    println!("these are the reference logits");
+    let [on_card, on_host] = options.on_both_platforms(|mut command| {
+        let logits = scratch.path().join("logits.npy");
+        show(command.args(["--batch", batch, "--output"]).arg(&logits))?;
+        Ok(floats(&elements(&logits)?))
+    })?;
+    compare("logit", &on_card, &on_host).context("beside the host platform")?;
+    options.check_logits(&on_card, None)?;
+    println!("these are the host platform's logits, and the reference's");
     Ok(())
 }
 

@@ -18,6 +18,7 @@ pages! {
     GettingStarted: "docs/getting-started.md",
     Infeed: "docs/infeed.md",
     Interop: "docs/interop.md",
+    Kernels: "docs/kernels.md",
     Memory: "docs/memory.md",
     Programs: "docs/programs.md",
     TestingWithoutAGpu: "docs/testing-without-a-gpu.md",

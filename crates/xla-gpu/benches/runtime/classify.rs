@@ -4,8 +4,8 @@ use std::cell::LazyCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use classifier::dense::dense_on_host;
+use anyhow::{Result, bail, ensure};
+use classifier::dense::Dense;
 use classifier::model::Model;
 use classifier::pipeline::Job;
 use criterion::{Criterion, SamplingMode};
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use xla_literal::{ElementType, npy};
 
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits");
-const ROWS: usize = 2_000_000;
+const ROWS: usize = 100_000;
 const BATCH_ROWS: usize = 4096;
 const SCALE: f32 = 0.0625;
 
@@ -65,25 +65,25 @@ impl Files {
         Ok(output.finish()?)
     }
 
+    /// Reads, computes and writes in turn, on one stream and with no queue or execution.
     fn plain_loop(&self) -> Result<()> {
-        let (mut input, mut output) = self.open()?;
+        let ((mut input, mut output), devices) = (self.open()?, [crate::host_device()?]);
+        let (stream, dense) = (&devices[0].create_stream()?, Dense::for_devices(&devices)?);
         let Model { ref weights, inputs, hidden, classes } = self.model;
-        let weights: Vec<&[f32]> =
-            weights.leaves().map(|(_, bytes)| bytemuck::cast_slice(bytes)).collect();
-        let mut buffers = [inputs, hidden, classes].map(|width| vec![0.0; BATCH_ROWS * width + 64]);
-        let [x, middle, logits] = buffers.each_mut().map(|buffer| {
-            // As aligned as device memory.
-            let start = buffer.as_ptr().align_offset(256);
-            &mut buffer[start..]
-        });
+        let upload = |(_, bytes)| stream.upload::<f32>(bytemuck::cast_slice(bytes));
+        let weights = weights.leaves().map(upload).collect::<Result<Vec<_>, _>>()?;
+        let [w1, b1, w2, b2] = &weights[..] else { bail!("the model has four arrays") };
+
+        let mut x = vec![0.0; BATCH_ROWS * inputs];
         while let rows @ 1.. = input.remaining_rows().min(BATCH_ROWS) {
-            let (x, middle) = (&mut x[..rows * inputs], &mut middle[..rows * hidden]);
-            let logits = &mut logits[..rows * classes];
-            input.read_rows_as_f32(x)?;
+            input.read_rows_as_f32(&mut x[..rows * inputs])?;
+            let x = stream.upload(&x[..rows * inputs])?;
+            let (mut middle, mut y) =
+                (stream.allocate(rows * hidden)?, stream.allocate(rows * classes)?);
             let [rows, inputs, hidden, classes] = [rows, inputs, hidden, classes].map(|n| n as u32);
-            dense_on_host(x, weights[0], weights[1], middle, rows, inputs, hidden, SCALE, 1)?;
-            dense_on_host(middle, weights[2], weights[3], logits, rows, hidden, classes, 1.0, 0)?;
-            output.write_rows(logits)?;
+            dense.launch(stream, &x, w1, b1, &mut middle, rows, inputs, hidden, SCALE, 1)?;
+            dense.launch(stream, &middle, w2, b2, &mut y, rows, hidden, classes, 1.0, 0)?;
+            output.write_rows(&stream.download(&y)?)?;
         }
         Ok(output.finish()?)
     }

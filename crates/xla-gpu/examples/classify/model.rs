@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use se_memory::Device;
-use xla_gpu::{Queues, Result};
+use xla_gpu::{Error, Queues, Result};
 use xla_literal::{Literal, Shape, safetensors};
 use xla_service::{DeviceValue, Executable, RunContext, Signature};
 
-use super::dense::{Dense, Layer};
+use super::dense::Dense;
 
 /// `logits = max(scale * x @ w1 + b1, 0) @ w2 + b2`
 pub struct Model {
@@ -56,12 +56,15 @@ impl Model {
 /// Its one argument is the model's weights.
 pub struct Classifier {
     signature: Signature,
-    /// One for each replica.
-    kernels: Vec<Dense>,
+    dense: Dense,
     scale: f32,
-    inputs: usize,
-    hidden: usize,
-    classes: usize,
+    inputs: u32,
+    hidden: u32,
+    classes: u32,
+}
+
+fn narrow(size: usize) -> Result<u32> {
+    size.try_into().map_err(|_| Error::invalid(format_args!("{size} is too large for the kernel")))
 }
 
 impl Classifier {
@@ -71,11 +74,11 @@ impl Classifier {
                 .parameter(model.weights.shape().clone())
                 .with_infeed()
                 .with_outfeed(),
-            kernels: devices.iter().map(Dense::load).collect::<se_memory::Result<_>>()?,
+            dense: Dense::for_devices(devices)?,
             scale,
-            inputs: model.inputs,
-            hidden: model.hidden,
-            classes: model.classes,
+            inputs: narrow(model.inputs)?,
+            hidden: narrow(model.hidden)?,
+            classes: narrow(model.classes)?,
         })
     }
 }
@@ -86,26 +89,20 @@ impl Executable for Classifier {
     }
 
     fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue> {
-        let (stream, dense, model) =
-            (context.stream(), &self.kernels[context.replica()], &arguments[0]);
+        let (stream, dense, model) = (context.stream(), &self.dense, &arguments[0]);
+        let Self { inputs, hidden, classes, scale, .. } = *self;
 
         while let Some(batch) = context.recv_infeed()? {
             let x = batch.leaf::<f32>(0)?;
-            let rows = x.len() / self.inputs;
-            let mut hidden = stream.temporaries().allocate_array::<f32>(rows * self.hidden)?;
+            let count = x.len() / inputs as usize;
+            let mut middle = stream.temporaries().allocate_array(count * hidden as usize)?;
             let mut logits =
-                DeviceValue::allocate(stream, &Shape::array::<f32>(&[rows, self.classes])?)?;
+                DeviceValue::allocate(stream, &Shape::array::<f32>(&[count, classes as usize])?)?;
 
-            let first = Layer {
-                weights: model.leaf(0)?,
-                bias: model.leaf(1)?,
-                scale: self.scale,
-                rectify: true,
-            };
-            dense.launch(stream, first, x, hidden.as_view_mut())?;
-            let second =
-                Layer { weights: model.leaf(2)?, bias: model.leaf(3)?, scale: 1.0, rectify: false };
-            dense.launch(stream, second, hidden.as_view(), logits.leaf_mut(0)?)?;
+            let [w1, b1, w2, b2] = [model.leaf(0)?, model.leaf(1)?, model.leaf(2)?, model.leaf(3)?];
+            let (rows, y) = (narrow(count)?, logits.leaf_mut(0)?);
+            dense.launch(stream, x, w1, b1, &mut middle, rows, inputs, hidden, scale, 1)?;
+            dense.launch(stream, &middle, w2, b2, y, rows, hidden, classes, 1.0, 0)?;
 
             // Nothing has been waited for. All three buffers are dropped here, and live until their work ends.
             context.send_outfeed(&logits)?;

@@ -2,6 +2,8 @@
 
 mod classify;
 mod inspect;
+#[cfg(feature = "cuda")]
+mod kernels;
 mod pipeline;
 
 use std::path::Path;

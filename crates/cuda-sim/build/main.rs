@@ -23,12 +23,20 @@ fn main() -> Result {
     let (symbols, versions): (Vec<_>, Vec<_>) = lines.filter_map(|it| it.split_once(' ')).unzip();
     fs::write(out.join("table.rs"), table(&symbols, &versions)?)?;
 
-    let libraries = [Library {
-        soname: "libcuda.so.1",
-        link_name: "libcuda.so",
-        is_versioned: false,
-        functions: symbols,
-    }];
+    let libraries = [
+        Library {
+            soname: "libcuda.so.1",
+            link_name: "libcuda.so",
+            is_versioned: false,
+            functions: symbols,
+        },
+        Library {
+            soname: "libnccl.so.2",
+            link_name: "libnccl.so",
+            is_versioned: false,
+            functions: include_str!("nccl.txt").lines().collect(),
+        },
+    ];
     shims::build(&out, &libraries)?;
     link_command(&out, &arch)
 }

@@ -25,6 +25,8 @@ pub enum Kind {
     DivergentBarrier,
     /// A kernel read shared memory that no thread of its block had written.
     UninitializedShared,
+    /// Ranks of an NCCL communicator wait for each other, or for a call that never comes.
+    Deadlock,
     /// A class that a later release wrote to a report.
     #[serde(other)]
     Unknown,
@@ -41,6 +43,7 @@ impl fmt::Display for Kind {
             Self::KernelRace => "kernel-race",
             Self::DivergentBarrier => "divergent-barrier",
             Self::UninitializedShared => "uninitialized-shared",
+            Self::Deadlock => "deadlock",
             Self::Unknown => "unknown",
         })
     }
@@ -83,6 +86,10 @@ impl Kind {
             }
             Self::UninitializedShared => {
                 "shared memory starts out undefined: write it, then __syncthreads(), then read it"
+            }
+            Self::Deadlock => {
+                "make the same calls in the same order on every rank, and put those that must run \
+                 together, or that one thread makes for several ranks, in one group"
             }
             Self::Contract | Self::Unknown => "",
         }

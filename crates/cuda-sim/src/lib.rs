@@ -50,6 +50,7 @@
 //! | `CUDA_SIM_DEVICES` | The number of devices | 1 |
 //! | `CUDA_SIM_MEMORY` | Bytes per device | 4 GiB |
 //! | `CUDA_SIM_MODES` | [`Mode`]s, as in `blocking-free,shared-queue` | none |
+//! | `CUDA_SIM_NCCL_TIMEOUT` | The [NCCL timeout](Builder::nccl_timeout), in seconds | 120 |
 //! | `CUDA_SIM_QUEUE_DEPTH` | The [queue depth](Builder::queue_depth) | none |
 //! | `CUDA_SIM_STRICT` | 1 ends the process with status 70 at the first finding | 0 |
 //! | `CUDA_SIM_LEAKS` | 1 reports each leak at exit, as a `contract` finding | 0 |
@@ -67,6 +68,7 @@ mod lease;
 mod log;
 mod memory;
 mod memory_file;
+mod nccl;
 mod options;
 mod params;
 mod process;

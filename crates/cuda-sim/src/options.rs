@@ -85,6 +85,7 @@ pub struct Builder {
     pub(crate) upload_delay: Duration,
     pub(crate) kernel_delay: Duration,
     pub(crate) download_delay: Duration,
+    nccl_timeout: Option<Duration>,
 }
 
 impl Default for Builder {
@@ -102,6 +103,7 @@ impl Default for Builder {
             upload_delay: Duration::ZERO,
             kernel_delay: Duration::ZERO,
             download_delay: Duration::ZERO,
+            nccl_timeout: None,
         }
     }
 }
@@ -189,7 +191,22 @@ impl Builder {
         self
     }
 
+    /// How long a rank of an NCCL communicator waits for the others before that is a
+    /// [deadlock](crate::Kind::Deadlock). The default is `CUDA_SIM_NCCL_TIMEOUT` seconds, or else 120.
+    ///
+    /// Ranks that wait for each other within one communicator are found at once.
+    pub fn nccl_timeout(mut self, timeout: Duration) -> Self {
+        self.nccl_timeout = Some(timeout);
+        self
+    }
+
+    pub(crate) fn nccl_timeout_or_default(&self) -> Duration {
+        self.nccl_timeout.unwrap_or(Duration::from_secs(120))
+    }
+
     pub(crate) fn with_modes_from_environment(mut self) -> Result<Self, Error> {
+        let nccl_timeout = setting("CUDA_SIM_NCCL_TIMEOUT")?.map(Duration::from_secs);
+        self.nccl_timeout = self.nccl_timeout.or(nccl_timeout);
         self.queue_depth = self.queue_depth.or(setting("CUDA_SIM_QUEUE_DEPTH")?);
         let names = setting::<String>("CUDA_SIM_MODES")?.unwrap_or_default();
         for name in names.split_terminator(',').map(str::trim) {

@@ -35,6 +35,7 @@ type Resolver = unsafe extern "C" fn(*const c_char, *const c_char) -> Entry;
 fn entry(library: &str, name: &str) -> Option<Entry> {
     match library {
         "libcuda.so.1" | "libcuda.so" => SYMBOLS.binary_search(&name).ok().map(|at| ENTRIES[at]),
+        "libnccl.so.2" => crate::nccl::entry(name),
         _ => None,
     }
 }

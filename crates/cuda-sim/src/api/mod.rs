@@ -14,6 +14,7 @@ mod device;
 mod event;
 mod executable;
 mod fill;
+mod for_nccl;
 mod function;
 mod graph;
 mod graph_memory;
@@ -37,6 +38,8 @@ mod stream;
 mod transfer;
 mod update;
 
+pub use for_nccl::{find_device, find_stream};
+pub use pointer::{In, Out};
 pub use stream::submit_unseen;
 pub use table::{ENTRIES, SYMBOLS};
 

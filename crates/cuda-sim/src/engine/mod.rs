@@ -3,6 +3,7 @@
 
 mod capture;
 mod collect;
+mod exchange;
 mod flag;
 mod graph;
 mod graph_memory;
@@ -21,6 +22,7 @@ mod worker;
 mod world;
 
 pub use capture::CaptureMode;
+pub use exchange::Exchange;
 pub use flag::{Condition, Flag};
 pub use graph::{Action, Graph, Node, Task};
 pub use graph_memory::GraphAllocation;
@@ -30,7 +32,7 @@ pub use resources::{
     Array, Event, Function, Library, LibraryKernel, Link, Module, Pool, Record, Settings,
 };
 pub use stream::{Role, Stream};
-use view::View;
+pub use view::View;
 pub use work::{Body, HostCall, Launch, StandIn, Work};
 pub use worker::{refuse_inside_callback, start};
 pub use world::{Locked, World};

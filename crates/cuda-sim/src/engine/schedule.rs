@@ -138,6 +138,7 @@ impl State {
                 && !(is_gated || is_paused)
                 && op.after.iter().all(|&point| self.is_finished(point))
                 && !self.waits_for_flag(stream)
+                && op.exchange().is_none_or(|exchange| exchange.is_ready())
     }
 }
 
@@ -169,6 +170,7 @@ impl Locked<'_> {
         }
 
         let (mut ready, mut alarms, mut is_delayed) = (Vec::new(), Vec::new(), false);
+        alarms.extend(self.poll_exchanges());
         for handle in active {
             let stream = &self.streams[&handle];
             alarms.extend(stream.due);

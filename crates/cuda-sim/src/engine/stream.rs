@@ -175,6 +175,10 @@ impl Locked<'_> {
         if self.world.options.has(Mode::SharedQueue) {
             after.extend(self.devices[self.streams[&handle].device].newest);
         }
+        if let Work::Exchange(exchange) = &work {
+            let number = self.streams[&handle].submitted() + 1;
+            after.extend(exchange.queued(Point { stream: handle, number }));
+        }
         after.retain(|point| point.stream != handle && !self.is_finished(*point));
         let earlier = self.checker.host.points().chain(predecessors.iter().flat_map(Mark::points));
         let news =

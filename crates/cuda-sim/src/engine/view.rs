@@ -140,7 +140,7 @@ impl View {
         self.failure.get_or_insert(Failure { code, kind: Some(kind), message, range: Some(range) });
     }
 
-    pub(super) fn fail(&mut self, code: Code, kind: Option<Kind>, reason: String) {
+    pub fn fail(&mut self, code: Code, kind: Option<Kind>, reason: String) {
         let message = format!("failed: {reason}");
         self.failure.get_or_insert(Failure { code, kind, message, range: None });
     }

@@ -90,7 +90,7 @@ impl Locked<'_> {
     pub fn settle(&mut self, filter: impl Fn(&Stream) -> bool) {
         let mut tails = self.tails(filter);
         // The host may have set a flag since the device thread last looked.
-        if self.heads().any(|op| matches!(op.work, Work::Flag(_))) {
+        if self.heads().any(|op| matches!(op.work, Work::Flag(_) | Work::Exchange(_))) {
             self.wake();
         }
         loop {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Flag, View};
+use super::{Exchange, Flag, View};
 use crate::checker::Access;
 use crate::code::Code;
 use crate::handle::Handle;
@@ -20,6 +20,7 @@ pub enum Work {
     Nothing,
     Gate(u64),
     Flag(Flag),
+    Exchange(Arc<dyn Exchange>),
     Timestamp(Arc<OnceLock<Instant>>),
     Copy(Arc<Transfer>),
     /// The pattern repeats from the span's first address on.
@@ -83,7 +84,7 @@ impl Work {
         match self {
             Self::Copy(copy) => !copy.from.is_host() && !copy.to.is_host(),
             Self::Fill(span, _) => !span.is_host(),
-            Self::Kernel(_) => true,
+            Self::Kernel(_) | Self::Exchange(_) => true,
             _ => false,
         }
     }
@@ -112,6 +113,7 @@ impl Work {
                     .for_each(|piece| fill(piece, *pattern));
             }
             Self::Kernel(launch) => launch.execute(view),
+            Self::Exchange(exchange) => exchange.execute(view),
             Self::Flag(flag) => view.touches.push((flag.word.clone(), Access::AtomicRead)),
             Self::Allocate(region) => view.touches.push((region.whole(), Access::Allocate)),
             Self::Free(region) => view.touches.push((region.whole(), Access::Free)),

@@ -6,13 +6,24 @@ use crate::{Error, Result};
 
 /// The variables for rank, count and local rank. Launchers nest, as when `srun` starts `torchrun`,
 /// and the innermost one counts.
-const LAUNCHERS: [[&str; 3]; 4] = [
-    ["RANK", "WORLD_SIZE", "LOCAL_RANK"],
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
-    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],
+const LAUNCHERS: [(Launcher, [&str; 3]); 4] = [
+    (Launcher::Torchrun, ["RANK", "WORLD_SIZE", "LOCAL_RANK"]),
+    (
+        Launcher::Mpirun,
+        ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
+    ),
+    (Launcher::Mpirun, ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"]),
     // Not SLURM_NTASKS, which a batch script also has while it is only one process.
-    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"],
+    (Launcher::Srun, ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"]),
 ];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Launcher {
+    /// Or a script that sets the same variables.
+    Torchrun,
+    Mpirun,
+    Srun,
+}
 
 /// Which of a job's processes this is, under `torchrun`, `mpirun` (Open MPI or MPICH) or `srun`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +31,7 @@ pub struct Rank {
     index: usize,
     count: usize,
     local: usize,
+    launcher: Option<Launcher>,
 }
 
 impl Rank {
@@ -36,21 +48,30 @@ impl Rank {
     /// # Errors
     /// As [`Self::from_env`].
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        for names @ [index_name, count_name, _] in LAUNCHERS {
+        for (launcher, names @ [index_name, count_name, _]) in LAUNCHERS {
             let [Some(index), Some(count), local] =
                 names.map(|name| lookup(name).map(|text| parse(name, &text)))
             else {
                 continue;
             };
-            let (index, count) = (index?, count?);
+            // `srun --mpi=pmi2` sets MPICH's variables too, but for the local rank.
+            let is_srun = || lookup("SLURM_STEP_NUM_TASKS").is_some();
+            if index_name == "PMI_RANK" && local.is_none() && is_srun() {
+                continue;
+            }
+            let (index, count, launcher) = (index?, count?, Some(launcher));
             if index >= count {
                 return Err(Error::invalid(format_args!(
                     "{index_name} is {index}, but {count_name} is {count}"
                 )));
             }
-            return Ok(Self { index, count, local: local.unwrap_or(Ok(index))? });
+            return Ok(Self { index, count, local: local.unwrap_or(Ok(index))?, launcher });
         }
-        Ok(Self { index: 0, count: 1, local: 0 })
+        Ok(Self { index: 0, count: 1, local: 0, launcher: None })
+    }
+
+    pub(crate) fn launcher(self) -> Option<Launcher> {
+        self.launcher
     }
 
     /// This process's number in the whole job.

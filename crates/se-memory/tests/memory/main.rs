@@ -3,6 +3,7 @@
 mod allocator;
 mod buffers;
 mod callbacks;
+mod collectives;
 mod device_loss;
 #[cfg(feature = "cuda")]
 mod driver_calls;

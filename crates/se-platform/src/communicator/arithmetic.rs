@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::{Element, Reduction};
+use crate::{Element, ElementType, Reduction};
 
 /// An element, and the type that it is reduced in.
 pub(super) trait Number: Element {
@@ -12,7 +12,19 @@ pub(super) trait Number: Element {
     fn finish(total: Self::Wide, reduction: Reduction, ranks: usize) -> Self;
 }
 
+#[cfg_attr(not(any(feature = "cuda", feature = "mpi")), expect(dead_code, reason = "MPI's part"))]
 pub(super) trait Wide: Element {
+    const IS_UNSIGNED: bool = matches!(Self::TYPE, ElementType::U32 | ElementType::U64);
+
+    /// Flips the top bit of an unsigned number, so that comparing it as signed gives the right order.
+    fn flip_if_unsigned(mut self) -> Self {
+        if Self::IS_UNSIGNED {
+            let top = if cfg!(target_endian = "little") { size_of::<Self>() - 1 } else { 0 };
+            bytemuck::bytes_of_mut(&mut self)[top] ^= 0x80;
+        }
+        self
+    }
+
     /// Combines each of `values` into its place in `totals`.
     fn combine(totals: &mut [Self], values: impl Iterator<Item = Self>, reduction: Reduction);
 }

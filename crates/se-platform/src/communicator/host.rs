@@ -22,7 +22,8 @@ pub(super) trait HostRank: Send + Sync {
     unsafe fn run(&self, group: &[RawCollective]) -> Result<()>;
     fn health(&self) -> Result<()>;
     fn abort(&self, reason: &Error);
-    fn max_count(&self) -> usize {
+    /// The most that a buffer may have.
+    fn max_elements(&self) -> usize {
         usize::MAX
     }
 }
@@ -70,6 +71,9 @@ impl Channel {
     }
 }
 
+/// What is equal in the operations that are paired, if their ranks agree.
+pub(super) type Terms = [u64; 4];
+
 /// A rank's operation, with its number in that rank's sequence.
 #[derive(Clone, Copy)]
 pub(super) struct Numbered {
@@ -83,15 +87,16 @@ impl Numbered {
         Channel::of(self.signature.kind)
     }
 
-    /// Checks the operation that a peer has paired with this one.
-    pub(super) fn check_agrees(&self, theirs: &Self) -> Result<()> {
-        let (a, b) = (self.signature, theirs.signature);
-        let is_same_kind = a.kind == b.kind || self.channel() != Channel::Everybody;
-        if is_same_kind && (a.element, a.count) == (b.element, b.count) {
-            return Ok(());
-        }
-        let (rank, theirs) = (theirs.place.rank, b.numbered(theirs.number));
-        Err(Error::invalid(format_args!("the ranks disagree: rank {rank} has {theirs}")))
+    pub(super) fn terms(&self) -> Terms {
+        let (kind, argument) = match self.signature.kind {
+            CollectiveKind::Send(_) | CollectiveKind::Receive(_) => (0, 0),
+            CollectiveKind::AllReduce(reduction) => (1, reduction as u64),
+            CollectiveKind::ReduceScatter(reduction) => (2, reduction as u64),
+            CollectiveKind::AllGather => (3, 0),
+            CollectiveKind::AllToAll => (4, 0),
+            CollectiveKind::Broadcast(root) => (5, root as u64),
+        };
+        [kind, argument, self.signature.element as u64, self.signature.count as u64]
     }
 }
 
@@ -110,6 +115,10 @@ pub(super) fn late(ranks: &[usize], timeout: Duration) -> Error {
     };
     let message = format_args!("rank{plural} {named}{more} did not arrive within {timeout:?}");
     Error::new(Code::DeadlineExceeded, message)
+}
+
+pub(super) fn disagreement(rank: usize, theirs: impl fmt::Display) -> Error {
+    Error::invalid(format_args!("the ranks disagree: rank {rank} has {theirs}"))
 }
 
 pub(super) fn left(rank: usize) -> Error {

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{Error, Platform, PlatformKind, Result};
+use crate::{Error, PlatformKind, Result};
 
 /// Begins the id of a host communicator. Then come a word for its process, and a serial number.
 const HOST_TAG: &[u8; 16] = b"se-platform host";
@@ -21,20 +21,13 @@ impl CommunicatorId {
     /// The size of an id.
     pub const BYTES: usize = 128;
 
-    /// Makes an id for one communicator. On CUDA, NCCL starts to listen for its ranks.
-    ///
-    /// # Errors
-    /// `Unavailable` if NCCL cannot be loaded, or NCCL's error.
-    pub fn new(platform: &Platform) -> Result<Self> {
+    pub(super) fn for_host() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        if platform.kind() == PlatformKind::Cuda {
-            return Err(Error::new(crate::Code::Unimplemented, "NCCL"));
-        }
         let mut bytes = [0; Self::BYTES];
         bytes[..16].copy_from_slice(HOST_TAG);
         bytes[16..24].copy_from_slice(&this_process());
         bytes[24..32].copy_from_slice(&NEXT.fetch_add(1, Ordering::Relaxed).to_le_bytes());
-        Ok(Self(bytes))
+        Self(bytes)
     }
 
     /// Takes back an id that was passed on as bytes.

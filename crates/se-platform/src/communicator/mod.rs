@@ -3,7 +3,16 @@
 mod arithmetic;
 mod host;
 mod id;
+#[cfg(feature = "cuda")]
+mod launcher;
+// Under `mpirun`, MPI also carries NCCL's id.
+#[cfg(any(feature = "cuda", feature = "mpi"))]
+mod mpi;
+#[cfg(feature = "cuda")]
+mod nccl;
 mod options;
+#[cfg(any(feature = "cuda", feature = "mpi"))]
+mod pause;
 mod replicas;
 
 use std::fmt;
@@ -14,9 +23,10 @@ use self::host::HostRank;
 pub use self::id::CommunicatorId;
 pub use self::options::CommunicatorOptions;
 use self::replicas::Replica;
+use crate::rank::Launcher;
 use crate::{
-    CollectiveKind, CollectiveSignature, Error, PlatformKind, RawCollective, RawStream, Result,
-    StreamExecutor,
+    Code, CollectiveKind, CollectiveSignature, Error, Platform, PlatformKind, Rank, RawCollective,
+    RawStream, Result, StreamExecutor,
 };
 
 /// More ranks than any job has. Below it, a number of ranks is safe to allocate by.
@@ -36,6 +46,8 @@ pub struct RawCommunicator {
 
 enum Backend {
     Host(Arc<dyn HostRank>),
+    #[cfg(feature = "cuda")]
+    Nccl(nccl::NcclRank),
 }
 
 /// A rank, and how many there are.
@@ -43,6 +55,17 @@ enum Backend {
 struct Place {
     rank: usize,
     size: usize,
+}
+
+impl Place {
+    fn check(self) -> Result<()> {
+        if self.rank < self.size && self.size <= MAX_RANKS {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
+            "there is no {self}: ranks count from 0, and there are at most {MAX_RANKS}"
+        )))
+    }
 }
 
 impl fmt::Display for Place {
@@ -53,6 +76,20 @@ impl fmt::Display for Place {
 
 /// A rank's collectives within a group, and the stream that they go on.
 pub type RawGroupPart<'a> = (&'a RawCommunicator, &'a RawStream, &'a [RawCollective]);
+
+impl CommunicatorId {
+    /// Makes an id for one communicator. On CUDA, NCCL starts to listen for its ranks.
+    ///
+    /// # Errors
+    /// `Unavailable` if NCCL cannot be loaded, or NCCL's error.
+    pub fn new(platform: &Platform) -> Result<Self> {
+        match platform.kind() {
+            #[cfg(feature = "cuda")]
+            PlatformKind::Cuda => nccl::unique_id(),
+            _ => Ok(Self::for_host()),
+        }
+    }
+}
 
 impl RawCommunicator {
     /// Makes a rank on each device, in order, that exchange data among themselves.
@@ -80,6 +117,51 @@ impl RawCommunicator {
         Ok(Self::join_with(devices, id, Place { rank, size }, options)?.remove(0))
     }
 
+    /// Makes a rank on each device, among those of all the processes that a launcher started.
+    ///
+    /// Process `p` of [`Rank::from_env`] gets the ranks from `p * devices.len()` on, so each passes as
+    /// many devices. With no launcher this is [`Self::local`].
+    ///
+    /// # Errors
+    /// As [`Self::local`]. On the host, `Unimplemented` without the `mpi` feature, under `torchrun`, or
+    /// for several devices in each of several processes, and `Unavailable` if MPI cannot be loaded.
+    pub fn from_launcher(
+        devices: &[StreamExecutor],
+        options: &CommunicatorOptions,
+    ) -> Result<Vec<Self>> {
+        let (process, platform) = (Rank::from_env()?, check_devices(devices)?.platform());
+        let Some(launcher) = process.launcher().filter(|_| process.count() > 1) else {
+            return Self::local(devices, options);
+        };
+        let first = Place {
+            rank: process.index().saturating_mul(devices.len()),
+            size: process.count().saturating_mul(devices.len()),
+        };
+        first.check()?;
+        let missing = match platform.kind() {
+            #[cfg(feature = "cuda")]
+            PlatformKind::Cuda => {
+                let process = Place { rank: process.index(), size: process.count() };
+                let join = |id: &_| Self::join_with(devices, id, first, options);
+                let make = || CommunicatorId::new(platform);
+                return launcher::with_shared_id(launcher, process, options.timeout, make, join);
+            }
+            _ if launcher == Launcher::Torchrun => "mpirun or srun: torchrun starts no MPI job",
+            _ if devices.len() > 1 => "one device in each process",
+            #[cfg(feature = "mpi")]
+            _ => {
+                let joined = mpi::MpiRank::join(first, options.timeout);
+                let backends = joined.map(|rank| vec![Backend::Host(Arc::new(rank))]);
+                return Self::on_devices(backends, devices, first, options);
+            }
+            #[cfg(not(feature = "mpi"))]
+            _ => "a build with the `mpi` feature",
+        };
+        let message =
+            format_args!("on the host platform, collectives between processes need {missing}");
+        Err(Error::new(Code::Unimplemented, message))
+    }
+
     /// The devices take the ranks from `first` on.
     fn join_with(
         devices: &[StreamExecutor],
@@ -88,19 +170,25 @@ impl RawCommunicator {
         options: &CommunicatorOptions,
     ) -> Result<Vec<Self>> {
         let kind = check_devices(devices)?.platform().kind();
-        if first.rank >= first.size || first.size > MAX_RANKS {
-            return Err(Error::invalid(format_args!(
-                "there is no {first}: ranks count from 0, and there are at most {MAX_RANKS}"
-            )));
-        }
+        first.check()?;
         id.check_kind(kind)?;
-        let backends: Result<Vec<_>> = match kind {
-            PlatformKind::Host => Replica::join(id, first, devices.len(), options.timeout)
+        let backends = match kind {
+            #[cfg(feature = "cuda")]
+            PlatformKind::Cuda => nccl::NcclRank::join(devices, id, first, options.timeout)
+                .map(|ranks| ranks.into_iter().map(Backend::Nccl).collect()),
+            _ => Replica::join(id, first, devices.len(), options.timeout)
                 .map(|ranks| ranks.into_iter().map(|rank| Backend::Host(Arc::new(rank))).collect()),
-            PlatformKind::Cuda => Err(Error::new(crate::Code::Unimplemented, "NCCL")),
         };
-        let backends =
-            backends.map_err(|error| error.context(format_args!("joining as {first}")))?;
+        Self::on_devices(backends, devices, first, options)
+    }
+
+    fn on_devices(
+        joined: Result<Vec<Backend>>,
+        devices: &[StreamExecutor],
+        first: Place,
+        options: &CommunicatorOptions,
+    ) -> Result<Vec<Self>> {
+        let backends = joined.map_err(|error| error.context(format_args!("joining as {first}")))?;
         let rank = |((backend, device), rank): ((_, &StreamExecutor), _)| Self {
             backend,
             executor: device.clone(),
@@ -138,6 +226,8 @@ impl RawCommunicator {
         self.executor.check_process()?;
         match &self.backend {
             Backend::Host(rank) => rank.health(),
+            #[cfg(feature = "cuda")]
+            Backend::Nccl(rank) => rank.health(),
         }
     }
 
@@ -147,6 +237,8 @@ impl RawCommunicator {
         match &self.backend {
             _ if self.executor.check_process().is_err() => {}
             Backend::Host(rank) => rank.abort(reason),
+            #[cfg(feature = "cuda")]
+            Backend::Nccl(rank) => rank.abort(reason),
         }
     }
 
@@ -154,6 +246,8 @@ impl RawCommunicator {
     pub fn wait_until_aborted(&self) {
         match &self.backend {
             Backend::Host(_) => {}
+            #[cfg(feature = "cuda")]
+            Backend::Nccl(rank) => rank.wait_until_aborted(),
         }
     }
 
@@ -171,14 +265,17 @@ impl RawCommunicator {
             let size = self.size();
             return Err(Error::invalid(format_args!("there is no rank {other} among {size}")));
         }
-        let addressable = isize::MAX as usize / element.size() / self.size();
+        let (gives, gets) = kind.pieces(self.rank(), self.size());
         let limit = match &self.backend {
-            Backend::Host(rank) => rank.max_count().min(addressable),
+            Backend::Host(rank) => rank.max_elements(),
+            #[cfg(feature = "cuda")]
+            Backend::Nccl(_) => usize::MAX,
         };
-        if count > limit {
-            return Err(Error::invalid(format_args!(
-                "{count} elements for each rank are too many: the limit is {limit}"
-            )));
+        let limit = limit.min(isize::MAX as usize / element.size());
+        let elements = count as u128 * gives.max(gets) as u128;
+        if elements > limit as u128 {
+            let message = format_args!("{elements} elements are too many: the limit is {limit}");
+            return Err(Error::invalid(message));
         }
         Ok(())
     }
@@ -188,8 +285,8 @@ impl RawCommunicator {
     ///
     /// # Safety
     /// See [`RawStream`]. Addresses are aligned to their elements, and what one collective writes no
-    /// other touches. One thread at a time submits for a rank, and on the host a rank's work on two
-    /// streams does not run at once. A graph that captures this is dropped no later than the rank.
+    /// other touches. On the host, a rank's work on two streams does not run at once. The rank outlives
+    /// the work, and any graph that captures it.
     ///
     /// # Errors
     /// Those of [`Self::check_collective`], and `InvalidArgument` for another device's stream, a rank
@@ -210,11 +307,20 @@ impl RawCommunicator {
             }
         }
         parts.iter().try_for_each(|(_, stream, _)| stream.check())?;
+        #[cfg(feature = "cuda")]
+        let mut on_gpus = smallvec::SmallVec::<[_; 8]>::new();
         for &(communicator, stream, collectives) in parts {
             match &communicator.backend {
                 // SAFETY: the caller's contract.
                 Backend::Host(rank) => unsafe { host::queue(rank, stream, collectives) }?,
+                #[cfg(feature = "cuda")]
+                Backend::Nccl(rank) => on_gpus.push((rank, stream, collectives)),
             }
+        }
+        #[cfg(feature = "cuda")]
+        if !on_gpus.is_empty() {
+            // SAFETY: the caller's contract, and the checks above.
+            unsafe { nccl::NcclRank::submit(&on_gpus) }?;
         }
         Ok(())
     }

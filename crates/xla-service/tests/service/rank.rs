@@ -16,6 +16,8 @@ fn each_launcher_is_read_and_the_innermost_counts() -> Result<()> {
         ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=1", (3, 4, 1)),
         ("PMI_RANK=2 PMI_SIZE=3", (2, 3, 2)),
         (slurm, (1, 2, 0)),
+        (&format!("{slurm} PMI_RANK=1 PMI_SIZE=2"), (1, 2, 0)),
+        (&format!("{slurm} PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1"), (5, 8, 1)),
         (&format!("{slurm} RANK=6 WORLD_SIZE=8 LOCAL_RANK=2"), (6, 8, 2)),
         ("SLURM_PROCID=0 SLURM_NTASKS=4 RANK=captain", (0, 1, 0)),
     ] {

@@ -68,6 +68,21 @@ impl Communicator {
         Self::watch(devices, RawCommunicator::local(&executors, options)?)
     }
 
+    /// Makes a rank on each device, among those of all the processes that `mpirun`, `srun` or
+    /// `torchrun` started, and waits for the others to.
+    ///
+    /// Process `p` of [`Rank::from_env`](crate::Rank::from_env) gets the ranks from `p * devices.len()`
+    /// on, so each passes as many devices. With no launcher this is [`Self::local`].
+    ///
+    /// # Errors
+    /// As [`Self::local`], and `DeadlineExceeded` if a process does not arrive. On the host platform,
+    /// `Unimplemented` without the `mpi` feature, under `torchrun`, or for several devices in each of
+    /// several processes, and `Unavailable` if MPI cannot be loaded.
+    pub fn from_launcher(devices: &[Device], options: &CommunicatorOptions) -> Result<Vec<Self>> {
+        let executors: Vec<_> = devices.iter().map(|device| device.executor().clone()).collect();
+        Self::watch(devices, RawCommunicator::from_launcher(&executors, options)?)
+    }
+
     /// Becomes `rank` of the `size` that join with this id, and waits for all the others to.
     ///
     /// # Errors

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use se_base::sync::{Condvar, Instant, Mutex};
 
-use super::host::{Channel, HostRank, Numbered, late, left};
+use super::host::{Channel, HostRank, Numbered, disagreement, late, left};
 use super::{CommunicatorId, Place};
 use crate::{Error, RawCollective, Result};
 
@@ -122,7 +122,9 @@ impl State {
         let parties = own.into_iter().chain(peers.map(|peer| (peer, theirs)));
         let first_offer = |(rank, channel): (usize, _)| self.ranks[rank].waiting[&channel][0];
         let offers: Vec<_> = parties.map(first_offer).collect();
-        if let Err(error) = offers.iter().try_for_each(|it| operation.check_agrees(&it.operation)) {
+        let mut operations = offers.iter().map(|offer| offer.operation);
+        if let Some(other) = operations.find(|other| other.terms() != operation.terms()) {
+            let error = disagreement(other.place.rank, other.signature.numbered(other.number));
             self.failure = Some(error.context(operation));
             return None;
         }

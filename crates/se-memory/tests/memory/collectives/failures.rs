@@ -1,0 +1,172 @@
+//! A rank that is late, gone, broken or mistaken fails the others, and never hangs them.
+
+use se_memory::{
+    Code, Collective, Communicator, CommunicatorOptions, Error, Reduction, Result, Stream,
+};
+use test_support::{Rig, eventually, on_every_platform};
+
+use super::{Rank, SHORT, assert_says, connect, on_threads, ranks, ranks_with, sum};
+use crate::support::{add_constant, fail_by_callback, fault, stall};
+
+/// Submits, and waits for the result.
+fn finish(rank: &Rank, collective: Collective<'_>) -> Result<()> {
+    rank.submit(collective).and_then(|()| rank.stream.block_host_until_done())
+}
+
+on_every_platform!(
+    #[with(devices(2), seeds(1))]
+    fn a_rank_that_never_arrives_fails_the_collective_and_its_readers(rig: &Rig) -> Result<()> {
+        let ranks = ranks_with::<2>(rig, &CommunicatorOptions::new().timeout(SHORT));
+        connect(&ranks)?;
+        let (a, device) = (&ranks[0], ranks[0].stream.device());
+        let [reader, next_reader, bystander]: [Stream; 3] = crate::support::streams(device);
+        let (mut values, earlier) = (a.stream.zeros(3)?, a.stream.upload(&[5])?);
+        let unrelated = bystander.upload(&[6])?;
+        let mut copy = next_reader.allocate(3)?;
+
+        a.submit(sum(&mut values))?;
+        add_constant(rig, &reader, &mut values, 1)?;
+        next_reader.copy(&values, &mut copy)?;
+        let words = ["all-reduce #2 (sum of 3 u32) on rank 0 of 2", "within 1.5s"];
+        assert_says(next_reader.download(&copy), Code::DeadlineExceeded, &words);
+        assert_says(a.stream.block_host_until_done(), Code::DeadlineExceeded, &words);
+        assert_eq!(
+            (bystander.download(&earlier)?, bystander.download(&unrelated)?),
+            (vec![5], vec![6])
+        );
+
+        let mut late = ranks[1].stream.zeros(3)?;
+        assert_says(ranks[1].submit(sum(&mut late)), Code::DeadlineExceeded, &words);
+        ranks[1].stream.block_host_until_done()
+    }
+
+    /// NCCL waits for its first collective in the call, and not on the stream.
+    #[with(devices(2), seeds(1))]
+    fn the_first_collective_times_out_too(rig: &Rig) -> Result<()> {
+        let [a, _b] = ranks_with(rig, &CommunicatorOptions::new().timeout(SHORT));
+        let values = a.stream.zeros::<f32>(2)?;
+        let words = ["send #1 (2 f32 to rank 1) on rank 0 of 2", "within 1.5s"];
+        assert_says(finish(&a, Collective::send(&values, 1)), Code::DeadlineExceeded, &words);
+        assert_says(a.communicator.health(), Code::DeadlineExceeded, &words);
+        Ok(())
+    }
+
+    #[with(devices(2))]
+    fn an_abort_releases_the_others_at_once(rig: &Rig) -> Result<()> {
+        let ranks = ranks::<2>(rig);
+        connect(&ranks)?;
+        let [a, b] = &ranks;
+        let mut values = a.stream.zeros(1)?;
+        a.submit(sum(&mut values))?;
+        b.communicator.abort(Error::new(Code::Cancelled, "out of data"));
+        let words = ["all-reduce #2", "rank 1 gave up: out of data"];
+        assert_says(a.stream.download(&values), Code::Cancelled, &words);
+        assert_says(a.communicator.health(), Code::Cancelled, &words[1..]);
+        Ok(())
+    }
+
+    #[with(devices(2))]
+    fn an_abort_spares_what_has_finished(rig: &Rig) -> Result<()> {
+        let [a, b] = ranks(rig);
+        let (mut x, mut y) = (a.stream.upload(&[1])?, b.stream.upload(&[2])?);
+        Communicator::submit_group([a.part(sum(&mut x)), b.part(sum(&mut y))])?;
+        rig.executor(0).synchronize()?;
+        a.communicator.abort(Error::new(Code::Cancelled, "done"));
+        assert_eq!(a.stream.download(&x)?, [3]);
+        Ok(())
+    }
+
+    #[with(devices(2), overtaking)]
+    fn an_aborted_collective_keeps_its_memory_until_it_has_stopped(rig: &Rig) -> Result<()> {
+        let ranks = ranks::<2>(rig);
+        connect(&ranks)?;
+        let (a, other) = (&ranks[0], ranks[0].stream.device().create_stream()?);
+        let mut values = a.stream.zeros(64)?;
+        let (address, gate) = (values.address(), stall(rig, &a.stream));
+        a.submit(sum(&mut values))?;
+        a.communicator.abort(Error::new(Code::Cancelled, "stop"));
+        drop(values);
+
+        let next = other.zeros::<u32>(64)?;
+        assert_ne!(next.address(), address);
+        gate.open();
+        assert_says(a.stream.block_host_until_done(), Code::Cancelled, &["stop"]);
+        assert_eq!(other.download(&next)?, [0; 64]);
+        Ok(())
+    }
+
+    #[with(devices(2), seeds(1))]
+    fn a_rank_that_faults_fails_the_others(rig: &Rig) -> Result<()> {
+        let ranks = ranks::<2>(rig);
+        connect(&ranks)?;
+        let [a, b] = &ranks;
+        let (mut x, mut y) = (a.stream.zeros(1)?, b.stream.zeros(1)?);
+        let gate = stall(rig, &b.stream);
+        fault(rig, &b.stream)?;
+        Communicator::submit_group([a.part(sum(&mut x)), b.part(sum(&mut y))])?;
+        gate.open();
+        assert_says(a.stream.download(&x), Code::Internal, &["all-reduce #2", "rank 1 has failed"]);
+        Ok(())
+    }
+
+    #[with(devices(2))]
+    fn a_rank_whose_stream_has_failed_gives_up(rig: &Rig) -> Result<()> {
+        let ranks = ranks::<2>(rig);
+        connect(&ranks)?;
+        let [a, b] = &ranks;
+        let (mut x, mut y) = (a.stream.zeros(1)?, b.stream.zeros(1)?);
+        a.submit(sum(&mut x))?;
+        fail_by_callback(&b.stream);
+        assert_says(b.submit(sum(&mut y)), Code::Aborted, &["disk full"]);
+        assert_says(a.stream.download(&x), Code::Aborted, &["rank 1 gave up: disk full"]);
+        Ok(())
+    }
+
+    #[with(devices(2), seeds(1))]
+    fn a_rank_that_is_dropped_fails_those_who_wait_for_it(rig: &Rig) -> Result<()> {
+        let ranks = ranks_with::<2>(rig, &CommunicatorOptions::new().timeout(2 * SHORT));
+        connect(&ranks)?;
+        let [a, b] = ranks;
+        drop(b);
+        let error = finish(&a, sum(&mut a.stream.zeros(1)?)).unwrap_err();
+        assert!(error.to_string().contains("all-reduce #2"), "{error}");
+        // Real NCCL notices only on some transports.
+        assert!([Code::Aborted, Code::DeadlineExceeded].contains(&error.code()), "{error:?}");
+        assert!(eventually(|| a.communicator.health().is_err()));
+        Ok(())
+    }
+
+    #[with(devices(2), seeds(1))]
+    fn ranks_that_disagree_both_get_an_error(rig: &Rig) -> Result<()> {
+        rig.require(rig.is_host() || rig.simulator().is_some(), "a library that compares calls");
+        for case in ["count", "type", "reduction", "operation", "root", "message"] {
+            on_threads(&ranks::<2>(rig), |index, rank| {
+                let mut values = rank.stream.zeros::<u32>(4)?;
+                let collective = match (case, index) {
+                    ("count", 1) => {
+                        Collective::all_reduce_in_place(values.view_mut(1..)?, Reduction::Sum)
+                    }
+                    ("type", 1) => Collective::all_reduce_in_place(
+                        values.as_view_mut().cast::<f32>()?,
+                        Reduction::Sum,
+                    ),
+                    ("reduction", 1) => {
+                        Collective::all_reduce_in_place(&mut values, Reduction::Max)
+                    }
+                    ("operation", 1) | ("root", _) => {
+                        Collective::broadcast_in_place(&mut values, index)
+                    }
+                    ("message", 0) => Collective::send(&values, 1),
+                    ("message", 1) => Collective::receive(values.view_mut(1..)?, 0),
+                    _ => sum(&mut values),
+                };
+                assert_says(finish(rank, collective), Code::InvalidArgument, &["#1", "disagree"]);
+                Ok(())
+            })?;
+            if let Some(lease) = rig.simulator() {
+                assert!(!lease.take_findings().is_empty(), "no finding for the {case}");
+            }
+        }
+        Ok(())
+    }
+);

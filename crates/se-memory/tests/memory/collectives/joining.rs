@@ -1,0 +1,71 @@
+//! Making a communicator from an id.
+
+use se_memory::{Code, Communicator, CommunicatorId, CommunicatorOptions, Result};
+use test_support::{Rig, on_every_platform, on_host};
+
+use super::{SHORT, assert_says, sum};
+use crate::support::{device, warm_device};
+
+on_every_platform!(
+    #[with(devices(2))]
+    fn ranks_find_each_other_by_an_id(rig: &Rig) -> Result<()> {
+        let bytes = CommunicatorId::new(rig.platform())?.to_bytes();
+        let run = |rank: usize| -> Result<Vec<u32>> {
+            let (device, id) = (warm_device(rig, 1 - rank), CommunicatorId::from_bytes(bytes));
+            let communicator = Communicator::join(&device, &id, rank, 2, &Default::default())?;
+            assert_eq!((communicator.rank(), communicator.size()), (rank, 2));
+            let stream = device.create_stream()?;
+            let mut values = stream.upload(&[rank as u32 + 1])?;
+            communicator.submit(&stream, sum(&mut values))?;
+            stream.download(&values)
+        };
+        std::thread::scope(|scope| {
+            let other = scope.spawn(|| run(1));
+            assert_eq!([run(0)?, other.join().expect("the other rank")?], [[3], [3]]);
+            Ok(())
+        })
+    }
+
+    #[with(seeds(1))]
+    fn joining_alone_times_out(rig: &Rig) -> Result<()> {
+        let (id, timeout) = (CommunicatorId::new(rig.platform())?, SHORT / 15);
+        let options = CommunicatorOptions::new().timeout(timeout);
+        let joined = Communicator::join(&device(rig), &id, 1, 3, &options);
+        assert_says(joined, Code::DeadlineExceeded, &["joining as rank 1 of 3", "within 100ms"]);
+        Ok(())
+    }
+
+    #[with(seeds(1))]
+    fn numbers_that_cannot_be_right_are_refused(rig: &Rig) -> Result<()> {
+        let (id, options) = (CommunicatorId::new(rig.platform())?, CommunicatorOptions::new());
+        for (rank, size) in [(0, 0), (2, 2), (0, usize::MAX)] {
+            let joined = Communicator::join(&device(rig), &id, rank, size, &options);
+            assert_says(joined, Code::InvalidArgument, &[&format!("no rank {rank} of {size}")]);
+        }
+        assert_says(Communicator::local(&[], &options), Code::InvalidArgument, &["needs a device"]);
+        let twice = Communicator::local(&[device(rig), device(rig)], &options);
+        assert_eq!(twice.is_ok(), rig.is_host());
+        Ok(())
+    }
+);
+
+on_host!(
+    /// NCCL's ids are opaque, and it checks its ranks' numbers itself.
+    fn an_id_that_does_not_fit_is_refused(rig: &Rig) -> Result<()> {
+        let join = |bytes, rank, size| {
+            let id = CommunicatorId::from_bytes(bytes);
+            Communicator::join(&device(rig), &id, rank, size, &Default::default())
+        };
+        let mut bytes = CommunicatorId::new(rig.platform())?.to_bytes();
+        std::thread::scope(|scope| {
+            let other = scope.spawn(|| join(bytes, 1, 3));
+            for joined in [join(bytes, 0, 2), other.join().expect("the other rank")] {
+                assert_says(joined, Code::InvalidArgument, &["another rank says that there are"]);
+            }
+        });
+        assert_says(join([0; 128], 0, 1), Code::InvalidArgument, &["not made for the host"]);
+        bytes[16] ^= 1;
+        assert_says(join(bytes, 0, 1), Code::InvalidArgument, &["from another process"]);
+        Ok(())
+    }
+);

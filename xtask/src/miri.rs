@@ -22,7 +22,10 @@ const MODULES: [&str; 9] = [
 ];
 
 /// Tests that are left out, and why.
-const LEFT_OUT: [(&str, &str); 9] = [
+const LEFT_OUT: [(&str, &str); 12] = [
+    ("graphs::idle::", NEEDS_PAGES),
+    ("graphs::scratch::", NEEDS_PAGES),
+    ("a_kernel_reaches_pages", NEEDS_PAGES),
     ("allocator::cache::", "they fork, watch the clock or fill hundreds of megabytes"),
     ("allocator::traces::", TOO_LONG),
     ("a_damaged_trace_is_refused", TOO_LONG),
@@ -33,6 +36,7 @@ const LEFT_OUT: [(&str, &str); 9] = [
     ("a_large_upload_goes_through", TOO_LONG),
     ("twenty_odd_sized_buffers", "it pins 2.6 GiB"),
 ];
+const NEEDS_PAGES: &str = "Miri cannot reserve addresses";
 const TOO_LONG: &str = "it is too long for Miri";
 
 const FLAGS: [&str; 3] = [

@@ -189,6 +189,17 @@ cases! {
     right { seen.len(); s.replay(&mut graph)?; }
     wrong { s.replay(&mut graph)?; seen.len(); }
 
+    lending_an_output_to_a_replay_while_the_host_reads_it E0502 {
+        let mut graph = s.capture_shared(|s| s.copy(&x, &mut p))?;
+        let seen = p.as_slice()?;
+    }
+    right { seen.len(); s.replay_shared(&mut graph, (&x, &mut p))?; }
+    wrong { s.replay_shared(&mut graph, (&x, &mut p))?; seen.len(); }
+
+    shrinking_a_buffer_that_a_view_borrows E0502 { let view = x.as_growing(); }
+    right { y.resize(0)?; s.launch_host(k, d, view)?; }
+    wrong { x.resize(0)?; s.launch_host(k, d, view)?; }
+
     a_callback_that_borrows_from_its_caller E0373 { let count = 0; }
     right { s.on_complete(move |status| status.map(|()| assert_eq!(count, 0)))?; }
     wrong { s.on_complete(|status| status.map(|()| assert_eq!(count, 0)))?; }

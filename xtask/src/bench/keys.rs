@@ -66,6 +66,8 @@ pub const KEYS: &[Key] = &[
     key("flat_streams", HOST_COST, Measure::Time, 1.25),
     key("flat_buffers", HOST_COST, Measure::Time, 1.25),
     key("flat_executions", HOST_COST, Measure::Time, 1.25),
+    key("flat_capture", HOST_COST, Measure::Time, 1.5),
+    key("shared_replay", HOST_COST, Measure::TimeAndCalls(1), NO_TARGET),
     key("allocate_free", ALLOCATOR, Measure::Time, NO_TARGET),
     key("typed_buffer", ALLOCATOR, Measure::Time, NO_TARGET),
     key("live_blocks", ALLOCATOR, Measure::Time, NO_TARGET),

@@ -195,7 +195,14 @@ impl Locked<'_> {
             _ if !step.is_enabled => Work::Nothing,
             Task::Empty | Task::Child(_) => Work::Nothing,
             Task::Kernel { launch, .. } => Work::Kernel(Arc::clone(launch)),
-            Task::Copy(work, _) | Task::Fill(work, _) | Task::Work(work) => work.clone(),
+            // A node holds addresses, so it follows memory that is unmapped and mapped again.
+            Task::Copy(work, _) | Task::Fill(work, _) | Task::Work(work) => match work {
+                Work::Copy(copy) => {
+                    Work::copy(self.memory.remapped(&copy.from), self.memory.remapped(&copy.to))
+                }
+                Work::Fill(span, pattern) => Work::Fill(self.memory.remapped(span), *pattern),
+                _ => work.clone(),
+            },
             Task::RecordEvent(event) => {
                 let time = Arc::new(OnceLock::new());
                 let mark = self.enqueue(lane, name, Work::Timestamp(Arc::clone(&time)), after);

@@ -172,6 +172,22 @@ impl AddressSpace {
         Ok(span)
     }
 
+    /// The same addresses, on the mappings that have taken the place of those that are gone.
+    pub fn remapped(&self, span: &Span) -> Span {
+        let mut now = Span::default();
+        for Piece { region: old, range } in &span.0 {
+            let is_gone = matches!(old.class, Class::Mapped(_)) && !old.is_live();
+            let mut next = range.start;
+            while next < range.end {
+                let region = is_gone.then(|| self.live_at(next)).flatten().unwrap_or(old);
+                let end = region.end().min(range.end);
+                now.0.push(Piece { region: Arc::clone(region), range: next..end });
+                next = end;
+            }
+        }
+        now
+    }
+
     fn describe_miss(&self, address: u64) -> String {
         let near = address.saturating_sub(GUARD / 2)..address.saturating_add(GUARD / 2);
         let distance = |region: &&Arc<Region>| {

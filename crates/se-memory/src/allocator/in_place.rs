@@ -67,7 +67,7 @@ impl BfcAllocator {
         self.shared.heap.lock().label_reservation(reservation, label);
     }
 
-    /// Gives back the mappings that lie wholly under these blocks, and says how many bytes that was.
+    /// Gives back the mappings that only these blocks use, and says how many bytes that was.
     ///
     /// # Safety
     /// Nothing touches the blocks from now until they have been [resumed](Self::resume), also if

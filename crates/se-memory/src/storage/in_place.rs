@@ -25,7 +25,13 @@ impl Storage {
                 );
                 Self::new(device.clone(), Pool::Device, address, 0, owner, History::default())
             }
-            None => Self::allocate(device, Pool::Device, capacity, alignment, None)?,
+            None => Self::allocate(device, Pool::Device, capacity, alignment, None).map_err(
+                |error| {
+                    error.context(
+                        "the allocator has no pages, so reserving takes the whole capacity",
+                    )
+                },
+            )?,
         };
         (storage.bytes, storage.reserved_bytes) = (0, Some(capacity));
         Ok(storage)

@@ -16,6 +16,7 @@ pages! {
     Readme: "README.md",
     Executions: "docs/executions.md",
     GettingStarted: "docs/getting-started.md",
+    Graphs: "docs/graphs.md",
     Infeed: "docs/infeed.md",
     Interop: "docs/interop.md",
     Kernels: "docs/kernels.md",

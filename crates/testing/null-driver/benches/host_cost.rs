@@ -12,13 +12,17 @@ use serde_json::json;
 const WARM_STEPS: usize = 20_000;
 
 fn time(criterion: &mut Criterion, id: &str, step: Result<impl Step>) {
+    time_after(WARM_STEPS, criterion, id, step);
+}
+
+fn time_after(warm_steps: usize, criterion: &mut Criterion, id: &str, step: Result<impl Step>) {
     let mut step = step.expect("the work can be set up");
     let mut step = || step().expect("the null driver refuses nothing");
     let (key, side) = id.split_once('/').expect("an id has a key and a side");
     let mut calls = None;
     criterion.benchmark_group(key).bench_function(side, |bencher| {
         calls.get_or_insert_with(|| {
-            (0..WARM_STEPS).for_each(|_| step());
+            (0..warm_steps).for_each(|_| step());
             NullDriver::install().count_calls(&mut step)
         });
         bencher.iter(&mut step);
@@ -48,6 +52,8 @@ fn main() {
         time(criterion, &id("flat_streams"), ours::among_streams(8 * scale));
         time(criterion, &id("flat_buffers"), ours::among_buffers(1000 * scale));
         time(criterion, &id("flat_executions"), ours::among_executions(32 * scale));
+        time_after(10, criterion, &id("flat_capture"), ours::captures(10 / scale, 300 * scale));
+        time(criterion, &id("shared_replay"), ours::shared_replay(30 * scale));
     }
     criterion.final_summary();
 }

@@ -138,6 +138,35 @@ pub fn among_buffers(count: usize) -> Result<impl Step> {
     })
 }
 
+/// Captures `graphs` graphs, each with `live` temporaries that are all kept to its end.
+pub fn captures(graphs: usize, live: usize) -> Result<impl Step> {
+    let on = Setup::new()?;
+    let record = move |on: &Setup, stream: &Stream| {
+        let temporary = |_| {
+            let mut sum = stream.temporaries().allocate_array(16 * LEN)?;
+            on.add(stream, &on.weights, &mut sum).map(|()| sum)
+        };
+        (0..live).map(temporary).collect::<Result<Vec<_>, _>>().map(drop)
+    };
+    // Keeps the scratch area mapped.
+    let first = on.stream.capture_shared(|stream| record(&on, stream))?;
+    Ok(move || {
+        black_box(&first);
+        let capture = |_| on.stream.capture_shared(|stream| record(&on, stream)).map(drop);
+        Ok((0..graphs).try_for_each(capture)?)
+    })
+}
+
+/// Replays a graph that reads `count` buffers and writes one.
+pub fn shared_replay(count: usize) -> Result<impl Step> {
+    let on = Setup::new()?;
+    let weights = (1..count).map(|_| on.stream.zeros(LEN)).collect::<Result<Vec<_>, _>>()?;
+    let mut sum = on.stream.allocate(LEN)?;
+    let record = |stream: &Stream| weights.iter().try_for_each(|x| on.add(stream, x, &mut sum));
+    let mut graph = on.stream.capture_shared(record)?;
+    Ok(move || Ok(on.stream.replay_shared(&mut graph, (&weights, &on.weights, &mut sum))?))
+}
+
 /// Waits for the oldest of `count` outstanding executions, and launches another.
 pub fn among_executions(count: usize) -> Result<impl Step> {
     let Setup { device, kernel, .. } = Setup::new()?;

@@ -65,6 +65,13 @@ impl Heap {
             .for_each(|extent| extent.is_warm = true);
     }
 
+    /// The extent under a mapped address.
+    pub(super) fn extent_at(&self, address: u64) -> Range<u64> {
+        let (&start, extent) =
+            self.extents.range(..=address).next_back().expect("a mapped address");
+        start..extent.end
+    }
+
     pub(super) fn extents_within(
         &self,
         span: Range<u64>,

@@ -3,12 +3,13 @@
 //! Neighbouring blocks share mappings, so they are suspended and resumed as a run. A block that is
 //! freed meanwhile stays in its run, since nobody else may be given addresses with no memory.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use super::chunk::IDLE;
+use super::chunk::{IDLE, Status};
 use super::extents::Extent;
-use super::{Block, Heap};
+use super::window::overlap;
+use super::{Block, Heap, Request};
 use crate::order::Fences;
 
 pub(super) struct SuspendedRun {
@@ -16,6 +17,7 @@ pub(super) struct SuspendedRun {
     /// The mappings that it has given back. Their bytes count as neither live nor reserved.
     unmapped: Vec<Range<u64>>,
     live_blocks: usize,
+    /// Also the padding that rounds it out to whole mappings.
     freed: Vec<Block>,
 }
 
@@ -26,19 +28,55 @@ impl Heap {
         (block.address < run.end).then_some(start)
     }
 
-    /// Forms idle blocks into runs, and gives the mappings that lie wholly under those.
+    /// Forms idle blocks into runs, and gives the mappings that nothing else is on.
     pub fn suspend(&mut self, mut blocks: Vec<Block>) -> Vec<Range<u64>> {
         blocks.retain(|it| self.paged.contains(&it.address) && self.suspended_run_of(it).is_none());
-        let mut spans: Vec<_> = blocks.iter().map(|it| self.chunks[it.chunk].span()).collect();
-        spans.sort_unstable_by_key(|span| span.start);
-        let mut mappings = Vec::new();
-        for run in spans.chunk_by(|lower, upper| lower.end == upper.start) {
-            let (start, end, live_blocks) = (run[0].start, run[run.len() - 1].end, run.len());
+        let padding = self.pad_to_whole_mappings(&blocks);
+        let mut all = Vec::from_iter(blocks.into_iter().map(|block| (block, false)));
+        all.extend(padding.into_iter().map(|block| (block, true)));
+        all.sort_unstable_by_key(|(block, _)| block.address);
+        let (mut mappings, end_of) = (Vec::new(), |block: &Block| self.chunks[block.chunk].end());
+        for run in all.chunk_by(|(lower, _), (upper, _)| end_of(lower) == upper.address) {
+            let (start, end) = (run[0].0.address, end_of(&run[run.len() - 1].0));
             mappings.extend(self.extents_within(start..end));
-            let run = SuspendedRun { end, unmapped: Vec::new(), live_blocks, freed: Vec::new() };
-            self.suspended.insert(start, run);
+            let freed =
+                Vec::from_iter(run.iter().filter(|(_, is_padding)| *is_padding).map(|it| it.0));
+            let live_blocks = run.len() - freed.len();
+            self.suspended
+                .insert(start, SuspendedRun { end, unmapped: Vec::new(), live_blocks, freed });
         }
         mappings
+    }
+
+    /// Allocates the idle parts of each mapping that has nothing else on it but these blocks.
+    fn pad_to_whole_mappings(&mut self, blocks: &[Block]) -> Vec<Block> {
+        self.collect_settled(IDLE);
+        let ours = HashSet::<_>::from_iter(blocks.iter().map(|block| block.chunk));
+        let mut at_their_ends = BTreeMap::new();
+        for &id in &ours {
+            for address in [self.chunks[id].address, self.chunks[id].end() - 1] {
+                let mapping = self.extent_at(address);
+                at_their_ends.insert(mapping.start, (mapping, id));
+            }
+        }
+        let mut padding = Vec::new();
+        for (mapping, mut first) in at_their_ends.into_values() {
+            while self.chunks[first].address > mapping.start {
+                first = self.chunks[first].below;
+            }
+            let parts = self
+                .chunks
+                .upward(first)
+                .map_while(|(id, it)| Some((id, overlap(&it.span(), &mapping)?)));
+            let others = Vec::from_iter(parts.filter(|(id, _)| !ours.contains(id)));
+            if others.iter().all(|&(id, _)| self.chunks[id].status == Status::Idle) {
+                for (id, part) in others {
+                    let request = Request::new((part.end - part.start) as usize, 1, None);
+                    padding.push(self.allocate_at((id, part), request).0);
+                }
+            }
+        }
+        padding
     }
 
     /// Notes that one of the mappings that [`Self::suspend`] gave has gone back to the source.

@@ -154,6 +154,29 @@ on_every_platform!(
         Ok(())
     }
 
+    fn free_gaps_between_its_buffers_keep_no_mapping(rig: &Rig) -> Result<()> {
+        let device = device_of(rig, 64 * PAGE);
+        let [stream] = streams(&device);
+        let mut all =
+            (1..20).map(|it| stream.allocate::<u32>(it * 30_000)).collect::<Result<Vec<_>>>()?;
+        all.retain(|buffer| buffer.len() % 90_000 != 30_000);
+        let live = live_and_held(&device)[0];
+        for _ in 0..2 {
+            stream.give_back(&mut all)?;
+            assert_eq!(live_and_held(&device), [0, 0]);
+            stream.take_back(&mut all)?;
+            assert_eq!(live_and_held(&device)[0], live);
+            all.iter_mut().try_for_each(|buffer| stream.fill(buffer, 1))?;
+        }
+        stream.give_back(&mut all)?;
+        drop(all);
+        assert_eq!(
+            (live_and_held(&device), device.allocator().stats().live_allocations),
+            ([0, 0], 0)
+        );
+        Ok(())
+    }
+
     #[with(devices(2))]
     fn memory_that_others_still_use_stays(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device_of(rig, 64 * PAGE));

@@ -5,6 +5,7 @@ use std::thread;
 use cuda_sim::Kind;
 
 use crate::driver::*;
+use crate::memory::{GRANULE, map_at, mapping};
 
 const GLOBAL: u32 = 0;
 const THREAD_LOCAL: u32 = 1;
@@ -80,6 +81,26 @@ fn a_replay_is_checked_like_any_work() {
         ok!(cuStreamSynchronize(origin));
         assert_eq!(gpu.kinds(), [Kind::Race]);
         ok!(cuMemFree_v2(buffer));
+        ok!(cuGraphLaunch(executable, origin));
+        assert_eq!(gpu.kinds(), [Kind::UseAfterFree; 2]);
+    });
+}
+
+#[test]
+fn nodes_hold_addresses_and_so_follow_memory_that_is_mapped_again() {
+    every_seed(|gpu| {
+        let (address, copy) = (mapping(gpu.ordinal()), fresh(1));
+        let origin = capturing(GLOBAL);
+        fill(address, 7, 1, origin);
+        ok!(cuMemcpyDtoDAsync_v2(copy, address, 4, origin));
+        let executable = instantiate(origin);
+        ok!(cuMemUnmap(address, GRANULE));
+        map_at(address, gpu.ordinal());
+        ok!(cuGraphLaunch(executable, origin));
+        assert_eq!([download(address, 1, origin), download(copy, 1, origin)], [[7]; 2]);
+        assert_eq!(gpu.kinds(), []);
+
+        ok!(cuMemUnmap(address, GRANULE));
         ok!(cuGraphLaunch(executable, origin));
         assert_eq!(gpu.kinds(), [Kind::UseAfterFree; 2]);
     });

@@ -22,9 +22,13 @@ fn grant(address: u64, bytes: u64, ordinal: usize) {
 /// The address of a usable mapping of one granule.
 pub fn mapping(ordinal: usize) -> u64 {
     let address = get!(cuMemAddressReserve(GRANULE, 0, 0, 0));
+    map_at(address, ordinal);
+    address
+}
+
+pub fn map_at(address: u64, ordinal: usize) {
     ok!(cuMemMap(address, GRANULE, 0, granule(ordinal), 0));
     grant(address, GRANULE, ordinal);
-    address
 }
 
 #[test]

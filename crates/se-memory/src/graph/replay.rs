@@ -14,7 +14,7 @@ use crate::stream::{Activity, Captured, Effect, Place};
 
 pub(super) struct Replays {
     /// Taken only by `drop`.
-    captured: Option<Captured>,
+    captured: Option<Box<Captured>>,
     /// Each replay comes after the last.
     pub(super) reader: Arc<StandingReader>,
     /// Always empty. Its room is used again, so that a replay allocates nothing.
@@ -23,7 +23,7 @@ pub(super) struct Replays {
 
 impl Replays {
     pub(super) fn new(captured: Captured) -> Self {
-        Self { captured: Some(captured), reader: Arc::default(), room: Pairs::default() }
+        Self { captured: Some(Box::new(captured)), reader: Arc::default(), room: Pairs::default() }
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
@@ -33,7 +33,7 @@ impl Replays {
     pub(super) fn replay(&mut self, stream: &Stream, buffers: &mut impl BufferSet) -> Result<()> {
         stream.raw_unless_capturing("replaying a graph")?;
         let Some(Captured { raw, effects, scratch, collectives, description, .. }) =
-            &mut self.captured
+            self.captured.as_deref_mut()
         else {
             return Ok(());
         };
@@ -115,7 +115,9 @@ pub(super) fn sort_like(set: &mut impl BufferSet, effects: &mut [Effect]) -> Res
 
 impl Drop for Replays {
     fn drop(&mut self) {
-        let Some(Captured { raw, scratch, modules, collectives, .. }) = self.captured.take() else {
+        let Some(Captured { raw, scratch, modules, collectives, .. }) =
+            self.captured.take().map(|it| *it)
+        else {
             return;
         };
         self.reader.retire();

@@ -55,6 +55,22 @@ on_every_platform!(
         Ok(())
     }
 
+    fn branches_are_ordered_as_told_and_joined_at_the_end(rig: &Rig) -> Result<()> {
+        let (device, kernels, stream) = (rig.executor(0), rig.kernels(0), new_stream(rig, 0)?);
+        let (a, b, sum) = (device.allocate(4)?, device.allocate(4)?, device.allocate(4)?);
+        let capture = device.begin_capture()?;
+        let (origin, side) = (capture.stream(), unsafe { capture.fork(capture.stream()) }?);
+        launch(origin, &kernels.iota, &[&a], &[4, 1])?;
+        launch(&side, &kernels.iota, &[&b], &[30, 1])?;
+        refused(capture.order(&stream, &side), Code::InvalidArgument, &["no part"]);
+        capture.order(origin, &side)?;
+        launch(&side, &kernels.add, &[&a, &b, &sum], &[1])?;
+        let mut graph = capture.finish()?;
+        unsafe { stream.launch_graph(&mut graph) }?;
+        assert_eq!(download::<u32>(&stream, &sum)?, [34]);
+        Ok(())
+    }
+
     fn an_abandoned_capture_runs_nothing(rig: &Rig) -> Result<()> {
         let capture = rig.executor(0).begin_capture()?;
         let stream = new_stream(rig, 0)?;

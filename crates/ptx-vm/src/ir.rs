@@ -74,6 +74,8 @@ pub enum Law {
     Unknown,
     /// Nothing, but the result is often an index.
     Index,
+    /// It is the first.
+    Copy,
     /// A constant plus fixed multiples of the operands, wrapping at the result's width. The first
     /// two may be extended from a narrower type.
     Sum { extends: Option<Type> },
@@ -83,6 +85,8 @@ pub enum Law {
     Shift,
     /// It depends only on which of the first two is greater, as this type.
     Comparison(Type),
+    /// It is the first or the second, by which is greater as this type.
+    Choice(Type),
 }
 
 impl Law {

@@ -96,6 +96,14 @@ impl<'a> Span<'a> {
         self.pointer(address, len).is_some()
     }
 
+    /// Starts to bring bytes into the cache, if they are any of its own. Otherwise it does no harm.
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64, len: usize) {
+        let start =
+            self.region.bytes.wrapping_add(address.wrapping_sub(self.region.start) as usize);
+        (0..len.div_ceil(64)).for_each(|line| crate::simd::prefetch(start.wrapping_add(64 * line)));
+    }
+
     #[inline(always)]
     pub fn get(&self, address: u64, len: usize) -> Option<&[u8]> {
         // SAFETY: the bytes lie in the region, which may be read.

@@ -39,3 +39,13 @@ pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
         None => work(),
     }
 }
+
+/// Asks for a cache line ahead of its use.
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction, and it faults on no address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}

@@ -3,7 +3,7 @@
 //! Compilers give every intermediate value its own register. For a block that is kilobytes each, so
 //! without sharing they would not stay in the CPU's cache.
 
-use crate::ir::{Control, Instruction, Op, Src};
+use crate::ir::{Compute, Control, Instruction, Late, Law, Op, Space, Src};
 
 /// How a register is stored and used.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,8 @@ pub struct Slots {
     /// For each register.
     pub of: Box<[Slot]>,
     pub count: usize,
+    /// Whether it has no call, barrier or shared memory, so that nothing ties its threads to a block.
+    pub ignores_blocks: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,6 +99,12 @@ struct Life {
     last_use: usize,
 }
 
+impl Life {
+    fn shares(self) -> bool {
+        !self.is_lasting && !self.spans_blocks
+    }
+}
+
 pub fn assign(code: &[Instruction], registers: usize) -> Slots {
     let (mut lives, mut block) = (vec![Life::default(); registers], 1);
     for (at, instruction) in code.iter().enumerate() {
@@ -115,9 +123,21 @@ pub fn assign(code: &[Instruction], registers: usize) -> Slots {
     let (mut indices, mut free, mut count) = (vec![None; registers], Vec::new(), 0);
     let mut ending = Vec::new();
     for (at, instruction) in code.iter().enumerate() {
+        // The copy of a value that is not used again takes over its storage, and so moves nothing.
+        if let Op::Compute(Compute { law: Law::Copy, dst, inputs: [Src::Reg(src), ..], .. }) =
+            instruction.op
+            && let [from, to] = [src, dst.index].map(|index| index as usize)
+            && lives[from].shares()
+            && lives[from].last_use == at
+            && lives[to].shares()
+            && lives[to].last_use > at
+            && indices[to].is_none()
+        {
+            indices[to] = indices[from];
+            continue;
+        }
         visit(instruction, |index, _| {
-            let life = lives[index as usize];
-            let shares = !life.is_lasting && !life.spans_blocks;
+            let (life, shares) = (lives[index as usize], lives[index as usize].shares());
             let slot = *indices[index as usize].get_or_insert_with(|| {
                 free.pop_if(|_| shares).unwrap_or_else(|| {
                     count += 1;
@@ -135,5 +155,14 @@ pub fn assign(code: &[Instruction], registers: usize) -> Slots {
         is_temporary: !life.is_lasting,
         is_read: life.is_read,
     };
-    Slots { of: lives.into_iter().zip(indices).map(slot).collect(), count: count as usize }
+    let needs_block = |instruction: &Instruction| match &instruction.op {
+        Op::Control(control) => matches!(control, Control::Call(_) | Control::Barrier(_)),
+        Op::Fetch { value, .. } => matches!(value, Late::SharedAddress(_)),
+        Op::Load { place, .. } | Op::Store { place, .. } | Op::Atomic { place, .. } => {
+            place.space == Space::Shared
+        }
+        _ => false,
+    };
+    let of = lives.into_iter().zip(indices).map(slot).collect();
+    Slots { of, count: count as usize, ignores_blocks: !code.iter().any(needs_block) }
 }

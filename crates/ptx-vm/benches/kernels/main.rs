@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 const PTX: &str = include_str!("kernels_nvrtc.ptx");
 const RUNS: usize = 9;
 
-pub struct Case {
+struct Case {
     key: &'static str,
     kernel: &'static str,
     c_loop: &'static str,

@@ -18,14 +18,14 @@ fn compile(name: &str, flags: &[String]) -> Library {
     unsafe { Library::new(library) }.unwrap()
 }
 
-pub struct Loops(Library);
+pub(crate) struct Loops(Library);
 
 impl Loops {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(compile("loops.c", &[]))
     }
 
-    pub fn run(&self, case: &Case, [a, b, out]: &mut [Vec<u8>; 3]) {
+    pub(crate) fn run(&self, case: &Case, [a, b, out]: &mut [Vec<u8>; 3]) {
         type Loop = unsafe extern "C" fn(c_int, *const u8, *const u8, *mut u8);
         // SAFETY: every loop has this signature, and the buffers are the case's.
         unsafe {
@@ -35,11 +35,11 @@ impl Loops {
     }
 }
 
-pub struct Pocl(Library);
+pub(crate) struct Pocl(Library);
 
 impl Pocl {
     /// `POCL_PREFIX` names a conda environment that has PoCL and the OpenCL headers.
-    pub fn find() -> Option<Self> {
+    pub(crate) fn find() -> Option<Self> {
         let prefix = PathBuf::from(std::env::var_os("POCL_PREFIX")?);
         let flags = [("-I", "include"), ("-L", "lib"), ("-Wl,-rpath,", "lib")];
         let mut flags =
@@ -57,7 +57,7 @@ impl Pocl {
     }
 
     /// Copies the case's buffers, for the calls below.
-    pub fn bind(&self, case: &Case, buffers: &[Vec<u8>; 3]) {
+    pub(crate) fn bind(&self, case: &Case, buffers: &[Vec<u8>; 3]) {
         type Bind = unsafe extern "C" fn(*const c_char, c_int, &[*const u8; 3], &[usize; 3]);
         let (name, buffers) = (CString::new(case.kernel).unwrap(), buffers.each_ref());
         let (pointers, bytes) = (buffers.map(|it| it.as_ptr()), buffers.map(Vec::len));
@@ -72,7 +72,7 @@ impl Pocl {
         };
     }
 
-    pub fn run(&self, case: &Case) {
+    pub(crate) fn run(&self, case: &Case) {
         let local = case.block.map(|size| size as usize);
         let global = [0, 1].map(|axis| local[axis] * case.grid[axis] as usize);
         // SAFETY: this is its signature.
@@ -83,7 +83,7 @@ impl Pocl {
         };
     }
 
-    pub fn output(&self, bytes: usize) -> Vec<u8> {
+    pub(crate) fn output(&self, bytes: usize) -> Vec<u8> {
         let mut output = vec![0; bytes];
         // SAFETY: this is its signature, and it writes `bytes` bytes.
         unsafe {

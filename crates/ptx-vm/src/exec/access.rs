@@ -90,10 +90,16 @@ pub fn addresses<'a>(
     let (value, mask) = (registers.value(scope, place.base), place.address_mask);
     let base = value.base.wrapping_add(place.offset);
     match registers.dense(scope, place.base, value) {
-        Some([low, high]) => Addresses { base, low, high: Some(high), mask, step: None },
+        Some([low, high]) => Addresses { base, low, high: Some(high), mask, offsets: None },
         None => {
             let offsets = table.of(value);
-            Addresses { base, low: Rows::each(&offsets.rows), high: None, mask, step: offsets.step }
+            Addresses {
+                base,
+                low: Rows::each(&offsets.rows),
+                high: None,
+                mask,
+                offsets: Some(offsets),
+            }
         }
     }
 }

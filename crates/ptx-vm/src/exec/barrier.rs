@@ -159,6 +159,6 @@ impl Runner<'_, '_> {
             waits.iter().map(|(place, threads)| format!("{threads} {place}")).collect();
         let message = format!("every remaining thread is waiting: {}", waits.join(", "));
         let stop = stop(FaultKind::BarrierDeadlock, first.threads.first(), message);
-        Some(self.machine.fault(*stop, first.pc, self.block.index))
+        Some(self.machine.fault(*stop, first.pc, self.block.number))
     }
 }

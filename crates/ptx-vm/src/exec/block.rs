@@ -1,4 +1,6 @@
-//! The state of a block.
+//! The state of a block, or of a [batch](super::layout) that runs as one.
+
+use std::ops::Range;
 
 use super::barrier::Arrivals;
 use super::check::BlockChecker;
@@ -12,7 +14,7 @@ use crate::lanes::WARP_SIZE;
 
 #[derive(Default)]
 pub struct Block {
-    /// Its position in the grid, with x counting fastest.
+    /// The position of its first block in the grid, with x counting fastest.
     pub number: u64,
     pub index: [u32; 3],
     pub shared: Vec<u8>,
@@ -40,12 +42,15 @@ impl Block {
         self.checker = None;
     }
 
-    pub fn start(&mut self, machine: &Machine<'_>, workspace: &mut Workspace, number: u64) {
-        (self.number, self.index) = (number, machine.block_index(number));
+    pub fn start(&mut self, machine: &Machine<'_>, workspace: &Workspace, blocks: Range<u64>) {
+        (self.number, self.index) = (blocks.start, machine.block_index(blocks.start));
         self.shared.clear();
         self.shared.resize(machine.shared_bytes, POISON);
         self.barriers.clear();
-        self.alive = workspace.all_threads;
+        self.alive = match (blocks.end - blocks.start) as usize {
+            count if count == machine.layout.batch => workspace.all_threads,
+            count => machine.layout.threads(count),
+        };
         let (frame, pc) = workspace.kernel_frame;
         self.reserve(workspace, frame, &workspace.all_threads);
         let (callers, state) = (Vec::new(), State::Ready);

@@ -59,7 +59,7 @@ impl Runner<'_, '_> {
             (results.half(0, workspace.warps), predicates.half(0, workspace.warps));
         let route = match (op.exchange, operands) {
             (Exchange::Shuffle(shuffle), [_, b, c]) if b.is_uniform() && c.is_uniform() => {
-                Some(Route::new(shuffle, |_| [b.base, c.base]))
+                Some(workspace.routes.get(shuffle, [b.base, c.base]))
             }
             _ => None,
         };
@@ -144,6 +144,24 @@ impl Runner<'_, '_> {
     }
 }
 
+/// The routes of the shuffles whose operands were the same in every lane.
+#[derive(Default)]
+pub struct Routes(Vec<((Shuffle, [u64; 2]), Route)>);
+
+impl Routes {
+    const MOST: usize = 64;
+
+    fn get(&mut self, shuffle: Shuffle, operands: [u64; 2]) -> &Route {
+        let position =
+            self.0.iter().position(|(key, _)| *key == (shuffle, operands)).unwrap_or_else(|| {
+                self.0.truncate(Self::MOST - 1);
+                self.0.push(((shuffle, operands), Route::new(shuffle, |_| operands)));
+                self.0.len() - 1
+            });
+        &self.0[position].1
+    }
+}
+
 /// Which lane each lane of a shuffle reads.
 struct Route {
     sources: [u8; WARP_SIZE],
@@ -165,7 +183,9 @@ impl Route {
     }
 
     fn apply(&self, values: &Row, [results, predicates]: [&mut Row; 2]) {
-        *results = Row::from_fn(|lane| values.0[usize::from(self.sources[lane]) % WARP_SIZE]);
+        for (result, &source) in results.0.iter_mut().zip(&self.sources) {
+            *result = values.0[usize::from(source) % WARP_SIZE];
+        }
         *predicates = self.in_range;
     }
 }

@@ -9,7 +9,7 @@ use super::offsets::{OffsetTable, Value};
 use super::step::Runner;
 use super::threads::Active;
 use crate::bits::ones;
-use crate::ir::{Compute, Law};
+use crate::ir::{Compute, Law, Src};
 use crate::lanes::{Rows, WARP_SIZE, join};
 use crate::simd::Simd;
 use crate::types::Type;
@@ -69,6 +69,9 @@ impl Runner<'_, '_> {
             *operand = self.value(src);
             forms |= operand.offsets;
         }
+        if op.law == Law::Copy && self.is_moved_by_name(op, operands[0]) {
+            return self.set(op.dst, operands[0], active);
+        }
         if forms & Value::DENSE == 0 && (forms == Value::UNIFORM || op.law != Law::Unknown) {
             let of_bases = op.f.one(&operands.map(|operand| operand.base)) & ones(op.dst.bits);
             if forms == Value::UNIFORM {
@@ -82,6 +85,14 @@ impl Runner<'_, '_> {
         self.commit(op.dst, 0, active);
     }
 
+    /// Whether a copy's result is its operand's value as it stands, with no rows to move.
+    #[inline(always)]
+    fn is_moved_by_name(&self, op: &Compute, value: Value) -> bool {
+        let slot = |index: u32| self.scope.slots[index as usize].index;
+        matches!(op.inputs[0], Src::Reg(src) if !value.is_dense() || slot(src) == slot(op.dst.index))
+    }
+
+    #[inline(always)]
     fn by_offsets(
         &mut self,
         pc: usize,
@@ -91,12 +102,14 @@ impl Runner<'_, '_> {
         active: &Active,
     ) -> Option<Value> {
         let table = &self.workspace.offsets;
-        if let Law::Comparison(ty) = op.law
+        if let Law::Comparison(ty) | Law::Choice(ty) = op.law
             && let (Some(a), Some(b)) =
                 (bounds(table, operands[0], ty), bounds(table, operands[1], ty))
             && (a[1] < b[0] || b[1] < a[0])
         {
-            return Some(Value::uniform(of_bases));
+            let chosen = operands[usize::from(of_bases != operands[0].base & ones(ty.bits))];
+            let keeps_offsets = op.law == Law::Choice(ty) && !chosen.is_uniform();
+            return Some(if keeps_offsets { chosen } else { Value::uniform(of_bases) });
         }
         let (key, tag) = (key(op.law, *operands, table), pc as u32 + 1);
         let position = pc & (self.workspace.memos.len() - 1);
@@ -106,6 +119,28 @@ impl Runner<'_, '_> {
             return Some(Value { base, ..memo.result });
         }
 
+        self.find_offsets(
+            op,
+            operands,
+            of_bases,
+            Memo { tag, key, ..Memo::default() },
+            position,
+            active,
+        )
+    }
+
+    /// Evaluates an instruction whose memo does not apply, and replaces the memo.
+    #[inline(never)]
+    fn find_offsets(
+        &mut self,
+        op: &Compute,
+        operands: &[Value; 4],
+        of_bases: u64,
+        Memo { tag, key, .. }: Memo,
+        position: usize,
+        active: &Active,
+    ) -> Option<Value> {
+        let (memo, table) = (&self.workspace.memos[position], &self.workspace.offsets);
         // Finding offsets takes every warp, which is not worth it for the sake of a few.
         let mut new_offsets = if memo.tag == tag { memo.new_offsets } else { 0 };
         if new_offsets >= MOST_NEW_OFFSETS || 2 * active.warps.len() < self.workspace.warps {

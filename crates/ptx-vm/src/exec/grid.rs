@@ -23,7 +23,10 @@ impl Machine<'_> {
     fn claim(&self) -> Range<u64> {
         let total = volume(self.launch.grid);
         let shares = (self.launch.threads as u64).saturating_mul(CLAIMS_PER_THREAD);
-        let end = |first: u64| total.min(first + (total - first).div_ceil(shares));
+        let batch = self.layout.batch as u64;
+        let end = |first: u64| {
+            total.min(first + (total - first).div_ceil(shares).next_multiple_of(batch))
+        };
         let (Ok(first) | Err(first)) =
             self.unclaimed.fetch_update(Relaxed, Relaxed, |first| Some(end(first)));
         first..end(first)
@@ -52,15 +55,18 @@ pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
             claimed = machine.claim();
         }
         let has_room = set_aside.len() < RESIDENT_BLOCKS && held < RESIDENT_BYTES;
-        if (has_room || machine.launch.cooperative)
-            && let Some(number) = claimed.next().filter(|&number| number < failed_block)
+        if (has_room || machine.launch.cooperative) && claimed.start < claimed.end.min(failed_block)
         {
+            let row = u64::from(machine.launch.grid[0]);
+            let count = (machine.layout.batch as u64).min(row - claimed.start % row);
+            let blocks = claimed.start..claimed.end.min(claimed.start + count);
+            claimed.start = blocks.end;
             if set_aside.is_empty() && workspace.offsets.is_full() {
                 workspace = Workspace::take(machine);
             }
             let mut block = workspace.spare_block.take().unwrap_or_default();
-            block.start(machine, &mut workspace, number);
-            checker.iter_mut().for_each(|checker| checker.start(&mut block));
+            block.start(machine, &workspace, blocks);
+            checker.iter_mut().for_each(|checker| checker.start(machine, &mut block));
             executed += (block.shared.len() >> 10) as u64;
             held += block.footprint(workspace.warps);
             set_aside.push_back(block);

@@ -13,6 +13,7 @@ mod check;
 mod collective;
 mod compute;
 mod grid;
+mod layout;
 mod offsets;
 mod pool;
 mod printf;
@@ -26,6 +27,7 @@ mod workspace;
 use std::sync::atomic::AtomicU64;
 
 pub use check::Checker;
+use layout::Layout;
 use parking_lot::Mutex;
 use registers::Scope;
 use strand::Frame;
@@ -41,7 +43,7 @@ const POISON: u8 = 0xff;
 /// A fault, as the thread that causes it sees it.
 struct Stop {
     kind: FaultKind,
-    /// Its position in the block.
+    /// Its position in the batch of blocks.
     thread: usize,
     address: Option<u64>,
     message: String,
@@ -69,6 +71,7 @@ struct Machine<'a> {
     program: &'a Program,
     entry: &'a Entry,
     launch: Launch<'a>,
+    layout: Layout,
     memory: &'a Memory<'a>,
     /// What the grid barrier of cooperative groups counts in.
     grid_barrier: &'a AtomicU64,
@@ -83,7 +86,7 @@ struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     fn thread_index(&self, thread: usize) -> [u32; 3] {
-        unflatten(thread as u64, self.launch.block)
+        unflatten(self.layout.split(thread).1 as u64, self.launch.block)
     }
 
     fn block_index(&self, block: u64) -> [u32; 3] {
@@ -95,8 +98,9 @@ impl<'a> Machine<'a> {
         Scope { constants, slots, first_value, first_storage }
     }
 
-    /// Places a `stop` at instruction `pc` of a block.
-    fn fault(&self, stop: Stop, pc: usize, block: [u32; 3]) -> Fault {
+    /// Places a `stop` at instruction `pc` of the batch that starts with block `first`.
+    fn fault(&self, stop: Stop, pc: usize, first: u64) -> Fault {
+        let block = self.block_index(first + self.layout.split(stop.thread).0 as u64);
         Fault(Box::new(FaultDetails {
             kind: stop.kind,
             kernel: self.entry.name.clone(),
@@ -145,6 +149,7 @@ pub fn run(
         program,
         entry,
         launch: launch.params(&launch.params[..entry.param_bytes()]),
+        layout: Layout::new(launch, program.slots(entry.function)),
         memory: &memory,
         grid_barrier: &grid_barrier,
         shared_bytes: entry.dynamic_shared_start + launch.dynamic_shared_bytes,

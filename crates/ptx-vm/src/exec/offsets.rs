@@ -14,6 +14,7 @@ use crate::simd::vectorized;
 
 /// Loads and stores move the data of this many threads at once where their addresses allow.
 pub const GROUP: usize = 8;
+pub const GROUPS: usize = WARP_SIZE / GROUP;
 /// No new offsets are kept beyond this many bytes of them.
 const CAPACITY: usize = 1 << 20;
 
@@ -63,6 +64,12 @@ impl Value {
 /// An offset for each thread. The least is zero.
 pub struct Offsets {
     pub rows: Rc<[Row]>,
+    /// Those of the first thread of each group, by warp.
+    pub starts: Box<[[u32; GROUPS]]>,
+    /// The bits that any of them has.
+    pub any_bits: u32,
+    /// Whether every warp has the same ones.
+    pub repeats: bool,
     pub max: u32,
     /// The distance between neighbours, if it is the same within every whole [`GROUP`].
     pub step: Option<u32>,
@@ -70,15 +77,16 @@ pub struct Offsets {
 }
 
 pub struct OffsetTable {
-    threads: usize,
+    /// Lanes outside it hold no thread, and their offsets mean nothing.
+    threads: Threads,
     all: Vec<Offsets>,
     by_rows: HashMap<Rc<[Row]>, u32>,
     candidate: Vec<Row>,
 }
 
 impl OffsetTable {
-    pub fn new(threads: usize) -> Self {
-        let candidate = vec![Row::ZERO; threads.div_ceil(WARP_SIZE)];
+    pub fn new(threads: Threads) -> Self {
+        let candidate = vec![Row::ZERO; threads.warps().count_ones() as usize];
         let mut table = Self { threads, all: Vec::new(), by_rows: HashMap::new(), candidate };
         table.add_candidate(0);
         table
@@ -111,7 +119,7 @@ impl OffsetTable {
     /// The numbers in `words` as a base and offsets, if they lie within 2³¹ of each other and there
     /// is room. `guess` is tried before the table is searched.
     pub fn compress(&mut self, [low, high]: Words<'_>, bits: u32, guess: u32) -> Option<Value> {
-        let (threads, candidate) = (self.threads, &mut self.candidate);
+        let (threads, candidate) = (&self.threads, &mut self.candidate);
         let first = join(low.at(0), high.at(0));
         let (least, most) = vectorized(
             #[inline(always)]
@@ -119,10 +127,11 @@ impl OffsetTable {
                 let (mut least, mut most) = (0, 0);
                 for (warp, out) in candidate.iter_mut().enumerate() {
                     let (low, high) = (low.of(warp), high.of(warp));
-                    let present = threads - warp * WARP_SIZE;
+                    let present = threads.0[warp];
                     *out = Row::from_fn(|lane| {
                         let ahead = join(low.0[lane], high.0[lane]).wrapping_sub(first);
-                        let ahead = if lane < present { sign_extend(ahead, bits) } else { 0 };
+                        let ahead =
+                            if present >> lane & 1 != 0 { sign_extend(ahead, bits) } else { 0 };
                         (least, most) = (ahead.min(least), ahead.max(most));
                         ahead as u32
                     });
@@ -148,14 +157,22 @@ impl OffsetTable {
     fn add_candidate(&mut self, max: u32) -> u32 {
         let rows = Rc::<[Row]>::from(&*self.candidate);
         let step = rows[0].0[1].wrapping_sub(rows[0].0[0]);
-        let mut groups = rows.iter().flat_map(|row| row.0.chunks(GROUP)).take(self.threads / GROUP);
+        let is_whole = |&(nth, _): &(usize, _)| {
+            (self.threads.0[nth / GROUPS] >> (nth % GROUPS * GROUP)) as u8 == u8::MAX
+        };
+        let groups = rows.iter().flat_map(|row| row.0.chunks(GROUP)).enumerate();
+        let mut groups = groups.filter(is_whole).map(|(_, group)| group);
         let is_even =
             |group: &[u32]| group.windows(2).all(|two| two[1].wrapping_sub(two[0]) == step);
         let step = groups.all(is_even).then_some(step);
         let odd = Threads::from_fn(|warp| rows.get(warp).map_or(0, Row::odd_lanes));
         let index = self.all.len() as u32;
         self.by_rows.insert(Rc::clone(&rows), index);
-        self.all.push(Offsets { rows, max, step, odd });
+        let starts =
+            rows.iter().map(|row| std::array::from_fn(|group| row.0[group * GROUP])).collect();
+        let any_bits = rows.iter().flat_map(|row| &row.0).fold(0, |bits, offset| bits | offset);
+        let repeats = rows.iter().all(|row| *row == rows[0]);
+        self.all.push(Offsets { rows, starts, any_bits, repeats, max, step, odd });
         index
     }
 }

@@ -67,7 +67,7 @@ impl<'r, 'm> Runner<'r, 'm> {
         for _ in 0..SPINNING_ROUNDS {
             while let Some(mut strand) = self.block.strands.take_next(self.machine.program) {
                 if let Err(stop) = self.run_strand(&mut strand) {
-                    return Err(self.machine.fault(*stop, strand.pc, self.block.index));
+                    return Err(self.machine.fault(*stop, strand.pc, self.block.number));
                 }
                 self.block.strands.park(strand);
                 self.complete_collectives();
@@ -227,10 +227,19 @@ impl<'r, 'm> Runner<'r, 'm> {
         let uniform = match value {
             Late::ThreadIndex(axis) => {
                 let coordinate = |thread| machine.thread_index(thread)[axis].into();
-                return self.fetch_position(axis, coordinate, dst, active);
+                return self.fetch_position(axis, 0, coordinate, dst, active);
             }
-            Late::Lane => return self.fetch_position(3, |it| (it % WARP_SIZE) as u64, dst, active),
-            Late::Warp => return self.fetch_position(4, |it| (it / WARP_SIZE) as u64, dst, active),
+            Late::Lane => {
+                return self.fetch_position(3, 0, |it| (it % WARP_SIZE) as u64, dst, active);
+            }
+            Late::Warp => {
+                let warp = |thread| (machine.layout.split(thread).1 / WARP_SIZE) as u64;
+                return self.fetch_position(4, 0, warp, dst, active);
+            }
+            Late::BlockIndex(0) if machine.layout.batch > 1 => {
+                let block = |thread| machine.layout.split(thread).0 as u64;
+                return self.fetch_position(5, self.block.index[0].into(), block, dst, active);
+            }
             Late::LaneMask(wanted) => {
                 let related = |lane: usize| {
                     lanes_where(|other| wanted[(other.cmp(&lane) as i8 + 1) as usize])
@@ -256,9 +265,16 @@ impl<'r, 'm> Runner<'r, 'm> {
         self.set(dst, Value::uniform(uniform & ones(dst.bits)), active);
     }
 
-    /// Fetches a number below 1024 that is the same in every block.
+    /// Fetches `base` plus a number below 1024 that is the same in every batch.
     #[inline]
-    fn fetch_position(&mut self, nth: usize, of: impl Fn(usize) -> u64, dst: Reg, active: &Active) {
+    fn fetch_position(
+        &mut self,
+        nth: usize,
+        base: u64,
+        of: impl Fn(usize) -> u64,
+        dst: Reg,
+        active: &Active,
+    ) {
         let workspace = &mut *self.workspace;
         if workspace.positions[nth].is_none() {
             for thread in workspace.all_threads.iter() {
@@ -268,8 +284,12 @@ impl<'r, 'm> Runner<'r, 'm> {
             workspace.positions[nth] = workspace.offsets.compress(words, 32, 0);
         }
         match workspace.positions[nth] {
-            Some(value) => self.set(dst, Value { bits: dst.bits, ..value }, active),
-            None => self.set_each(dst, active, of),
+            Some(value) => self.set(
+                dst,
+                Value { base: base & ones(dst.bits), bits: dst.bits, ..value },
+                active,
+            ),
+            None => self.set_each(dst, active, |thread| base + of(thread)),
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use super::offsets::GROUP;
+use super::offsets::{GROUP, GROUPS, Offsets};
 use super::threads::Threads;
 use crate::lanes::{Mask, Row, Rows, WARP_SIZE, join, lanes};
 use crate::memory::Span;
-use crate::simd::vectorized;
+use crate::simd::Simd;
 
 const WHOLE_GROUP: Mask = (1 << GROUP) - 1;
+const FIRST_LANES: [usize; GROUPS] = [0, GROUP, 2 * GROUP, 3 * GROUP];
 
 /// The little-endian number in up to 8 bytes.
 #[inline(always)]
@@ -25,8 +26,8 @@ pub struct Addresses<'a> {
     pub low: Rows<'a>,
     pub high: Option<Rows<'a>>,
     pub mask: u64,
-    /// The distance between neighbours in every group, if that is known.
-    pub step: Option<u32>,
+    /// What is known of `low`, if it is a register's offsets.
+    pub offsets: Option<&'a Offsets>,
 }
 
 /// The addresses of one warp.
@@ -49,6 +50,16 @@ impl Addresses<'_> {
         WarpAddresses { all: self, low: self.low.of(warp), high }
     }
 
+    /// The offsets, if adding them to the base gives each address as it is, aligned to `size`.
+    #[inline(always)]
+    fn plain_offsets(&self, size: usize) -> Option<&Offsets> {
+        self.offsets.filter(|offsets| {
+            let is_aligned = (self.base | u64::from(offsets.any_bits)) & (size as u64 - 1) == 0;
+            is_aligned
+                && self.base.checked_add(offsets.max.into()).is_some_and(|end| end <= self.mask)
+        })
+    }
+
     /// Visits the bytes that `threads` touch with `size` each, as few ranges as is cheap to find.
     pub fn ranges(
         &self,
@@ -68,9 +79,19 @@ impl Addresses<'_> {
                 visit(done);
             }
         };
+        let even = self.plain_offsets(1).and_then(|offsets| match offsets.step? as usize {
+            0 => Some((offsets, size)),
+            step => (step == size).then_some((offsets, GROUP * size)),
+        });
         for warp in warps {
+            if let Some((offsets, len)) = even.filter(|_| threads.0[warp] == Mask::MAX) {
+                offsets.starts[warp]
+                    .iter()
+                    .for_each(|&start| add(self.base + u64::from(start), len));
+                continue;
+            }
             let addresses = self.of(warp);
-            for first in (0..WARP_SIZE).step_by(GROUP) {
+            for first in FIRST_LANES {
                 let group = threads.0[warp] >> first & WHOLE_GROUP;
                 match (group == WHOLE_GROUP).then(|| addresses.step(first)).flatten() {
                     Some(0) => add(addresses.at(first), size),
@@ -94,8 +115,8 @@ impl WarpAddresses<'_> {
     /// The distance between neighbours in the group that starts at lane `first`, if it is even.
     #[inline(always)]
     fn step(&self, first: usize) -> Option<u32> {
-        if self.all.step.is_some() {
-            return self.all.step;
+        if let Some(step) = self.all.offsets.and_then(|offsets| offsets.step) {
+            return Some(step);
         }
         let (low, high) = (&self.low.0[first..][..GROUP], &self.high.0[first..][..GROUP]);
         let (step, mut strays) = (low[1].wrapping_sub(low[0]), 0);
@@ -156,63 +177,151 @@ fn aligned<const SIZE: usize>(address: u64) -> Option<u64> {
     address.is_multiple_of(SIZE as u64).then_some(address)
 }
 
+/// The words of a group whose threads lie side by side in `bytes`, or all share them.
+#[inline(always)]
+fn group_of<const SIZE: usize, const WORDS: usize>(
+    bytes: &[u8],
+    is_shared: bool,
+) -> [[u32; GROUP]; WORDS] {
+    let mut group = [[0; GROUP]; WORDS];
+    for thread in 0..GROUP {
+        for nth in 0..WORDS {
+            group[nth][thread] = word::<SIZE>(bytes, if is_shared { 0 } else { thread }, nth);
+        }
+    }
+    group
+}
+
+/// Reads the whole groups of `rest` for which `read` gives words, by warp and group.
+#[inline(always)]
+fn gather_groups<const WORDS: usize>(
+    rest: &mut Threads,
+    warps: Range<usize>,
+    words: &mut [&mut [Row]; WORDS],
+    read: impl Fn(usize, usize) -> Option<[[u32; GROUP]; WORDS]>,
+) {
+    for warp in warps {
+        let mut left = rest.0[warp];
+        for group in 0..GROUPS {
+            let first = group * GROUP;
+            if left >> first & WHOLE_GROUP == WHOLE_GROUP
+                && let Some(read) = read(warp, group)
+            {
+                for nth in 0..WORDS {
+                    words[nth][warp].0[first..][..GROUP].copy_from_slice(&read[nth]);
+                }
+                left ^= WHOLE_GROUP << first;
+            }
+        }
+        rest.0[warp] = left;
+    }
+}
+
 #[inline(never)]
 fn gather_sized<const SIZE: usize, const WORDS: usize>(
     span: &Span<'_>,
     addresses: &Addresses<'_>,
     rest: &mut Threads,
-    warps: Range<usize>,
+    mut warps: Range<usize>,
     words: &mut [&mut [Row]],
 ) {
     let Some(words) = words.first_chunk_mut::<WORDS>() else { return };
-    vectorized(
-        #[inline(always)]
-        move || {
-            let (span, addresses) = (span.reborrow(), &{ *addresses });
-            for warp in warps {
-                let (addresses, mut left) = (addresses.of(warp), rest.0[warp]);
-                let mut rows = words.each_mut().map(|rows| &mut rows[warp].0);
-                for first in (0..WARP_SIZE).step_by(GROUP) {
-                    if left >> first & WHOLE_GROUP != WHOLE_GROUP {
-                        continue;
-                    }
-                    let Some(address) = aligned::<SIZE>(addresses.at(first)) else { continue };
-                    let mut group = [[0; GROUP]; WORDS];
-                    match addresses.step(first) {
-                        Some(step) if step as usize == SIZE => {
-                            let Some(bytes) = span.get(address, GROUP * SIZE) else { continue };
-                            for thread in 0..GROUP {
-                                for (nth, group) in group.iter_mut().enumerate() {
-                                    group[thread] = word::<SIZE>(bytes, thread, nth);
-                                }
+    if let Some((simd, offsets)) = Simd::detect().zip(addresses.plain_offsets(SIZE)) {
+        // Warps that read the same bytes, such as a vector that every row multiplies, read them once.
+        let (first, wanted) = (warps.start, rest.0[warps.start]);
+        let repeats = offsets.repeats && rest.0[warps.clone()].iter().all(|&mask| mask == wanted);
+        let distinct = if repeats { first..first + 1 } else { warps.clone() };
+        simd.run(
+            #[inline(always)]
+            || {
+                let (span, base, starts) = (span.reborrow(), addresses.base, &*offsets.starts);
+                let (words, rest) = (&mut words.each_mut().map(|rows| &mut **rows), &mut *rest);
+                let at = |warp: usize, group: usize| base + u64::from(starts[warp][group]);
+                let ahead = u64::from(offsets.max) + SIZE as u64;
+                match offsets.step {
+                    Some(0) => gather_groups(
+                        rest,
+                        distinct,
+                        words,
+                        #[inline(always)]
+                        |warp, group| {
+                            Some(group_of::<SIZE, WORDS>(span.get(at(warp, group), SIZE)?, true))
+                        },
+                    ),
+                    Some(step) if step as usize == SIZE => gather_groups(
+                        rest,
+                        distinct,
+                        words,
+                        #[inline(always)]
+                        |warp, group| {
+                            // Kernels mostly go on to the bytes after those of all their threads.
+                            span.prefetch(at(warp, group).wrapping_add(ahead), GROUP * SIZE);
+                            Some(group_of::<SIZE, WORDS>(
+                                span.get(at(warp, group), GROUP * SIZE)?,
+                                false,
+                            ))
+                        },
+                    ),
+                    _ => gather_groups(
+                        rest,
+                        distinct,
+                        words,
+                        #[inline(always)]
+                        |warp, group| {
+                            let mut bytes = [[0; SIZE]; GROUP];
+                            for (thread, bytes) in bytes.iter_mut().enumerate() {
+                                let offset = offsets.rows[warp].0[group * GROUP + thread];
+                                bytes.copy_from_slice(span.get(base + u64::from(offset), SIZE)?);
                             }
-                        }
-                        Some(0) => {
-                            let Some(bytes) = span.get(address, SIZE) else { continue };
-                            for (nth, group) in group.iter_mut().enumerate() {
-                                *group = [word::<SIZE>(bytes, 0, nth); GROUP];
-                            }
-                        }
-                        _ => continue,
-                    }
-                    for nth in 0..WORDS {
-                        rows[nth][first..][..GROUP].copy_from_slice(&group[nth]);
-                    }
-                    left &= !(WHOLE_GROUP << first);
+                            Some(group_of::<SIZE, WORDS>(bytes.as_flattened(), false))
+                        },
+                    ),
                 }
-                for lane in lanes(left) {
-                    let address = aligned::<SIZE>(addresses.at(lane));
-                    if let Some(bytes) = address.and_then(|address| span.get(address, SIZE)) {
-                        for (nth, row) in rows.iter_mut().enumerate() {
-                            row[lane] = word::<SIZE>(bytes, 0, nth);
-                        }
-                        left &= !(1 << lane);
+                if repeats && rest.0[first] == 0 {
+                    for rows in words {
+                        let row = rows[first];
+                        rows[warps.clone()].fill(row);
                     }
+                    rest.0[warps.clone()].fill(0);
                 }
-                rest.0[warp] = left;
+            },
+        );
+    }
+    while let Some(warp) = warps.find(|&warp| rest.0[warp] != 0) {
+        let addresses = addresses.of(warp);
+        gather_groups(rest, warp..warp + 1, words, |_, group| {
+            let address = aligned::<SIZE>(addresses.at(group * GROUP))?;
+            match addresses.step(group * GROUP)? as usize {
+                0 => Some(group_of::<SIZE, WORDS>(span.get(address, SIZE)?, true)),
+                step if step == SIZE => {
+                    Some(group_of::<SIZE, WORDS>(span.get(address, GROUP * SIZE)?, false))
+                }
+                _ => None,
             }
-        },
-    );
+        });
+        for lane in lanes(rest.0[warp]) {
+            let address = aligned::<SIZE>(addresses.at(lane));
+            if let Some(bytes) = address.and_then(|address| span.get(address, SIZE)) {
+                for (nth, rows) in words.iter_mut().enumerate() {
+                    rows[warp].0[lane] = word::<SIZE>(bytes, 0, nth);
+                }
+                rest.0[warp] ^= 1 << lane;
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn bytes_of<const SIZE: usize, const WORDS: usize>(
+    rows: &[&Row; WORDS],
+    lane: usize,
+) -> [u8; SIZE] {
+    let mut bytes = [0; SIZE];
+    for nth in 0..WORDS {
+        bytes[4 * nth..][..SIZE.min(4)]
+            .copy_from_slice(&rows[nth].0[lane].to_le_bytes()[..SIZE.min(4)]);
+    }
+    bytes
 }
 
 #[inline(never)]
@@ -220,47 +329,46 @@ fn scatter_sized<const SIZE: usize, const WORDS: usize>(
     span: &mut Span<'_>,
     addresses: &Addresses<'_>,
     rest: &mut Threads,
-    warps: Range<usize>,
+    mut warps: Range<usize>,
     words: &[Rows<'_>],
 ) {
     let Some(&words) = words.first_chunk::<WORDS>() else { return };
-    vectorized(
-        #[inline(always)]
-        move || {
-            let (mut span, addresses) = (span.reborrow_mut(), &{ *addresses });
-            for warp in warps {
-                let (addresses, mut left) = (addresses.of(warp), rest.0[warp]);
-                let rows = words.map(|rows| &rows.of(warp).0);
-                let bytes_of = |lane: usize| {
-                    let mut bytes = [0; SIZE];
-                    for (part, row) in bytes.chunks_mut(4).zip(rows) {
-                        part.copy_from_slice(&row[lane].to_le_bytes()[..SIZE.min(4)]);
-                    }
-                    bytes
-                };
-                for first in (0..WARP_SIZE).step_by(GROUP) {
-                    if left >> first & WHOLE_GROUP == WHOLE_GROUP
-                        && addresses.step(first) == Some(SIZE as u32)
-                        && let Some(address) = aligned::<SIZE>(addresses.at(first))
-                        && let Some(bytes) = span.get_mut(address, GROUP * SIZE)
-                    {
-                        let mut group = [[0; SIZE]; GROUP];
-                        for (thread, group) in group.iter_mut().enumerate() {
-                            *group = bytes_of(first + thread);
+    let adjacent =
+        addresses.plain_offsets(SIZE).filter(|offsets| offsets.step == Some(SIZE as u32));
+    if let Some((simd, offsets)) = Simd::detect().zip(adjacent) {
+        simd.run(
+            #[inline(always)]
+            || {
+                let (mut span, base, starts) =
+                    (span.reborrow_mut(), addresses.base, &*offsets.starts);
+                for warp in warps.clone() {
+                    let (rows, mut left) = (words.map(|rows| rows.of(warp)), rest.0[warp]);
+                    for nth in 0..GROUPS {
+                        let (first, address) = (nth * GROUP, base + u64::from(starts[warp][nth]));
+                        if left >> first & WHOLE_GROUP == WHOLE_GROUP
+                            && let Some(bytes) = span.get_mut(address, GROUP * SIZE)
+                        {
+                            let mut group = [[0; SIZE]; GROUP];
+                            for thread in 0..GROUP {
+                                group[thread] = bytes_of(&rows, first + thread);
+                            }
+                            bytes.copy_from_slice(group.as_flattened());
+                            left ^= WHOLE_GROUP << first;
                         }
-                        bytes.copy_from_slice(group.as_flattened());
-                        left &= !(WHOLE_GROUP << first);
                     }
+                    rest.0[warp] = left;
                 }
-                for lane in lanes(left) {
-                    let address = aligned::<SIZE>(addresses.at(lane));
-                    if let Some(bytes) = address.and_then(|address| span.get_mut(address, SIZE)) {
-                        bytes.copy_from_slice(&bytes_of(lane));
-                        left &= !(1 << lane);
-                    }
-                }
-                rest.0[warp] = left;
+            },
+        );
+    }
+    while let Some(warp) = warps.find(|&warp| rest.0[warp] != 0) {
+        let (addresses, rows) = (addresses.of(warp), words.map(|rows| rows.of(warp)));
+        for lane in lanes(rest.0[warp]) {
+            let address = aligned::<SIZE>(addresses.at(lane));
+            if let Some(bytes) = address.and_then(|address| span.get_mut(address, SIZE)) {
+                bytes.copy_from_slice(&bytes_of::<SIZE, WORDS>(&rows, lane));
+                rest.0[warp] ^= 1 << lane;
             }
-        },
-    );
+        }
+    }
 }

@@ -3,15 +3,16 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use super::Machine;
 use super::block::Block;
+use super::collective::Routes;
 use super::compute::Memo;
+use super::layout::Layout;
 use super::offsets::{OffsetTable, Value};
 use super::registers::{Expanded, Storage};
 use super::strand::Frame;
 use super::threads::Threads;
-use super::{Machine, volume};
 use crate::ir::{Body, Program};
-use crate::lanes::WARP_SIZE;
 
 /// A thread keeps the workspaces of the kernels that it ran last, up to these bounds.
 const KEPT: usize = 32;
@@ -26,15 +27,16 @@ thread_local! {
 }
 
 pub struct Workspace {
-    /// The module, the kernel and the shape of the block that it serves.
-    key: (u64, usize, [u32; 3]),
+    /// The module, the kernel and the layout that it serves.
+    key: (u64, usize, Layout),
     pub warps: usize,
     pub all_threads: Threads,
     pub offsets: OffsetTable,
     /// A power of two of them.
     pub memos: Vec<Memo>,
-    /// `threadIdx` by axis, then the lane and the warp, once an instruction has asked.
-    pub positions: [Option<Value>; 5],
+    /// `threadIdx` by axis, then the lane, the warp and the block in its batch, once an instruction has asked.
+    pub positions: [Option<Value>; 6],
+    pub routes: Routes,
     pub operands: [Expanded; MOST_OPERANDS],
     pub results: [Storage; MOST_OPERANDS],
     /// The first value and storage of each function, by how many calls of it are in progress.
@@ -50,7 +52,7 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn take(machine: &Machine<'_>) -> Box<Self> {
-        let key = (machine.program.id, machine.entry.function, machine.launch.block);
+        let key = (machine.program.id, machine.entry.function, machine.layout);
         let kept = IDLE.try_with(|idle| {
             let mut idle = idle.borrow_mut();
             idle.iter().rposition(|workspace| workspace.key == key).map(|at| idle.remove(at))
@@ -58,13 +60,14 @@ impl Workspace {
         kept.ok().flatten().unwrap_or_else(|| Self::new(machine.program, key))
     }
 
-    fn new(program: &Program, key @ (_, kernel, block): (u64, usize, [u32; 3])) -> Box<Self> {
-        let threads = volume(block) as usize;
+    fn new(program: &Program, key @ (_, kernel, layout): (u64, usize, Layout)) -> Box<Self> {
+        let all_threads = layout.threads(layout.batch);
         let mut workspace = Box::new(Self {
             key,
-            warps: threads.div_ceil(WARP_SIZE),
-            all_threads: Threads::first_n(threads),
-            offsets: OffsetTable::new(threads),
+            warps: layout.warps(),
+            all_threads,
+            offsets: OffsetTable::new(all_threads),
+            routes: Routes::default(),
             memos: Vec::new(),
             positions: [None; _],
             operands: Default::default(),

@@ -14,7 +14,7 @@ const REGISTERS: u32 = 5;
 const OUTPUTS: u32 = 2 * REGISTERS;
 
 /// `n` and `w` stand for a narrow and a wide register, `N` and `W` for such a register or a number,
-/// and `S` for a small number. `t` and `u` do not outlive their line.
+/// and `S` for a small number. `t`, `u` and `v` do not outlive their line.
 const INSTRUCTIONS: &str = "
     add.s32 n, n, N | sub.s32 n, N, n | mul.lo.s32 n, n, N | mad.lo.s32 n, n, N, N | neg.s32 n, n
     add.s64 w, w, W | sub.s64 w, W, w | mul.lo.s64 w, w, W | not.b32 n, n | mov.b32 n, N | mov.b32 n, id
@@ -22,7 +22,9 @@ const INSTRUCTIONS: &str = "
     cvt.s64.s32 w, n | cvt.u64.u32 w, n | cvt.u32.u64 n, w | cvt.s32.s8 n, n | cvt.u32.u8 n, n
     cvt.s16.s32 n, n | cvt.s64.s16 w, w | shl.b32 n, n, S | shl.b64 w, w, S | shl.b32 n, N, n
     shr.u32 n, n, S | shr.s32 n, n, S | shr.s64 w, w, S | and.b32 n, n, N | xor.b32 n, n, N | or.b64 w, w, W
-    rem.u32 n, n, N | div.s32 n, n, N | min.s32 n, n, N | selp.b32 n, N, N, p | mad.lo.s32 n, id, S, N
+    rem.u32 n, n, N | div.s32 n, n, N | min.s32 n, n, N | max.u32 n, N, n | min.u64 w, w, W
+    mov.b32 t, n; mov.b32 n, t | xor.b32 t, n, N; mov.b32 v, t; add.s32 t, n, 1; sub.s32 n, v, t
+    selp.b32 n, N, N, p | mad.lo.s32 n, id, S, N
     setp.lt.s32 p, n, N | setp.ge.u32 p, n, N | setp.eq.s32 p, n, N | setp.gt.s64 p, w, W
     setp.le.u64 p, w, W | not.pred p, p | setp.lt.u32 p, id, S | and.b32 t, id, S; setp.ne.u32 p, t, 0
     add.s32 t, n, N; mul.wide.s32 u, t, S; add.s64 w, u, W | shl.b32 t, n, S; xor.b32 n, t, n
@@ -50,7 +52,7 @@ fn instruction(rng: &mut Rng) -> String {
         }
     };
     let text: String = choice.split_inclusive([' ', ',', ';', '{']).map(fill).collect();
-    format!("{{ .reg .b32 t; .reg .b64 u; {guard}{text}; }}")
+    format!("{{ .reg .b32 t, v; .reg .b64 u; {guard}{text}; }}")
 }
 
 /// Straight code, branches and loops, nested `depth` deep.
@@ -95,7 +97,7 @@ fn whole_blocks_compute_what_single_threads_do() {
     let kernels = std::env::var("PTX_VM_KERNELS").map_or(150, |count| count.parse().unwrap());
     for seed in 0..kernels {
         let rng = &mut Rng::with_seed(seed);
-        let (text, threads) = (kernel(rng), [8, 37, 64, 100][rng.usize(..4)]);
+        let (text, threads) = (kernel(rng), [8, 37, 64, 100, 256][rng.usize(..5)]);
         // Not through `Device::new`, as `ptxas` need not see these.
         let mut device = Device::of(ptx_vm::Module::parse(&text).unwrap());
         let table: Vec<u64> = (0..8 + 5 * threads * OUTPUTS).map(|_| rng.u64(..)).collect();

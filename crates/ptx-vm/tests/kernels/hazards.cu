@@ -54,10 +54,20 @@ KERNEL last_block(int *data, bool mended) {
 }
 
 KERNEL one_total(int *data, bool mended) {
+    data[0] = mended ? 7 : blockIdx.x;  // one_total one_total
+}
+
+KERNEL one_flag(int *data, bool mended) {
     __shared__ int flag;
-    flag = 1;
+    flag = mended ? 7 : threadIdx.x;  // one_flag one_flag
     __syncthreads();
-    data[0] = mended ? flag : blockIdx.x;  // one_total one_total
+    data[threadIdx.x] = flag;
+}
+
+KERNEL in_place(int *data, bool mended) {
+    int first = data[threadIdx.x];  // in_place
+    if (blockIdx.x == 0) data[mended ? 512 + threadIdx.x : threadIdx.x] = first + 1;  // in_place
+    else atomicAdd(&data[1023], first);
 }
 
 KERNEL passed_barrier(int *data, bool mended) {

@@ -1,7 +1,7 @@
 //! Which bytes of global memory each block has touched, and how.
 //!
-//! Each line of 64 bytes has a short list of records. A byte needs at most one of each kind, since a
-//! plain write replaces all earlier ones and a second reader adds nothing.
+//! A page has one list of [records](super::records) for as long as it is touched in whole lines, as
+//! when a kernel streams through it. After that each of its lines has a list.
 //!
 //! Blocks order themselves with a fence and then an atomic. The checker does not follow which atomic:
 //! what a block did before a fence counts as visible to any block that later uses the result of an
@@ -11,38 +11,40 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::Touch;
+use super::records::{List, Record, Records};
 use crate::ir::Program;
 use crate::{Footprint, LineExtent};
 
-const LINE: u64 = 64;
-const LINES_PER_PAGE: usize = 64;
-const PAGE: u64 = LINE * LINES_PER_PAGE as u64;
+/// The bytes of a line, and the lines of a page.
+const UNITS: u64 = 64;
+const PAGE: u64 = UNITS * UNITS;
 const RECENT_PAGES: usize = 1024;
-/// Ends a list. Record 0 is never used.
-const END: u32 = 0;
-
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-struct Record {
-    /// A bit for each byte of the line.
-    bytes: u64,
-    interval: u32,
-    /// The instruction, above three bits for the kind.
-    action: u32,
-    next: u32,
-}
-
-impl Record {
-    fn touch(self) -> Touch {
-        Touch::ALL[self.action as usize % 8 % Touch::ALL.len()]
-    }
-}
+/// A page with a longer list is split too.
+const MOST_RECORDS_OF_A_PAGE: usize = 24;
 
 struct Page {
     number: u64,
-    first_records: [u32; LINES_PER_PAGE],
-    /// The bytes that were read before any was written.
-    inputs: [u64; LINES_PER_PAGE],
+    whole: List,
+    /// If present, `whole` no longer counts.
+    lines: Option<Box<[List; UNITS as usize]>>,
+}
+
+impl Page {
+    #[inline]
+    fn split(&mut self, records: &mut Records) -> &mut [List; UNITS as usize] {
+        self.lines.get_or_insert_with(|| {
+            let mut lines = Box::new([List::default(); _]);
+            for mut record in records.of(self.whole).collect::<Vec<_>>() {
+                let touched = record.units;
+                record.units = u64::MAX;
+                runs(touched)
+                    .flatten()
+                    .for_each(|nth| records.push(&mut lines[nth as usize], record));
+            }
+            runs(self.whole.inputs).flatten().for_each(|nth| lines[nth as usize].inputs = u64::MAX);
+            lines
+        })
+    }
 }
 
 /// A block's run from its start or a fence to its next fence.
@@ -60,10 +62,10 @@ pub struct Clock {
     fences_seen: u64,
 }
 
-/// An earlier access that an instruction races with.
+/// An earlier access that an instruction of `later_block` races with.
 pub struct Conflict {
-    pub line: u64,
-    pub bytes: u64,
+    pub range: Range<u64>,
+    pub later_block: u64,
     pub block: u64,
     pub pc: usize,
     pub touch: Touch,
@@ -74,8 +76,7 @@ pub struct GlobalShadow {
     by_number: HashMap<u64, u32>,
     /// A guess at each page's position, by a hash of its number.
     recent: Box<[u32; RECENT_PAGES]>,
-    records: Vec<Record>,
-    first_free: u32,
+    records: Records,
     intervals: Vec<Interval>,
     fences: u64,
 }
@@ -86,8 +87,7 @@ impl Default for GlobalShadow {
             pages: Vec::new(),
             by_number: HashMap::new(),
             recent: Box::new([0; _]),
-            records: vec![Record { bytes: 0, interval: 0, action: 0, next: END }],
-            first_free: END,
+            records: Records::default(),
             intervals: Vec::new(),
             fences: 0,
         }
@@ -111,7 +111,7 @@ impl GlobalShadow {
         let hash = (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % RECENT_PAGES;
         if self.pages.get(self.recent[hash] as usize).is_none_or(|page| page.number != number) {
             self.recent[hash] = *self.by_number.entry(number).or_insert_with(|| {
-                self.pages.push(Page { number, first_records: [END; _], inputs: [0; _] });
+                self.pages.push(Page { number, whole: List::default(), lines: None });
                 self.pages.len() as u32 - 1
             });
         }
@@ -130,104 +130,63 @@ impl GlobalShadow {
             self.intervals.push(Interval { block, ended: None });
             self.intervals.len() as u32 - 1
         });
-        let action = (pc as u32) << 3 | touch as u32;
         let mut at = range.start;
         while at < range.end {
-            let count = (LINE - at % LINE).min(range.end - at);
-            let (line, bytes) = (at - at % LINE, u64::MAX >> (LINE - count) << (at % LINE));
-            let (page, nth) = (self.page(at / PAGE), (at % PAGE / LINE) as usize);
-            let page = &mut self.pages[page];
-            at += count;
-
-            let (mut written, mut recorded, mut own) = (0, 0, END);
-            let (mut previous, mut position) = (END, page.first_records[nth]);
-            while position != END {
-                let mut record = self.records[position as usize];
-                let (earlier, overlap) = (record.touch(), record.bytes & bytes);
-                if overlap != 0 && record.interval != interval && touch.races_with(earlier) {
-                    let Interval { block: other, ended } = self.intervals[record.interval as usize];
-                    if other != block && ended.is_none_or(|fence| fence > clock.fences_seen) {
-                        let pc = record.action as usize >> 3;
-                        conflicts.push(Conflict {
-                            line,
-                            bytes: overlap,
-                            block: other,
-                            pc,
-                            touch: earlier,
-                        });
-                    }
+            let position = self.page(at / PAGE);
+            let (page, records) = (&mut self.pages[position], &mut self.records);
+            let is_whole = page.lines.is_none() && (at | range.end).is_multiple_of(UNITS);
+            let (list, unit) = match is_whole {
+                true => (&mut page.whole, UNITS),
+                false => (&mut page.split(records)[(at / UNITS % UNITS) as usize], 1),
+            };
+            let (start, shift) = (at & !(UNITS * unit - 1), unit.trailing_zeros());
+            let end = range.end.min(start + UNITS * unit);
+            let units = u64::MAX >> (UNITS - ((end - at) >> shift)) << ((at - start) >> shift);
+            let passed = records.add(list, Record::new(units, interval, pc, touch), |earlier| {
+                let Interval { block: other, ended } = self.intervals[earlier.interval as usize];
+                if other != block && ended.is_none_or(|fence| fence > clock.fences_seen) {
+                    let (later_block, pc, touch) = (block, earlier.pc(), earlier.touch());
+                    let conflict = |range| Conflict { range, later_block, block: other, pc, touch };
+                    conflicts.extend(addresses(start, unit, earlier.units).map(conflict));
                 }
-                written |= if earlier.writes() { overlap } else { 0 };
-                if touch == Touch::Write {
-                    record.bytes &= !bytes;
-                    self.records[position as usize].bytes = record.bytes;
-                } else if earlier == touch || earlier == Touch::Write && record.interval == interval
-                {
-                    recorded |= overlap;
-                }
-                if (record.interval, record.action) == (interval, action) {
-                    own = position;
-                } else if record.bytes == 0 {
-                    *match previous {
-                        END => &mut page.first_records[nth],
-                        _ => &mut self.records[previous as usize].next,
-                    } = record.next;
-                    self.records[position as usize].next = self.first_free;
-                    (self.first_free, position) = (position, record.next);
-                    continue;
-                }
-                (previous, position) = (position, record.next);
+            });
+            if is_whole && passed > MOST_RECORDS_OF_A_PAGE {
+                page.split(records);
             }
-
-            if touch.reads() {
-                page.inputs[nth] |= bytes & !written;
-            }
-            let bytes = bytes & !recorded;
-            if own != END {
-                self.records[own as usize].bytes |= bytes;
-            } else if bytes != 0 {
-                let record = Record { bytes, interval, action, next: page.first_records[nth] };
-                page.first_records[nth] = match self.first_free {
-                    END => {
-                        self.records.push(record);
-                        self.records.len() as u32 - 1
-                    }
-                    free => {
-                        self.first_free =
-                            std::mem::replace(&mut self.records[free as usize], record).next;
-                        free
-                    }
-                };
-            }
+            at = end;
         }
     }
 
-    pub fn footprint(self, program: &Program) -> Footprint {
-        let mut pages: Vec<_> = self.pages.iter().collect();
-        pages.sort_unstable_by_key(|page| page.number);
+    pub fn footprint(mut self, program: &Program) -> Footprint {
+        self.pages.sort_unstable_by_key(|page| page.number);
         let (mut footprint, mut extents) = (Footprint::default(), BTreeMap::new());
-        for page in pages {
-            for nth in 0..LINES_PER_PAGE {
-                let (mut bytes, mut position) = ([0; Touch::ALL.len()], page.first_records[nth]);
-                let line = page.number * PAGE + nth as u64 * LINE;
-                while position != END {
-                    let record = self.records[position as usize];
-                    if !program.files.is_empty() {
-                        let start = line + u64::from(record.bytes.trailing_zeros());
-                        let end = line + LINE - u64::from(record.bytes.leading_zeros());
-                        let key = (record.action as usize >> 3, record.touch().writes());
-                        let extent = extents.entry(key).or_insert(start..end);
-                        *extent = extent.start.min(start)..extent.end.max(end);
+        for page in &self.pages {
+            let (lists, unit) = match &page.lines {
+                Some(lines) => (&lines[..], 1),
+                None => (std::slice::from_ref(&page.whole), UNITS),
+            };
+            for (start, &list) in (page.number * PAGE..).step_by(UNITS as usize).zip(lists) {
+                let [mut read, mut written, mut polled, mut updated] = [0; 4];
+                for record in self.records.of(list) {
+                    match record.touch() {
+                        Touch::Read => read |= record.units,
+                        Touch::Write => written |= record.units,
+                        Touch::AtomicRead => polled |= record.units,
+                        _ => updated |= record.units,
                     }
-                    bytes[record.touch() as usize] |= record.bytes;
-                    position = record.next;
+                    for range in
+                        addresses(start, unit, record.units).filter(|_| !program.files.is_empty())
+                    {
+                        let extent = extents.entry((record.pc(), record.touch().writes()));
+                        let extent = extent.or_insert_with(|| range.clone());
+                        *extent = extent.start.min(range.start)..extent.end.max(range.end);
+                    }
                 }
-                let [read, written, polled, stored, updated, swapped] = bytes;
-                append(&mut footprint.read, line, read);
-                append(&mut footprint.written, line, written);
-                append(&mut footprint.read_atomically, line, polled);
-                append(&mut footprint.written_atomically, line, stored | updated | swapped);
-                append(&mut footprint.inputs, line, page.inputs[nth]);
+                append(&mut footprint.read, addresses(start, unit, read));
+                append(&mut footprint.written, addresses(start, unit, written));
+                append(&mut footprint.read_atomically, addresses(start, unit, polled));
+                append(&mut footprint.written_atomically, addresses(start, unit, updated));
+                append(&mut footprint.inputs, addresses(start, unit, list.inputs));
             }
         }
         let extent =
@@ -237,15 +196,29 @@ impl GlobalShadow {
     }
 }
 
+/// The positions of each run of set bits.
 #[inline]
-fn append(ranges: &mut Vec<Range<u64>>, line: u64, mut bytes: u64) {
-    while bytes != 0 {
-        let skip = u64::from(bytes.trailing_zeros());
-        let count = u64::from((bytes >> skip).trailing_ones());
-        bytes &= !(u64::MAX >> (LINE - count) << skip);
+fn runs(mut bits: u64) -> impl Iterator<Item = Range<u64>> {
+    std::iter::from_fn(move || {
+        let skip = u64::from(bits.trailing_zeros());
+        let count = u64::from(bits.checked_shr(skip as u32)?.trailing_ones());
+        bits &= !(u64::MAX >> (UNITS - count) << skip);
+        Some(skip..skip + count)
+    })
+}
+
+/// The addresses of `units`, each of `unit` bytes, from `start`.
+#[inline]
+fn addresses(start: u64, unit: u64, units: u64) -> impl Iterator<Item = Range<u64>> {
+    runs(units).map(move |run| start + run.start * unit..start + run.end * unit)
+}
+
+#[inline(always)]
+fn append(ranges: &mut Vec<Range<u64>>, later: impl Iterator<Item = Range<u64>>) {
+    for range in later {
         match ranges.last_mut() {
-            Some(last) if last.end == line + skip => last.end += count,
-            _ => ranges.push(line + skip..line + skip + count),
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => ranges.push(range),
         }
     }
 }

@@ -2,94 +2,30 @@
 //!
 //! It goes by the order that the kernel establishes, not by the order in which threads happened to run.
 
+mod accesses;
 mod divergence;
 mod global;
+mod records;
 mod shared;
+mod touch;
+
+use std::ops::Range;
 
 use divergence::{Overtaker, Reachability};
-use global::{Clock, Conflict, GlobalShadow};
+use global::{Clock, GlobalShadow};
 use shared::{SharedShadow, Stamp};
+use touch::Touch;
 
 use super::Machine;
-use super::access::{Verb, addresses, locate};
 use super::block::Block;
 use super::offsets::Value;
 use super::step::Runner;
-use super::strand::{State, Strand};
+use super::strand::State;
 use super::threads::{Active, Threads};
-use crate::ir::{Access, Place, Program, Space, Src, window};
+use crate::ir::Program;
 use crate::{Fault, Hazard, HazardKind, Report, Site, Stats};
 
 const MOST_HAZARDS: usize = 16;
-const MOST_POSTPONED_READS: usize = 1024;
-
-/// A kind of access.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Touch {
-    #[default]
-    Read,
-    Write,
-    AtomicRead,
-    AtomicWrite,
-    Update,
-    CompareAndSwap,
-}
-
-impl Touch {
-    const ALL: [Self; 6] = [
-        Self::Read,
-        Self::Write,
-        Self::AtomicRead,
-        Self::AtomicWrite,
-        Self::Update,
-        Self::CompareAndSwap,
-    ];
-
-    fn of(verb: Verb, access: Access) -> Self {
-        match (verb, access) {
-            (Verb::Read, Access::Plain) => Self::Read,
-            (Verb::Write, Access::Plain) => Self::Write,
-            (Verb::Read, _) => Self::AtomicRead,
-            (Verb::Write, _) => Self::AtomicWrite,
-            (Verb::Update, Access::CompareAndSwap) => Self::CompareAndSwap,
-            (Verb::Update, _) => Self::Update,
-        }
-    }
-
-    #[inline]
-    fn stores(self) -> bool {
-        matches!(self, Self::Write | Self::AtomicWrite)
-    }
-
-    #[inline]
-    fn reads(self) -> bool {
-        !self.stores()
-    }
-
-    #[inline]
-    fn writes(self) -> bool {
-        !matches!(self, Self::Read | Self::AtomicRead)
-    }
-
-    /// A plain read does not race with a compare-and-swap: it is the usual first guess of its loop.
-    #[inline]
-    fn races_with(self, other: Self) -> bool {
-        let one_way = |a, b| {
-            a == Self::Write || a == Self::Read && matches!(b, Self::AtomicWrite | Self::Update)
-        };
-        one_way(self, other) || one_way(other, self)
-    }
-
-    fn action(self) -> &'static str {
-        match self {
-            Self::Read => "reads",
-            Self::Write => "writes",
-            Self::AtomicRead => "reads atomically",
-            Self::AtomicWrite => "writes atomically",
-            Self::Update | Self::CompareAndSwap => "updates atomically",
-        }
-    }
-}
 
 /// The checker's state for a launch.
 #[derive(Default)]
@@ -103,7 +39,8 @@ pub struct Checker {
 /// The checker's state for a block.
 pub struct BlockChecker {
     shared: SharedShadow,
-    clock: Clock,
+    /// For each block of the batch.
+    clocks: Vec<Clock>,
     /// Reads of shared memory matter only to a write before the next barrier, and most have none. So
     /// they wait here, until such a write makes this `None`.
     postponed: Option<Vec<PostponedRead>>,
@@ -130,14 +67,15 @@ impl BlockChecker {
 }
 
 impl Checker {
-    pub(super) fn start(&mut self, block: &mut Block) {
+    pub(super) fn start(&mut self, machine: &Machine<'_>, block: &mut Block) {
         let checker = block.checker.get_or_insert_with(|| {
-            let (shared, clock) = (SharedShadow::new(block.shared.len()), Clock::default());
-            Box::new(BlockChecker { shared, clock, postponed: None, overtakers: Vec::new() })
+            let (shared, clocks) = (SharedShadow::new(block.shared.len()), Vec::new());
+            Box::new(BlockChecker { shared, clocks, postponed: None, overtakers: Vec::new() })
         });
         checker.shared.start_block();
         checker.sync_block();
-        checker.clock = Clock::default();
+        checker.clocks.clear();
+        checker.clocks.resize_with(machine.layout.batch, Clock::default);
         checker.overtakers.clear();
     }
 
@@ -168,6 +106,13 @@ impl Checker {
 }
 
 impl Machine<'_> {
+    /// The blocks of a batch that have active threads, each with its warps.
+    fn blocks_of(&self, active: &Active) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let size = self.layout.warps_per_block;
+        let blocks = (0..self.layout.batch).map(move |nth| (nth, nth * size..(nth + 1) * size));
+        blocks.filter(|(_, warps)| active.threads.0[warps.clone()].iter().any(|&mask| mask != 0))
+    }
+
     fn lines(&self, pcs: [usize; 2]) -> [u32; 2] {
         let [a, b] = pcs
             .map(|pc| &self.program.code[pc])
@@ -186,214 +131,12 @@ impl Machine<'_> {
     }
 }
 
-/// One load, store or atomic.
-struct Request<'a> {
-    pc: usize,
-    place: &'a Place,
-    touch: Touch,
-    /// What a store writes.
-    values: &'a [Src],
-    active: &'a Active,
-}
-
 impl Runner<'_, '_> {
-    /// Called before the access is made.
-    #[inline(always)]
-    pub fn note_access(
-        &mut self,
-        strand: &Strand,
-        place: &Place,
-        verb: Verb,
-        values: &[Src],
-        active: &Active,
-    ) {
-        if self.checker.is_some() && !matches!(place.space, Space::Param | Space::Local) {
-            let touch = Touch::of(verb, place.access);
-            self.check_access(strand, &Request { pc: strand.pc, place, touch, values, active });
-        }
-    }
-
-    fn check_access(&mut self, strand: &Strand, request: &Request<'_>) {
-        let Request { place, active, .. } = *request;
-        let addresses =
-            addresses(place, &self.block.registers, &self.scope, &self.workspace.offsets);
-        let (mut global, mut shared) = (place.space == Space::Global, place.space == Space::Shared);
-        if place.space == Space::Generic {
-            addresses.ranges(&active.threads, active.warps.clone(), place.size, &mut |range| {
-                global |= range.start < window::FIRST;
-                shared |= window::of(range.start) == window::SHARED;
-            });
-        }
-        if request.touch.writes() && (global || shared) {
-            self.note_overtaking(strand, &active.threads);
-        }
-        if global {
-            self.check_global(request);
-        }
-        if shared {
-            self.check_shared(request);
-        }
-    }
-
-    /// The `nth` 4 bytes that a thread stores.
-    fn stored_word(&self, request: &Request<'_>, thread: usize, nth: usize) -> u32 {
-        let is_wide = request.place.size == 8 * request.values.len();
-        let (value, shift) = if is_wide { (nth / 2, nth % 2 * 32) } else { (nth, 0) };
-        request.values.get(value).map_or(0, |&value| (self.operand(value, thread) >> shift) as u32)
-    }
-
-    fn check_global(&mut self, request: &Request<'_>) {
-        let Request { pc, place, touch, active, .. } = *request;
-        let (Some(checker), Some(own)) = (&mut self.checker, &mut self.block.checker) else {
-            return;
-        };
-        let addresses =
-            addresses(place, &self.block.registers, &self.scope, &self.workspace.offsets);
-        let (block, mut conflicts) = (self.block.number, Vec::new());
-        addresses.ranges(&active.threads, active.warps.clone(), place.size, &mut |range| {
-            if range.start < window::FIRST {
-                checker.global.note((block, &mut own.clock), (pc, touch), range, &mut conflicts);
-            }
-        });
-        conflicts.retain(|it| checker.is_news(self.machine, HazardKind::GlobalRace, [it.pc, pc]));
-        for thread in active.threads.iter().take(if conflicts.is_empty() { 0 } else { usize::MAX })
-        {
-            let address = addresses.at(thread);
-            let bytes = u64::MAX >> (64 - place.size) << (address % 64);
-            let overlaps =
-                |it: &&Conflict| it.line == address - address % 64 && it.bytes & bytes != 0;
-            let Some(conflict) = conflicts.iter().find(overlaps) else { continue };
-            // An access that is out of bounds is about to fault.
-            let Some(span) = self.regions.find(address, place.size, false) else { continue };
-            let stored = |nth| self.stored_word(request, thread, nth).to_le_bytes();
-            let is_kept = |(nth, old): (usize, &[u8])| stored(nth).starts_with(old);
-            let agrees = touch.stores()
-                && conflict.touch.stores()
-                && span
-                    .get(address, place.size)
-                    .is_some_and(|it| it.chunks(4).enumerate().all(is_kept));
-            if let (false, Some(checker), machine) = (agrees, &mut self.checker, self.machine) {
-                checker.report(
-                    machine,
-                    HazardKind::GlobalRace,
-                    [conflict.pc, pc],
-                    Some(address),
-                    || {
-                        vec![
-                            machine.site(
-                                conflict.touch.action(),
-                                conflict.pc,
-                                conflict.block,
-                                None,
-                            ),
-                            machine.site(touch.action(), pc, block, Some(thread)),
-                        ]
-                    },
-                );
-            }
-        }
-    }
-
-    fn check_shared(&mut self, request: &Request<'_>) {
-        let Some(mut own) = self.block.checker.take() else { return };
-        if !self.postpone(&mut own, request) {
-            for PostponedRead { stamp, offsets, size, threads } in
-                own.postponed.take().into_iter().flatten()
-            {
-                for thread in threads.iter() {
-                    let offset = self.workspace.offsets.at(offsets, thread) as usize;
-                    own.shared.note(stamp.by(thread), offset & !(size - 1), size, |_| 0);
-                }
-            }
-            self.check_each_thread(&mut own.shared, request);
-        }
-        self.block.checker = Some(own);
-    }
-
-    fn postpone(&self, own: &mut BlockChecker, request: &Request<'_>) -> bool {
-        let Request { pc, place, touch, active, .. } = *request;
-        let (Some(postponed), base) = (&mut own.postponed, self.value(place.base)) else {
-            return false;
-        };
-        if touch.writes()
-            || base.is_dense()
-            || place.space != Space::Shared
-            || postponed.len() == MOST_POSTPONED_READS
-        {
-            return false;
-        }
-        let offsets = Value { base: base.base.wrapping_add(place.offset), bits: 32, ..base };
-        let addresses =
-            addresses(place, &self.block.registers, &self.scope, &self.workspace.offsets);
-        let mut is_written = true;
-        addresses.ranges(&active.threads, active.warps.clone(), place.size, &mut |range| {
-            is_written &= own.shared.is_written(range);
-        });
-        if is_written {
-            let stamp = own.shared.stamp(pc, touch);
-            postponed.push(PostponedRead {
-                stamp,
-                offsets,
-                size: place.size,
-                threads: active.threads,
-            });
-        }
-        is_written
-    }
-
-    fn check_each_thread(&mut self, shadow: &mut SharedShadow, request: &Request<'_>) {
-        let Request { pc, place, touch, active, .. } = *request;
-        let addresses =
-            addresses(place, &self.block.registers, &self.scope, &self.workspace.offsets);
-        let (stamp, size) = (shadow.stamp(pc, touch), place.size as u64);
-        let (mut race, mut unwritten) = (None, None);
-        for thread in active.threads.iter() {
-            let address = addresses.at(thread);
-            let (space, start) = locate(place.space, address);
-            let offset = address - start;
-            if space != Space::Shared
-                || offset & (size - 1) != 0
-                || offset.saturating_add(size) > self.block.shared.len() as u64
-            {
-                continue;
-            }
-            let word = |nth| self.stored_word(request, thread, nth);
-            let (was_written, conflict) =
-                shadow.note(stamp.by(thread), offset as usize, place.size, word);
-            race = race.or(conflict.map(|earlier| (earlier, thread, offset)));
-            unwritten = unwritten.or((touch.reads() && !was_written).then_some((thread, offset)));
-        }
-        let (Some(checker), machine, block) = (&mut self.checker, self.machine, self.block.number)
-        else {
-            return;
-        };
-        let site = |thread| machine.site(touch.action(), pc, block, Some(thread));
-        if let Some((Stamp { pc: theirs, thread: other, touch: earlier, .. }, thread, offset)) =
-            race
-        {
-            let first =
-                || machine.site(earlier.action(), theirs as usize, block, Some(other.into()));
-            let sites = || vec![first(), site(thread)];
-            checker.report(
-                machine,
-                HazardKind::SharedRace,
-                [theirs as usize, pc],
-                Some(offset),
-                sites,
-            );
-        }
-        if let Some((thread, offset)) = unwritten {
-            checker.report(machine, HazardKind::UnwrittenShared, [pc; 2], Some(offset), || {
-                vec![site(thread)]
-            });
-        }
-    }
-
     pub fn note_fence(&mut self, beyond_block: bool, active: &Active) {
         if let (Some(checker), Some(own)) = (&mut self.checker, &mut self.block.checker) {
             own.shared.fence(active.threads.warps());
-            if beyond_block {
-                checker.global.fence(&mut own.clock);
+            for (nth, _) in self.machine.blocks_of(active).filter(|_| beyond_block) {
+                checker.global.fence(&mut own.clocks[nth]);
             }
         }
     }
@@ -402,7 +145,9 @@ impl Runner<'_, '_> {
     pub fn note_poll(&mut self, active: &Active) {
         if let (Some(checker), Some(own)) = (&self.checker, &mut self.block.checker) {
             own.shared.poll(active.threads.warps());
-            checker.global.poll(&mut own.clock);
+            self.machine
+                .blocks_of(active)
+                .for_each(|(nth, _)| checker.global.poll(&mut own.clocks[nth]));
         }
     }
 

@@ -32,6 +32,8 @@ impl Stamp {
 
 #[derive(Clone, Copy, Default)]
 struct Cell {
+    /// The time of the last access.
+    latest: u64,
     /// The last plain write, and the last atomic one.
     writes: [Stamp; 2],
     /// The last, and one by another thread: of another warp, if there was one.
@@ -152,7 +154,7 @@ impl SharedShadow {
     /// Notes an aligned access of `size` bytes within bounds. `word` gives each 4 bytes of a write.
     ///
     /// Returns whether any of the bytes had been written, and an access that this one races with.
-    #[inline]
+    #[inline(always)]
     pub fn note(
         &mut self,
         access: Stamp,
@@ -177,14 +179,22 @@ impl SharedShadow {
         };
         let (shift, mut conflict) = (self.cell_bytes.trailing_zeros(), None);
         for (nth, cell) in self.cells[offset >> shift..][..size >> shift].iter_mut().enumerate() {
+            // Accesses before the last barrier of the whole block race with nothing.
+            let is_recent = cell.latest > settled;
+            cell.latest = cell.latest.max(access.time);
             if !access.touch.writes() {
-                conflict = conflict.or(cell.writes.into_iter().find(races));
-                let [last, other] = cell.reads;
+                if is_recent && let Some(write) = cell.writes.iter().find(|it| races(it)) {
+                    conflict = Some(*write);
+                }
+                let [last, other] = &cell.reads;
                 let keeps_other = last.thread == access.thread
                     || last.warp() == access.warp()
                         && other.warp() != access.warp()
                         && other.time > settled;
-                cell.reads = [access, if keeps_other { other } else { last }];
+                if !keeps_other {
+                    cell.reads[1] = cell.reads[0];
+                }
+                cell.reads[0] = access;
                 continue;
             }
             let at = nth << shift;
@@ -193,8 +203,10 @@ impl SharedShadow {
             let agrees = |write: &Stamp| {
                 access.touch.stores() && write.touch.stores() && value == cell.value
             };
-            conflict = conflict.or(cell.writes.into_iter().find(|it| races(it) && !agrees(it)));
-            conflict = conflict.or(cell.reads.into_iter().find(races));
+            let writes = cell.writes.iter().filter(|write| !agrees(write));
+            if is_recent && let Some(earlier) = writes.chain(&cell.reads).find(|it| races(it)) {
+                conflict = Some(*earlier);
+            }
             (cell.writes[usize::from(access.touch != Touch::Write)], cell.value) = (access, value);
         }
         (was_written, conflict)

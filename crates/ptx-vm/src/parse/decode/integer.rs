@@ -129,7 +129,8 @@ impl Decoder<'_, '_> {
         let floor = if relu { 0 } else { i64::MIN };
         let extend = ty.extender();
         let signed = move |value| extend(value) as i64;
-        self.obeying(Law::Index);
+        let chooses = matches!(self.opcode, "min" | "max") && !relu;
+        self.obeying(if chooses { Law::Choice(ty) } else { Law::Index });
         // PTX leaves the result of dividing by zero to the machine. Here it is all ones.
         match (self.opcode, ty.is_signed()) {
             ("div", false) => self.map(ty, [ty; 2], |[a, b]| a.checked_div(b).unwrap_or(u64::MAX)),

@@ -218,7 +218,7 @@ impl<'a> Decoder<'_, 'a> {
     }
 
     fn copy(&mut self, dst: Reg, src: Src) {
-        self.obeying(Law::SUM).compute(dst, [src], |[value]| value);
+        self.obeying(Law::Copy).compute(dst, [src], |[value]| value);
     }
 
     /// The usual shape of operands: a destination, then sources of the given types.

@@ -2,6 +2,7 @@
 
 mod figures;
 mod keys;
+mod pocl;
 mod report;
 
 use std::fs;
@@ -79,12 +80,15 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
             .iter()
             .filter(|key| key.suite == suite)
             .partition(|key| matches!(key.measure, Measure::Space(_)));
+        let pocl = (suite == keys::VM).then(pocl::install).transpose()?;
         for key in timed {
             eprintln!("measuring {}", key.name);
             for _ in 0..ROUNDS {
                 // A folder of its own, so that no figure can be left over from an earlier run.
                 let results = tempfile::tempdir()?;
-                figures.read_lines(&quietly(&mut criterion(&program, key, results.path()))?);
+                let mut benchmark = criterion(&program, key, results.path());
+                benchmark.envs(pocl.iter().map(|prefix| ("POCL_PREFIX", prefix)));
+                figures.read_lines(&quietly(&mut benchmark)?);
                 figures.read_criterion(results.path())?;
             }
         }

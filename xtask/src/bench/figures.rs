@@ -37,12 +37,14 @@ pub struct Row {
     pub ratio: f64,
     /// Ours and the baseline's.
     pub calls: Option<[u64; 2]>,
+    /// PoCL's time for the same input, and that over the baseline's.
+    pub pocl: Option<(String, f64)>,
     pub is_met: bool,
 }
 
 impl Row {
     fn new(key: &'static Key, ours: String, baseline: String, ratio: f64) -> Self {
-        Self { key, ours, baseline, ratio, calls: None, is_met: ratio <= key.target }
+        Self { key, ours, baseline, ratio, calls: None, pocl: None, is_met: ratio <= key.target }
     }
 }
 
@@ -52,6 +54,10 @@ impl Figures {
         for line in output.lines().flat_map(serde_json::from_str::<Value>) {
             if let (Some(id), Some(calls)) = (line["id"].as_str(), line["calls"].as_u64()) {
                 self.calls.insert(id.into(), calls);
+            } else if let (Some(id), Some(time)) =
+                (line["id"].as_str(), line["nanoseconds"].as_f64())
+            {
+                self.add_time(id, time);
             } else if let Ok(trace) = Trace::deserialize(line) {
                 // The targets are for the recorded traces, not for their variations.
                 if !trace.trace.contains('~') && !trace.trace.starts_with("churn") {
@@ -99,7 +105,12 @@ impl Figures {
             let Some(input) = id.strip_prefix(&ours) else { continue };
             let own = self.nanoseconds.get(&format!("{baseline}{input}"));
             let &theirs = own.or(self.nanoseconds.get(&baseline))?;
-            rows.push(Row::new(key, duration(time), duration(theirs), time / theirs));
+            let pocl = self.nanoseconds.get(&format!("{}/PoCL{input}", key.name));
+            let pocl = pocl.map(|&time| (duration(time), time / theirs));
+            rows.push(Row {
+                pocl,
+                ..Row::new(key, duration(time), duration(theirs), time / theirs)
+            });
         }
         rows.into_iter().max_by(|a, b| a.ratio.total_cmp(&b.ratio))
     }

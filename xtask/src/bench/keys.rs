@@ -13,6 +13,8 @@ const HOST_ENQUEUE: Suite = Suite { package: "se-memory", bench: "host_enqueue" 
 const ALLOCATOR: Suite = Suite { package: "se-memory", bench: "allocator" };
 const RUNTIME: Suite = Suite { package: "xla-gpu", bench: "runtime" };
 const RELAYOUT: Suite = Suite { package: "xla-literal", bench: "relayout" };
+/// No criterion benchmark: it prints its own times.
+pub const VM: Suite = Suite { package: "ptx-vm", bench: "kernels" };
 const DIGITS: Suite = Suite { package: "cuda-sim", bench: "digits" };
 
 #[derive(Clone, Copy)]
@@ -75,6 +77,16 @@ pub const KEYS: &[Key] = &[
     key("paged_reserved", ALLOCATOR, Measure::Space(Space::Reserved), 1.0 / 0.9),
     key("arena", ALLOCATOR, Measure::Space(Space::Arena), 1.0),
     key("sim_digits", DIGITS, Measure::Budget(2.0), 1.0),
+    key("vm_saxpy", VM, Measure::Time, 3.0),
+    key("vm_matmul", VM, Measure::Time, 2.0),
+    key("vm_tiled", VM, Measure::Time, 4.0),
+    key("vm_matvec", VM, Measure::Time, 3.0),
+    key("vm_checked_saxpy", VM, Measure::Time, 5.0 * 3.0),
+    key("vm_checked_matmul", VM, Measure::Time, 5.0 * 2.0),
+    key("vm_checked_tiled", VM, Measure::Time, 5.0 * 4.0),
+    key("vm_checked_matvec", VM, Measure::Time, 5.0 * 3.0),
+    key("vm_two_cores", VM, Measure::Time, 1.0 / 1.7),
+    key("vm_load", VM, Measure::Time, 1.1),
 ];
 
 /// The keys that start with any of the prefixes, or all of them if there is none.

@@ -58,7 +58,10 @@ fn cells(row: &Row, quote: &str) -> [String; 7] {
     [
         format!("{quote}{}{quote}{label}", row.key.name),
         row.ours.clone(),
-        row.baseline.clone(),
+        match &row.pocl {
+            Some((time, _)) => format!("{} (PoCL {time})", row.baseline),
+            None => row.baseline.clone(),
+        },
         format!("{:.2}", row.ratio),
         if has_target { format!("{:.2}", row.key.target) } else { "none".into() },
         row.calls.map(|[ours, theirs]| format!("{ours} against {theirs}")).unwrap_or_default(),
@@ -100,6 +103,9 @@ pub fn json(rows: &[Row]) -> Value {
         let mut entry = json!({"ratio": row.ratio, "target": row.key.target, "met": row.is_met});
         if let Some([ours, baseline]) = row.calls {
             (entry["calls"], entry["baseline_calls"]) = (ours.into(), baseline.into());
+        }
+        if let Some((_, ratio)) = row.pocl {
+            entry["pocl_ratio"] = ratio.into();
         }
         if is_simulated(row) {
             entry["simulated"] = true.into();

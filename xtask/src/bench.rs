@@ -1,6 +1,7 @@
 //! Runs the benchmarks that have targets, and sets each figure beside its baseline.
 
 mod figures;
+mod generate;
 mod keys;
 mod pocl;
 mod report;
@@ -13,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use self::figures::Figures;
-use self::keys::{KEYS, Key, Measure, Suite};
+use self::keys::{GENERATE, KEYS, Key, Measure, Suite};
 use crate::shell;
 
 const PAGE: &str = "docs/performance.md";
@@ -71,7 +72,8 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
     let mut suites: Vec<_> = keys.iter().map(|key| key.suite).collect();
     suites.sort();
     suites.dedup();
-    let programs = build(&suites)?;
+    let has_generate = suites.extract_if(.., |suite| *suite == GENERATE).count() > 0;
+    let programs = if suites.is_empty() { Vec::new() } else { build(&suites)? };
 
     let mut figures = Figures::default();
     for (suite, program) in suites.into_iter().zip(programs) {
@@ -96,6 +98,10 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
             eprintln!("measuring the allocator's use of space");
             figures.read_lines(&quietly(Command::new(&program).arg("space"))?);
         }
+    }
+    if has_generate {
+        figures.busy_share = figures.busy_share.max(report::busy_share()?);
+        generate::measure(&mut figures, ROUNDS)?;
     }
     Ok(figures)
 }

@@ -5,6 +5,7 @@
 mod bench;
 mod check_examples;
 mod check_fallback;
+mod check_generate;
 mod check_nvidia;
 mod check_python;
 mod clients;
@@ -36,6 +37,8 @@ enum Task {
     CheckExamples(check_examples::Options),
     /// Run a program built with panic = "abort" against drivers that do not start.
     CheckFallback,
+    /// Hold the generate example to its reference tokens, on a real model that it fetches.
+    CheckGenerate,
     /// Hold the backend, the simulator and our PTX to NVIDIA's driver, header and assembler.
     CheckNvidia(check_nvidia::Options),
     /// Run other people's test suites on the simulator, and compare with the expected failures.
@@ -73,6 +76,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(options) => bench::run(options),
         Task::CheckExamples(options) => check_examples::run(options),
         Task::CheckFallback => check_fallback::run(),
+        Task::CheckGenerate => check_generate::run(),
         Task::CheckNvidia(options) => check_nvidia::run(options),
         Task::Clients(options) => clients::run(options),
         Task::CompareGpu(options) => compare_gpu::run(options),

@@ -83,7 +83,7 @@ fn build(arguments: &[&str]) -> Result<Vec<Program>> {
         let package = manifest_path.parent()?.file_name()?.to_str()?;
         let place = match (package, target.kind.first()?.as_str()) {
             (_, "test") => format!("tests/{package}-{}", target.name),
-            ("se-platform" | "xla-gpu", "example") => format!("bin/{}", target.name),
+            ("generate" | "se-platform" | "xla-gpu", "example") => format!("bin/{}", target.name),
             ("gpu-probe", "bin") => RUNNER.to_owned(),
             ("cuda-sim", "bin") => SIMULATOR.to_owned(),
             _ => return None,
@@ -125,7 +125,10 @@ pub fn build_runner() -> Result<Vec<Program>> {
 
 /// The examples that use a device, the runner and the simulator, optimised.
 pub fn build_examples() -> Result<Vec<Program>> {
-    build(&[&PROBE[..], &["--release", "-p=se-platform", "-p=xla-gpu", "--examples"]].concat())
+    build(
+        &[&PROBE[..], &["--release", "-p=se-platform", "-p=xla-gpu", "-p=generate", "--examples"]]
+            .concat(),
+    )
 }
 
 pub fn digits(name: &str) -> PathBuf {

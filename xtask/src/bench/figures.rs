@@ -67,6 +67,11 @@ impl Figures {
         }
     }
 
+    pub fn add_time(&mut self, id: &str, nanoseconds: f64) {
+        let best = self.nanoseconds.entry(id.into()).or_insert(f64::INFINITY);
+        *best = best.min(nanoseconds);
+    }
+
     pub fn read_criterion(&mut self, folder: &Path) -> Result<()> {
         if folder.ends_with("new") {
             let read = |name| -> Result<Value> {
@@ -76,8 +81,7 @@ impl Figures {
             let id = about["full_id"].as_str().context("criterion gave no id")?;
             let median = estimates["median"]["point_estimate"].as_f64().context("no median")?;
             let elements = about["throughput"]["Elements"].as_f64().unwrap_or(1.0);
-            let best = self.nanoseconds.entry(id.into()).or_insert(f64::INFINITY);
-            *best = best.min(median / elements);
+            self.add_time(id, median / elements);
             return Ok(());
         }
         fs::read_dir(folder)?.try_for_each(|entry| match entry?.path() {

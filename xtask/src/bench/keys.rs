@@ -16,6 +16,8 @@ const RELAYOUT: Suite = Suite { package: "xla-literal", bench: "relayout" };
 /// No criterion benchmark: it prints its own times.
 pub const VM: Suite = Suite { package: "ptx-vm", bench: "kernels" };
 const DIGITS: Suite = Suite { package: "cuda-sim", bench: "digits" };
+/// No criterion benchmark: `generate.rs` times two programs.
+pub const GENERATE: Suite = Suite { package: "generate", bench: "generate" };
 
 #[derive(Clone, Copy)]
 pub enum Measure {
@@ -65,6 +67,7 @@ pub const KEYS: &[Key] = &[
     key("relayout", RELAYOUT, Measure::Time, 2.0),
     key("load_weights", RUNTIME, Measure::Time, 1.3),
     key("classify", RUNTIME, Measure::Time, 1.1),
+    key("generate", GENERATE, Measure::Time, 3.0),
     key("flat_streams", HOST_COST, Measure::Time, 1.25),
     key("flat_buffers", HOST_COST, Measure::Time, 1.25),
     key("flat_executions", HOST_COST, Measure::Time, 1.25),

@@ -6,6 +6,7 @@
 mod compare;
 mod driver;
 mod examples;
+mod generate;
 mod gpu;
 mod instructions;
 mod machine;
@@ -44,6 +45,8 @@ enum Task {
     Instructions(instructions::Options),
     /// Run one example, and check what it gives.
     Example(examples::Options),
+    /// Time the generate example.
+    Generate(generate::Options),
 }
 
 fn main() -> ExitCode {
@@ -70,5 +73,6 @@ fn perform(flags: Flags) -> Result<()> {
         Some(Task::Ask { question }) => questions::ask(&question),
         Some(Task::Instructions(options)) => instructions::run(options),
         Some(Task::Example(options)) => examples::run(&options),
+        Some(Task::Generate(options)) => generate::measure(&options),
     }
 }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::machine::{self, Setting};
 use crate::report::{Entry, FORMAT, Machine, Report, Status};
 use crate::run::{Batch, Job, Runner};
-use crate::{instructions, questions};
+use crate::{generate, instructions, questions};
 
 pub struct Part {
     name: &'static str,
@@ -80,6 +80,7 @@ struct Bundle {
     /// Removed when the run ends.
     scratch: tempfile::TempDir,
     setting: Setting,
+    machine: Machine,
     sanitizer: Option<PathBuf>,
     seed: u64,
     deadline: Instant,
@@ -121,7 +122,8 @@ pub fn run(options: Options) -> Result<()> {
     let workers = options.jobs.map_or(usual, usize::from);
     let scratch = tempfile::tempdir()?;
     let sanitizer = options.sanitizer.clone().or_else(|| installed_sanitizer(&machine));
-    let bundle = Bundle { folder, scratch, setting, sanitizer, seed: options.seed, deadline };
+    let bundle =
+        Bundle { folder, scratch, setting, machine, sanitizer, seed: options.seed, deadline };
 
     let runner = Runner { report, path: Some(&options.report), started, budget, workers };
     let report = runner.run(&batches(&bundle, &options));
@@ -205,6 +207,7 @@ fn example_jobs(bundle: &Bundle, sanitizer: Option<(&Path, &str)>) -> Result<Vec
     let job = |(name, path): (String, PathBuf)| {
         let job = bundle.setting.own_job(&name, "example", 45);
         let job = job.args([path, bundle.folder.join("data")]);
+        let job = job.args(["--devices", &bundle.machine.devices.len().to_string()]);
         match sanitizer {
             Some((program, tool)) => Job { name: format!("{name} {tool}"), ..job }
                 .args(["--tool", tool, "--sanitizer"])
@@ -218,7 +221,10 @@ fn example_jobs(bundle: &Bundle, sanitizer: Option<(&Path, &str)>) -> Result<Vec
 
 fn benchmark_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
     let job = bundle.setting.job(BENCHMARK, &bundle.folder.join("bin").join(BENCHMARK), 90);
-    Ok(vec![Job { alone: true, ..job.args(["--json"]) }])
+    let decoding = bundle.setting.own_job(generate::NAME, "generate", 90);
+    let decoding = decoding.args([bundle.folder.join("bin").join(generate::NAME)]);
+    let jobs = [job.args(["--json"]), decoding.args(bundle.machine.simulated.then_some("--small"))];
+    Ok(jobs.map(|job| Job { alone: true, ..job }).into())
 }
 
 fn installed_sanitizer(machine: &Machine) -> Option<PathBuf> {
@@ -236,7 +242,9 @@ fn sanitizer_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
     let mut jobs = example_jobs(bundle, Some((program, "memcheck")))?;
     for tool in ["initcheck", "racecheck", "synccheck"] {
         let all = example_jobs(bundle, Some((program, tool)))?;
-        jobs.extend(all.into_iter().filter(|job| job.name.starts_with("classify ")));
+        jobs.extend(all.into_iter().filter(|job| {
+            ["classify ", "generate "].iter().any(|name| job.name.starts_with(name))
+        }));
     }
     Ok(jobs)
 }

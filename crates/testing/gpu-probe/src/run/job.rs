@@ -8,6 +8,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
+use anyhow::{Context, ensure};
+
 use crate::report::{Data, Entry, Status};
 
 /// How much of a job's output is read, from its end.
@@ -158,4 +160,13 @@ fn end_of(file: &mut File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.take(OUTPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Runs a job's own child, which must succeed, and returns its standard output.
+pub fn output(command: &mut Command) -> anyhow::Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start {command:?}"))?;
+    let text = String::from_utf8_lossy(&output.stdout).into_owned();
+    ensure!(output.status.success(), "{text}{command:?} ended with {}", output.status);
+    Ok(text)
 }

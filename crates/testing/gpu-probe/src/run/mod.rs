@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use self::job::{Job, NotRun, die_with_parent};
+pub use self::job::{Job, NotRun, die_with_parent, output};
 use crate::report::{Entry, Report, Status};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);

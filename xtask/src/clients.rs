@@ -9,6 +9,7 @@ mod expected;
 mod install;
 mod journal;
 mod numba;
+mod nvcc;
 mod programs;
 mod pytest;
 mod rust_tests;
@@ -28,6 +29,7 @@ use crate::{shell, sim_driver};
 const CLIENTS: &[Client] = &[
     cudarc::CLIENT,
     cust::CLIENT,
+    nvcc::CLIENT,
     // Last, since it takes the longest.
     numba::CLIENT,
 ];

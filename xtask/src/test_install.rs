@@ -1,5 +1,7 @@
 //! Builds and runs new projects outside the checkout, the way a user would get the crates.
 
+mod command;
+
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -85,6 +87,7 @@ impl Installer {
             self.cargo_run(&project, &[])?;
             println!("from {from}: {} alone runs the example on its front page", package.name);
         }
+        self.try_the_command(from)?;
         self.stream_the_digits(from)
     }
 
@@ -95,9 +98,7 @@ impl Installer {
         let dependencies =
             ours + &self.dependency("xla-literal", &["npy", "safetensors"]) + CLASSIFY_DEPENDENCIES;
         let project = self.new_project("digits", &dependencies)?;
-        let package = self.packages.iter().find(|package| package.name == "xla-gpu");
-        let examples =
-            self.folder_of(package.context("xla-gpu is not published")?).join("examples");
+        let examples = self.folder_of(self.package("xla-gpu")?).join("examples");
         shell::run(
             Command::new("cp").arg("-R").arg(examples.join("classify/.")).arg(project.join("src")),
         )?;
@@ -117,6 +118,11 @@ impl Installer {
             fs::write(project.join(".cargo/config.toml"), NO_TOOLKIT_CONFIG)?;
         }
         Ok(())
+    }
+
+    fn package(&self, name: &str) -> Result<&Package> {
+        let package = self.packages.iter().find(|package| package.name == name);
+        package.with_context(|| format!("{name} is not published"))
     }
 
     fn folder_of(&self, package: &Package) -> PathBuf {
@@ -161,10 +167,15 @@ impl Installer {
     }
 
     fn cargo_run(&self, project: &Path, flags: &[&str]) -> Result<String> {
+        shell::output(self.cargo(project).args(["run", "--quiet"]).args(flags))
+    }
+
+    /// All projects share their builds.
+    fn cargo(&self, folder: &Path) -> Command {
         let mut cargo = shell::cargo();
-        cargo.current_dir(project).args(["run", "--quiet"]).args(flags);
         cargo.env("CARGO_TARGET_DIR", self.scratch.join("target")).env_remove("CUDA_LIBRARY_PATH");
-        shell::output(&mut cargo)
+        cargo.current_dir(folder);
+        cargo
     }
 }
 

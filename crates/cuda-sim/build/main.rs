@@ -23,22 +23,33 @@ fn main() -> Result {
     let (symbols, versions): (Vec<_>, Vec<_>) = lines.filter_map(|it| it.split_once(' ')).unzip();
     fs::write(out.join("table.rs"), table(&symbols, &versions)?)?;
 
-    let libraries = [
-        Library {
-            soname: "libcuda.so.1",
-            link_name: "libcuda.so",
-            is_versioned: false,
-            functions: symbols,
-        },
-        Library {
-            soname: "libnccl.so.2",
-            link_name: "libnccl.so",
-            is_versioned: false,
-            functions: include_str!("nccl.txt").lines().collect(),
-        },
-    ];
+    let driver = Library {
+        soname: "libcuda.so.1",
+        link_name: "libcuda.so",
+        is_versioned: false,
+        functions: [&symbols[..], &["cudaSimBlockAllocated", "cudaSimBlocksForgotten"]].concat(),
+    };
+    let nccl = Library {
+        soname: "libnccl.so.2",
+        link_name: "libnccl.so",
+        is_versioned: false,
+        functions: include_str!("nccl.txt").lines().collect(),
+    };
+    let libraries = [driver, nccl, runtime("libcudart.so.13"), runtime("libcudart.so.12")];
     shims::build(&out, &libraries)?;
     link_command(&out, &arch)
+}
+
+fn runtime(soname: &'static str) -> Library {
+    let lines = include_str!("runtime.txt").lines().filter(|line| !line.starts_with('#'));
+    let rows = lines.map(|line| line.split_once(' ').unwrap_or((line, "")));
+    let functions = rows.filter(|(_, release)| soname.ends_with(release)).map(|(name, _)| name);
+    Library {
+        soname,
+        link_name: "libcudart.so",
+        is_versioned: true,
+        functions: functions.collect(),
+    }
 }
 
 /// Every symbol gets a function that answers 801, which one of that name in `api` shadows.

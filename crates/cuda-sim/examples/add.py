@@ -1,6 +1,6 @@
 """Runs a kernel through NVIDIA's cuda-bindings, on whichever driver is loaded.
 
-Usage: add.py KERNELS.ptx
+Usage: add.py KERNELS.ptx [--forget-to-wait]
 """
 
 import ctypes
@@ -23,7 +23,7 @@ def check(reply: tuple[Any, ...]) -> Any:
     return results[0] if results else None
 
 
-def add_on_device(ptx: bytes, values: list[int]) -> list[int]:
+def add_on_device(ptx: bytes, values: list[int], waits: bool) -> list[int]:
     """Uploads on one stream, then adds and downloads on another."""
     size = len(values) * ctypes.sizeof(ctypes.c_uint32)
     module = check(cu.cuModuleLoadData(ptx + b"\0"))
@@ -37,7 +37,8 @@ def add_on_device(ptx: bytes, values: list[int]) -> list[int]:
     host[:] = [*values]
     check(cu.cuMemcpyHtoDAsync(source, pinned, size, upload))
     check(cu.cuEventRecord(uploaded, upload))
-    check(cu.cuStreamWaitEvent(compute, uploaded, 0))
+    if waits:
+        check(cu.cuStreamWaitEvent(compute, uploaded, 0))
     arguments = ((target, source, AMOUNT, len(values)), (None, None, ctypes.c_uint32, ctypes.c_uint32))
     blocks = -(-len(values) // BLOCK)
     check(cu.cuLaunchKernel(kernel, blocks, 1, 1, BLOCK, 1, 1, 0, compute, arguments, 0))
@@ -60,7 +61,7 @@ def main() -> None:
     device = check(cu.cuDeviceGet(0))
     name = check(cu.cuDeviceGetName(64, device)).split(b"\0")[0].decode()
     check(cu.cuCtxSetCurrent(check(cu.cuDevicePrimaryCtxRetain(device))))
-    sums = add_on_device(Path(sys.argv[1]).read_bytes(), list(range(COUNT)))
+    sums = add_on_device(Path(sys.argv[1]).read_bytes(), list(range(COUNT)), "--forget-to-wait" not in sys.argv)
     check(cu.cuDevicePrimaryCtxRelease(device))
     if sums != list(range(AMOUNT, AMOUNT + COUNT)):
         sys.exit(f"wrong sums on {name}: {sums[:8]}...")

@@ -166,7 +166,7 @@ impl fmt::Display for Finding {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Operation {
-    /// The kernel's name, or the driver function's without its `_v2` suffix.
+    /// The kernel's name, or the driver's or runtime's function without its `_v2` suffix.
     pub name: String,
     /// The `CUstream` it was queued on, or `None` for something the host did.
     #[serde(default)]

@@ -8,12 +8,16 @@ use crate::code::{Code, Result};
 use crate::engine::World;
 use crate::log::{STRICT, print};
 use crate::options::setting;
-use crate::{Builder, Error, registry};
+use crate::{Builder, Error, Leak, registry};
 
 /// What every call answers before it looks at its arguments.
 static STATUS: AtomicU32 = AtomicU32::new(Code::NOT_INITIALIZED.0);
 static USES_LEASES: AtomicBool = AtomicBool::new(false);
+static USES_RUNTIME: AtomicBool = AtomicBool::new(false);
 static LIBRARY: OnceLock<Library> = OnceLock::new();
+
+/// The maker of the libraries that the runtime API loads for the program's own kernels.
+pub const REGISTRATION: &str = "__cudaRegisterFatBinary";
 
 struct Library {
     world: Arc<World>,
@@ -30,6 +34,19 @@ pub fn status() -> Result {
 /// As opposed to the environment.
 pub fn take_devices_from_leases() {
     USES_LEASES.store(true, Ordering::Release);
+}
+
+/// The runtime API keeps its contexts and libraries to the end, so those are no leaks.
+pub fn note_runtime() {
+    USES_RUNTIME.store(true, Ordering::Relaxed);
+}
+
+/// Warns of something that belongs to no lease.
+pub fn warn(message: String) {
+    match initialize().ok().and(LIBRARY.get()) {
+        Some(library) => library.world.lock().log.warn(message),
+        None => print(format_args!("warning: {message}")),
+    }
 }
 
 pub fn initialize() -> Result {
@@ -87,7 +104,11 @@ extern "C" fn at_exit() {
         let mut state = library.world.lock();
         state.finish_at_exit();
         if library.report_leaks {
-            for leak in state.leaks() {
+            let is_the_runtimes = |leak: &Leak| {
+                USES_RUNTIME.load(Ordering::Relaxed)
+                    && [REGISTRATION, "cuDevicePrimaryCtxRetain"].contains(&leak.made_by)
+            };
+            for leak in state.leaks().into_iter().filter(|leak| !is_the_runtimes(leak)) {
                 state.log.contract(leak.made_by, format!("leak: {leak}"));
             }
         }

@@ -67,7 +67,7 @@ pub fn open(options: Builder) -> std::result::Result<Arc<World>, Error> {
     ordinals.sort_unstable();
 
     pool.leases += 1;
-    let world = Arc::new(World::new(pool.leases, ordinals, seed, options));
+    let world = World::new(pool.leases, ordinals, seed, options);
     engine::start(&world).map_err(|error| Error::Start { message: error.to_string() })?;
     for &ordinal in &world.ordinals {
         pool.slots[ordinal] = Slot { leased: true, last_lease: world.id, stale_retains: 0 };

@@ -11,10 +11,10 @@ use std::os::fd::IntoRawFd;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
-use crate::api::{ENTRIES, Entry, SYMBOLS};
+use crate::api::{ENTRIES, Entry, SYMBOLS, cudaSimBlockAllocated, cudaSimBlocksForgotten, runtime};
 use crate::code::Code;
 use crate::memory_file::memory_file;
-use crate::{Error, log, process};
+use crate::{Error, process};
 
 /// A library that stands in for one of NVIDIA's.
 #[derive(Debug)]
@@ -34,8 +34,12 @@ type Resolver = unsafe extern "C" fn(*const c_char, *const c_char) -> Entry;
 /// The simulator's counterpart of a library's function.
 fn entry(library: &str, name: &str) -> Option<Entry> {
     match library {
+        _ if name == "cudaSimBlockAllocated" => Some(Entry(cudaSimBlockAllocated as *const ())),
+        _ if name == "cudaSimBlocksForgotten" => Some(Entry(cudaSimBlocksForgotten as *const ())),
         "libcuda.so.1" | "libcuda.so" => SYMBOLS.binary_search(&name).ok().map(|at| ENTRIES[at]),
         "libnccl.so.2" => crate::nccl::entry(name),
+        "libcudart.so.12" => Some(runtime::entry(12, name)),
+        "libcudart.so.13" => Some(runtime::entry(13, name)),
         _ => None,
     }
 }
@@ -52,7 +56,7 @@ pub unsafe extern "C" fn resolve(library: *const c_char, name: *const c_char) ->
     // SAFETY: the caller's promise.
     let [library, name] = [library, name].map(|it| unsafe { CStr::from_ptr(it) }.to_string_lossy());
     entry(&library, &name).unwrap_or_else(|| {
-        log::print(format_args!("warning: the simulator does not support {name}"));
+        process::warn(format!("the simulator does not support {name}"));
         Entry(unsupported as *const ())
     })
 }
@@ -70,8 +74,9 @@ pub fn install() -> Result<(), Error> {
         }
         // Before a shim becomes visible to other threads.
         process::take_devices_from_leases();
-        for (name, image) in
-            driver.into_iter().chain(SHIMS[1..].iter().map(|it| (it.soname, it.image)))
+        // The runtime's state is the whole process's, so leases cannot share one.
+        let others = SHIMS[1..].iter().filter(|shim| shim.link_name != "libcudart.so");
+        for (name, image) in driver.into_iter().chain(others.map(|shim| (shim.soname, shim.image)))
         {
             let library = open(name, libc::RTLD_NOLOAD).map_or_else(|| load(name, image), Ok);
             bind(library.map_err(|error| Error::Start { message: error.to_string() })?);

@@ -37,6 +37,9 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
         Ok(())
     }
     fn drop_in_background(&self, _dropped_here: Box<dyn Send>) {}
+    fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {
+        None
+    }
     fn is_pinned(&self, _start: DeviceAddress, _bytes: usize) -> bool {
         true
     }

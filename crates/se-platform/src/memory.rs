@@ -22,6 +22,12 @@ impl StreamExecutor {
         Ok(DeviceMemory { executor: self.clone(), address, bytes })
     }
 
+    /// Under the simulated driver, the function that an allocator calls with the address and the
+    /// requested size of each block that it hands out, so that an overrun into another block is found.
+    pub fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {
+        self.backend().block_observer()
+    }
+
     /// Takes zeroed, page-locked host memory straight from the driver, which is slow.
     ///
     /// # Errors

@@ -16,9 +16,9 @@ pub enum Treatment {
 }
 
 pub fn is_named(test: &str, name: &str) -> bool {
-    let is_module = name.ends_with("::");
+    let is_prefix = name.ends_with([':', '_']);
     test.strip_prefix(name)
-        .is_some_and(|rest| is_module || ["", "::host", "::cuda"].contains(&rest))
+        .is_some_and(|rest| is_prefix || ["", "::host", "::cuda"].contains(&rest))
 }
 
 impl fmt::Display for Treatment {
@@ -39,7 +39,7 @@ pub const EXCEPTIONS: &[Exception] = &[
     },
     Exception {
         package: "cuda-sim",
-        tests: &["command::", "library::"],
+        tests: &["command::", "library::", "pinned::command_"],
         treatment: Treatment::NotRun,
         reason: "with the sanitizer's runtime in it, the command cannot be loaded as a library",
     },

@@ -19,6 +19,8 @@ thread_local! {
     pub static CAPTURE_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::Global) };
     /// Set during a call through one of the forms for which the null stream is the thread's own.
     pub static NULL_IS_PER_THREAD: Cell<bool> = const { Cell::new(false) };
+    /// The function of the runtime API that is calling the driver, for findings to name.
+    pub static RUNTIME_FUNCTION: Cell<Option<&'static str>> = const { Cell::new(None) };
     static LAST_LEASE: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -112,6 +114,7 @@ pub fn enter_if_leased(
 fn on(world: &World, name: &'static str, body: impl FnOnce(&mut Call<'_>) -> Result) -> Result {
     let mut call = Call { name, state: world.lock() };
     call.begin()?;
+    call.name = RUNTIME_FUNCTION.get().unwrap_or(name);
     let result = body(&mut call);
     call.end(result)
 }
@@ -133,6 +136,7 @@ impl Call<'_> {
     fn begin(&mut self) -> Result {
         let name = self.name;
         LAST_LEASE.set(self.world.id);
+        self.check_system_calls();
         self.calls.add(name);
         let (mut failure, mut fault) = (None, None);
         self.injections.retain_mut(|injection| {

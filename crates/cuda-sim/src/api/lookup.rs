@@ -43,6 +43,20 @@ pub extern "C" fn cuInit(flags: u32) -> Code {
     })
 }
 
+/// The way to the driver's private functions.
+pub extern "C" fn cuGetExportTable(_table: Out<u64>, _id: In<u8>) -> Code {
+    guard(|| {
+        refuse_inside_callback("cuGetExportTable")?;
+        process::warn(
+            "the program has NVIDIA's runtime linked into it, or uses a library such as cuBLAS, and \
+             those need private parts of the driver (cuGetExportTable). Link the runtime with `nvcc \
+             -cudart shared` (in CMake, CMAKE_CUDA_RUNTIME_LIBRARY=Shared) to get the simulator's"
+                .into(),
+        );
+        Err(Code::NOT_SUPPORTED)
+    })
+}
+
 pub extern "C" fn cuDriverGetVersion(version: Out<i32>) -> Code {
     guard(|| version.put(DRIVER_VERSION))
 }

@@ -6,6 +6,7 @@
 #![allow(non_snake_case)]
 
 mod array;
+mod blocks;
 mod call;
 mod capture;
 mod context;
@@ -34,12 +35,14 @@ mod per_thread;
 mod pointer;
 mod pointer_attributes;
 mod pool;
+pub mod runtime;
 mod stream;
 mod transfer;
 mod update;
 
 pub use for_nccl::{find_device, find_stream};
 pub use pointer::{In, Out};
+pub use blocks::{cudaSimBlockAllocated, cudaSimBlocksForgotten};
 pub use stream::submit_unseen;
 pub use table::{ENTRIES, SYMBOLS};
 

@@ -121,21 +121,18 @@ pub struct Checker {
     /// All that any host thread has seen complete. It precedes whatever is submitted next.
     pub host: Clock,
     stamps: RangeMap<u64, Stamps>,
-    /// The tick at which the device last wrote each part of host memory.
-    device_writes: RangeMap<u64, u64>,
     /// How many more operations or streams may come before the next collection.
     pub credit: usize,
 }
 
 impl Checker {
-    /// Checks and records what an operation touched. `tick` is the present one.
+    /// Checks and records what an operation touched.
     pub fn check(
         &mut self,
         log: &mut Log,
         actor: &Actor,
         mark: &Mark,
         touches: &[(Piece, Access)],
-        tick: u64,
     ) {
         let mut clashes = Vec::new();
         for (piece, access) in
@@ -147,9 +144,6 @@ impl Checker {
                 Stamp { point: mark.point, access: *access, actor: actor.clone() },
                 mark,
             );
-            if access.writes() && piece.region.is_host() {
-                self.device_writes.insert(piece.keys(), tick);
-            }
         }
         for clash in clashes {
             let later = actor.accessing(clash.access, clash.range.start);
@@ -166,13 +160,9 @@ impl Checker {
         }
     }
 
-    pub fn device_wrote_since(&self, piece: &Piece, tick: u64) -> bool {
-        self.device_writes.overlapping(piece.keys()).any(|(_, &written)| written >= tick)
-    }
-
     /// Forgets the accesses that are ordered before the host and before each of `pending`, since
-    /// they can no longer race, and the writes to pinned memory before the tick `oldest`.
-    pub fn forget(&mut self, pending: &[Mark], oldest: u64) {
+    /// they can no longer race.
+    pub fn forget(&mut self, pending: &[Mark]) {
         let is_past = |point: Point| {
             self.host.covers(point) && pending.iter().all(|mark| mark.follows(point))
         };
@@ -183,8 +173,6 @@ impl Checker {
                 (!stamps.is_empty()).then_some((keys, stamps))
             });
         self.stamps = remaining.collect();
-        let writes = std::mem::take(&mut self.device_writes);
-        self.device_writes = writes.into_iter().filter(|&(_, tick)| tick >= oldest).collect();
     }
 
     /// The streams whose accesses are remembered.
@@ -194,8 +182,7 @@ impl Checker {
 
     /// How many records it holds.
     pub fn records(&self) -> usize {
-        let stamps: usize = self.stamps.iter().map(|(_, stamps)| stamps.len()).sum();
-        stamps + self.device_writes.len()
+        self.stamps.iter().map(|(_, stamps)| stamps.len()).sum()
     }
 
     /// Adds one clash per earlier operation.

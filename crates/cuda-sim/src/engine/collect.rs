@@ -17,15 +17,16 @@ impl State {
         }
         let pending: Vec<_> = self.heads().map(|op| op.mark.clone()).collect();
         let oldest = self.oldest_pending_tick();
-        self.checker.forget(&pending, oldest);
+        self.checker.forget(&pending);
         self.forget_destroyed_streams();
         self.memory.clear_graves(oldest);
         self.checker.credit = LEAST_CREDIT + self.checker.records() + self.streams.len();
     }
 
-    /// Clocks are only ever asked about stamps, so a finished stream without any can leave them.
+    /// Clocks are only asked about stamps and watches, so a finished stream without any can leave them.
     fn forget_destroyed_streams(&mut self) {
-        let stamped = self.checker.stamped_streams();
+        let mut stamped = self.checker.stamped_streams();
+        stamped.extend(self.watches.streams().chain(self.plan.late.iter().copied()));
         let gone = self.streams.extract_if(.., |handle, stream| {
             stream.destroyed && stream.queue.is_empty() && !stamped.contains(handle)
         });

@@ -41,18 +41,6 @@ impl State {
             exchange.poll(&mut self.log);
             is_any_waiting |= !exchange.is_ready();
         }
-        if !is_any_waiting {
-            return None;
-        }
-        // What it waits for may be on another stream, where it is being kept late.
-        let last_exchanges: Vec<_> = streams()
-            .filter_map(|stream| {
-                let late =
-                    stream.queue.iter().rev().take_while(|op| op.mark.point.number > stream.wanted);
-                late.filter(|op| op.exchange().is_some()).map(|op| op.mark.point).next()
-            })
-            .collect();
-        last_exchanges.into_iter().for_each(|point| _ = self.want(point));
-        Some(Instant::now() + POLL_INTERVAL)
+        is_any_waiting.then(|| Instant::now() + POLL_INTERVAL)
     }
 }

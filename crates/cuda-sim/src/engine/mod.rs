@@ -1,6 +1,7 @@
 //! A lease's state, and running the work queued on its streams, on a device thread and a callback
 //! thread per lease.
 
+mod blocks;
 mod capture;
 mod collect;
 mod exchange;
@@ -8,6 +9,7 @@ mod flag;
 mod graph;
 mod graph_memory;
 mod kernel;
+mod plan;
 mod ptx;
 mod release;
 mod replay;
@@ -21,6 +23,7 @@ mod work;
 mod worker;
 mod world;
 
+pub use blocks::Blocks;
 pub use capture::CaptureMode;
 pub use exchange::Exchange;
 pub use flag::{Condition, Flag};

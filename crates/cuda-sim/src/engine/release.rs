@@ -40,6 +40,12 @@ impl State {
     /// Makes every use of a region from now on a use after free. With `needed_wait`, so are the
     /// uses that are already queued.
     pub fn bury(&mut self, region: &Arc<Region>, by: &'static str, needed_wait: bool) {
+        let bytes = region.start..region.end();
+        self.end_watches_of(&bytes);
+        // An allocator's blocks outlast the mappings beneath them.
+        if !matches!(region.class, Class::Mapped(_)) {
+            self.blocks.forget(&bytes);
+        }
         let freed = Freed { by, tick: self.scheduler.tick, needed_wait };
         self.memory.bury(region, freed, self.oldest_pending_tick());
     }

@@ -1,8 +1,4 @@
-//! Chooses, by the seed, when work runs and which stream goes next.
-//!
-//! Work is kept late until it is wanted: by a host thread that waits or polls, by wanted work that
-//! follows it, or because its lag is over. So a program that reads a result too early sees poison,
-//! and one that never waits still gets its work done.
+//! Tells the device thread which stream goes next: the one whose turn it is, unless that is held up.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,32 +7,19 @@ use super::Work;
 use super::flag::POLL_INTERVAL;
 use super::stream::{Op, Stream};
 use super::world::{Locked, State};
-use crate::Builder;
 use crate::checker::Point;
 use crate::code::Code;
 use crate::handle::Handle;
 
-const LONG_LAG: Duration = Duration::from_millis(50);
-const SHORT_LAG: Duration = Duration::from_millis(1);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Style {
-    /// Only what is wanted runs, one stream at a time.
-    Late,
-    /// Kernels, fills and device copies start at once, and streams interleave.
-    Early,
-    /// Work piles up until anything is wanted, and then all of it interleaves.
-    Burst,
-    /// Each operation draws its own lag.
-    Mixed,
-    /// Everything starts at once, because delays are being measured.
-    Timed,
-}
+/// A program may watch pinned memory for the result of late work, which a driver cannot see. So all
+/// work runs once none was submitted for this long, and after that has happened, for the shorter time.
+const SILENCES: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(50)];
+/// How long later turns wait for a host function, which may itself be waiting for them.
+const HOST_CALL_GRACE: Duration = Duration::from_millis(100);
 
 pub struct Scheduler {
-    style: Style,
-    random: fastrand::Rng,
-    previous: Handle,
+    pub last_submission: Instant,
+    silence: Duration,
     /// The streams that have unfinished operations.
     pub active: BTreeSet<Handle>,
     /// How many operations were submitted, and how many of them are unfinished.
@@ -51,8 +34,9 @@ pub struct Scheduler {
     /// The operation that the device thread is running outside the lock.
     pub executing: Option<Point>,
     pub host_calls_running: usize,
-    /// The tick at which a host function last returned.
-    pub last_host_call: u64,
+    end_of_grace: Instant,
+    /// The operation that a query gave up waiting for.
+    pub slow: Option<Point>,
     /// The process is exiting, so the program's code and memory are out of reach.
     pub exiting: bool,
     pub closed: bool,
@@ -65,13 +49,10 @@ pub enum Next {
 }
 
 impl Scheduler {
-    pub fn new(seed: u64, options: &Builder) -> Self {
-        let delays = [options.upload_delay, options.kernel_delay, options.download_delay];
-        let seeded = [Style::Late, Style::Early, Style::Burst, Style::Mixed][seed as usize % 4];
+    pub fn new() -> Self {
         Self {
-            style: if delays.iter().all(Duration::is_zero) { seeded } else { Style::Timed },
-            random: fastrand::Rng::with_seed(seed),
-            previous: Handle::NULL,
+            last_submission: Instant::now(),
+            silence: SILENCES[0],
             active: BTreeSet::new(),
             tick: 0,
             pending: 0,
@@ -81,51 +62,22 @@ impl Scheduler {
             idle: true,
             executing: None,
             host_calls_running: 0,
-            last_host_call: 0,
+            end_of_grace: Instant::now(),
+            slow: None,
             exiting: false,
             closed: false,
         }
     }
 
-    /// How long work waits for somebody to want it.
-    pub fn lag(&mut self, work: &Work) -> Duration {
-        match (self.style, work) {
-            (Style::Timed, _) | (Style::Early, Work::Host(_)) => Duration::ZERO,
-            // The host may be waiting for it in a way that a driver cannot see.
-            (_, Work::Host(_)) => SHORT_LAG,
-            (Style::Late | Style::Burst, _) => LONG_LAG,
-            _ if !work.stays_on_device() => LONG_LAG,
-            (Style::Early, _) => Duration::ZERO,
-            (Style::Mixed, _) => [Duration::ZERO, SHORT_LAG, LONG_LAG][self.random.usize(..3)],
+    pub(super) fn begin_host_call(&mut self) {
+        if self.host_calls_running == 0 {
+            self.end_of_grace = Instant::now() + HOST_CALL_GRACE;
         }
+        self.host_calls_running += 1;
     }
 }
 
 impl State {
-    /// Lets an operation, and all that it follows, run as soon as it can. Says if that is news.
-    pub fn want(&mut self, point: Point) -> bool {
-        let mut points = vec![point];
-        let mut changed = false;
-        while let Some(point) = points.pop() {
-            let Some(stream) = self.streams.get_mut(&point.stream) else { continue };
-            for number in stream.wanted.max(stream.finished) + 1..=point.number {
-                points.extend(stream.op_mut(number).iter().flat_map(|op| &op.after));
-                stream.wanted = number;
-                changed = true;
-            }
-            if stream.wanted == stream.submitted() {
-                stream.due = None;
-            }
-        }
-        changed
-    }
-
-    pub fn want_everything(&mut self) -> bool {
-        let tails: Vec<_> =
-            self.scheduler.active.iter().map(|stream| self.streams[stream].tail()).collect();
-        tails.iter().fold(false, |changed, tail| self.want(tail.point) | changed)
-    }
-
     /// Whether a stream's first operation has nothing left to wait for but its delay.
     fn can_start(&self, stream: &Stream) -> bool {
         let Some(op) = stream.queue.front().filter(|_| !stream.running) else { return false };
@@ -148,32 +100,34 @@ impl Locked<'_> {
         self.world.work.notify_one();
     }
 
-    /// A host thread waits for this operation, or polls it.
-    pub fn demand(&mut self, point: Point) {
-        if self.want(point) {
-            if self.scheduler.style == Style::Burst {
-                self.want_everything();
-            }
-            self.wake();
-        }
-    }
-
     pub(super) fn next(&mut self) -> Next {
-        let now = Instant::now();
-        let active: Vec<_> = self.scheduler.active.iter().copied().collect();
-        for handle in &active {
-            let stream = &self.streams[handle];
-            if stream.due.is_some_and(|due| due <= now) {
-                let tail = stream.tail().point;
-                self.want(tail);
+        let (now, is_timed) = (Instant::now(), self.plan.is_timed());
+        if !is_timed {
+            if self.scheduler.host_calls_running > 0 && now < self.scheduler.end_of_grace {
+                return Next::Sleep(Some(self.scheduler.end_of_grace));
+            }
+            if let Some((_, &first)) = self.plan.turns.first_key_value()
+                && self.streams[&first].queue[0].exchange().is_none()
+                && self.can_start(&self.streams[&first])
+            {
+                return Next::Run(first);
             }
         }
 
         let (mut ready, mut alarms, mut is_delayed) = (Vec::new(), Vec::new(), false);
         alarms.extend(self.poll_exchanges());
-        for handle in active {
+        let silence = self.scheduler.silence;
+        if !self.plan.late.is_empty() {
+            let end = self.scheduler.last_submission + silence;
+            if end <= now && self.memory.has_host_memory() {
+                self.want_everything();
+                self.scheduler.silence = SILENCES[1];
+            } else {
+                alarms.push(if end <= now { now + silence } else { end });
+            }
+        }
+        for handle in self.scheduler.active.clone() {
             let stream = &self.streams[&handle];
-            alarms.extend(stream.due);
             if self.can_start(stream) {
                 match self.end_of_delay(handle, now).filter(|&end| end > now) {
                     Some(end) => {
@@ -191,16 +145,12 @@ impl Locked<'_> {
             return Next::Sleep(alarms.into_iter().min());
         }
 
-        let preferred = match self.scheduler.style {
-            Style::Late => ready.iter().find(|&&stream| stream == self.scheduler.previous),
-            // Waits go first, so that the delays behind them begin on time.
-            Style::Timed => ready.iter().find(|stream| self.streams[stream].busy_until.is_none()),
-            _ => None,
+        // Waits go first, so that the delays behind them begin on time.
+        let rank = |handle: &Handle| {
+            let stream = &self.streams[handle];
+            (stream.busy_until.is_some(), stream.queue[0].turn)
         };
-        let stream =
-            preferred.copied().unwrap_or_else(|| ready[self.scheduler.random.usize(..ready.len())]);
-        self.scheduler.previous = stream;
-        Next::Run(stream)
+        Next::Run(ready.into_iter().min_by_key(rank).expect("it is not empty"))
     }
 
     /// Begins the delay of a stream's first operation if it has one, and says when that ends.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::watch::Watch;
+use super::blocks::Bounds;
 use super::world::{Locked, State};
 use super::{Task, Work};
 use crate::Mode;
@@ -43,8 +43,6 @@ pub struct Stream {
     pub finished: u64,
     /// Operations up to this number run as soon as they can. Later ones are being kept late.
     pub wanted: u64,
-    /// When the late ones run even though nobody waits.
-    pub due: Option<Instant>,
     pub running: bool,
     /// When the first operation's delay is over, once it has begun.
     pub busy_until: Option<Instant>,
@@ -62,7 +60,9 @@ pub struct Op {
     pub submitted: Instant,
     /// Whether a host thread sleeps until it finishes.
     pub awaited: bool,
-    pub watch: Option<Watch>,
+    /// Its place in the plan, or 0 until it is wanted.
+    pub turn: u64,
+    pub bounds: Bounds,
 }
 
 impl Stream {
@@ -81,7 +81,6 @@ impl Stream {
             queue: VecDeque::new(),
             finished: 0,
             wanted: 0,
-            due: None,
             running: false,
             busy_until: None,
             idle_since: Instant::now(),
@@ -197,11 +196,11 @@ impl Locked<'_> {
         state.devices[stream.device].newest = Some(mark.point);
 
         let submitted = Instant::now();
-        let due = submitted + state.scheduler.lag(&work);
-        let is_sooner = stream.due.is_none_or(|earlier| due < earlier);
+        state.scheduler.last_submission = submitted;
         stream.queue.push_back(Op {
             actor: Actor { name, stream: stream.label().0, lines: None },
-            watch: Watch::of(&work),
+            turn: 0,
+            bounds: state.blocks.bounds_of(&work, &state.memory),
             work,
             mark: mark.clone(),
             after,
@@ -209,10 +208,8 @@ impl Locked<'_> {
             submitted,
             awaited: false,
         });
-        if is_sooner {
-            stream.due = Some(due);
-            self.wake();
-        }
+        self.watch(handle);
+        self.admit(mark.point);
         mark
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::stream::Op;
 use super::world::{State, World};
-use crate::checker::{Access, Actor, Line};
+use crate::checker::{Access, Actor, Line, Mark};
 use crate::code::Code;
 use crate::handle::Handle;
 use crate::log::{by_host, describe};
@@ -17,6 +17,7 @@ pub struct View {
     context: Handle,
     device: usize,
     tick: u64,
+    mark: Mark,
     exiting: bool,
     pub(super) touches: Vec<(Piece, Access)>,
     /// The first bytes that it read before anything wrote them.
@@ -70,6 +71,7 @@ impl View {
             context: stream.context,
             device: stream.device,
             tick: op.tick,
+            mark: op.mark.clone(),
             exiting: state.scheduler.exiting,
             touches: Vec::new(),
             unwritten: None,
@@ -82,7 +84,7 @@ impl View {
 
     /// Finds memory that a kernel wants to touch.
     pub(super) fn resolve(&self, address: u64, len: u64, access: Access) -> Result<Span, Refusal> {
-        let state = self.world.lock();
+        let mut state = self.world.lock();
         let peers = state.contexts.get(&self.context).map_or(&[][..], |context| &context.peers);
         let denies = |region: &Region| match region.class {
             Class::Mapped(_) if !region.grants(self.device, access.writes()) => {
@@ -95,7 +97,11 @@ impl View {
             }
             _ => None,
         };
-        state.memory.resolve(address, len, self.tick, denies)
+        let span = state.memory.resolve(address, len, self.tick, denies)?;
+        for piece in span.0.iter().filter(|piece| piece.region.is_host()) {
+            state.open_for_signal(piece.region.start..piece.region.end(), &self.mark);
+        }
+        Ok(span)
     }
 
     /// Finds memory for a stand-in and notes the access. A refusal faults the device.
@@ -150,6 +156,7 @@ impl View {
         let lines = (!self.lines.is_empty()).then(|| std::mem::take(&mut self.lines).into());
         let actor = Actor { lines, ..op.actor.clone() };
         let operation = || actor.operation();
+        state.check_bounds(&actor, &op.work, &op.bounds, &self.touches);
         let mut reported = false;
         self.touches.retain(|(piece, access)| {
             let Some(freed) = piece.region.freed.get() else { return true };
@@ -171,7 +178,7 @@ impl View {
             }
             false
         });
-        state.checker.check(&mut state.log, &actor, &op.mark, &self.touches, state.scheduler.tick);
+        state.checker.check(&mut state.log, &actor, &op.mark, &self.touches);
 
         if let Some(range) = self.unwritten {
             let message =

@@ -1,9 +1,10 @@
 //! The ways in which a host thread waits for the device. Each releases the lock meanwhile.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::plan::BACKLOG;
 use super::world::{Locked, State};
 use super::{Stream, Work};
 use crate::Mode;
@@ -13,8 +14,8 @@ use crate::handle::Handle;
 
 /// How long the program's own code may block before settling gives up on it.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A submitter that is this many operations ahead waits for the device, if that can progress.
-const BACKLOG: usize = 2048;
+/// How long a query waits for a stand-in, which may be waiting for the caller.
+const STAND_IN_PATIENCE: Duration = Duration::from_millis(100);
 
 impl State {
     pub fn tails(&self, filter: impl Fn(&Stream) -> bool) -> Vec<Mark> {
@@ -61,13 +62,44 @@ impl Locked<'_> {
     }
 
     /// Says whether all of `marks` have finished, in which case this was a host wait.
+    ///
+    /// So that the answer does not depend on the machine's speed, it is no for work that nobody had
+    /// asked for yet, and otherwise comes once the work is done or held up.
     pub fn poll(&mut self, marks: &[Mark]) -> bool {
+        let is_late =
+            marks.iter().any(|it| !self.is_wanted(it.point) && !self.is_finished(it.point));
         marks.iter().for_each(|mark| self.demand(mark.point));
+        if !is_late && !self.plan.is_timed() {
+            marks.iter().for_each(|mark| self.give_time_to(mark.point));
+        }
         let finished = marks.iter().all(|mark| self.is_finished(mark.point));
         if finished {
             marks.iter().for_each(|mark| self.observe(mark));
         }
         finished
+    }
+
+    /// Blocks until an operation has finished, or the device is held up or on one that takes long.
+    fn give_time_to(&mut self, point: Point) {
+        if !self.is_finished(point) {
+            // The host may have set a flag since the device thread last looked.
+            self.wake();
+        }
+        let mut since = (self.operations_finished(), Instant::now());
+        while self.subscribe(point) && !self.scheduler.idle {
+            if self.operations_finished() != since.0 {
+                since = (self.operations_finished(), Instant::now());
+            }
+            let patience = if self.runs_program_code() { STAND_IN_PATIENCE } else { PATIENCE };
+            let executing = self.scheduler.executing;
+            if executing.is_some()
+                && (executing == self.scheduler.slow || since.1.elapsed() >= patience)
+            {
+                self.scheduler.slow = executing;
+                return;
+            }
+            self.world.progress.wait_for(&mut self.state, STAND_IN_PATIENCE);
+        }
     }
 
     /// Blocks until a device has finished its work, if `mode` is on.
@@ -108,6 +140,7 @@ impl Locked<'_> {
 
     /// Runs what is left for the sake of its findings.
     pub fn finish_at_exit(&mut self) {
+        self.end_all_watches();
         self.scheduler.exiting = true;
         self.settle(|_| true);
     }
@@ -116,19 +149,14 @@ impl Locked<'_> {
     pub fn throttle(&mut self, handle: Handle) {
         if let (Some(depth), Some(stream)) =
             (self.world.options.queue_depth, self.streams.get(&handle))
-            && stream.queue.len() > depth
+            && stream.submitted() > depth as u64
         {
             let number = stream.submitted() - depth as u64;
             self.block_on(Point { stream: handle, number });
         }
-        if self.scheduler.pending > BACKLOG {
-            if self.want_everything() {
-                self.wake();
-            }
-            while self.scheduler.pending > BACKLOG && !self.scheduler.idle {
-                if self.world.progress.wait_for(&mut self.state, PATIENCE).timed_out() {
-                    return;
-                }
+        while self.scheduler.pending > BACKLOG && !self.scheduler.idle {
+            if self.world.progress.wait_for(&mut self.state, PATIENCE).timed_out() {
+                return;
             }
         }
     }
@@ -138,7 +166,10 @@ impl State {
     /// The host has seen this operation complete.
     pub fn observe(&mut self, mark: &Mark) {
         let news = self.news(&self.checker.host, mark.points());
-        self.checker.host.add(news);
+        if !news.is_empty() {
+            self.checker.host.add(news);
+            self.end_known_watches();
+        }
     }
 
     /// What `points` add to a clock. Old marks still name forgotten streams, which would otherwise

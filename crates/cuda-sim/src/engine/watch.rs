@@ -1,62 +1,310 @@
-//! Notices the host changing pinned memory under a pending copy.
+//! Notices the host using pinned memory between a copy's submission and its learning that the copy is
+//! complete, whenever the copy really runs.
 //!
-//! A driver cannot see the host's writes, so it compares the bytes at submission with those at
-//! execution: all of them up to 64 KiB, and evenly spread samples of a longer copy.
+//! A download's target is [guarded](Guard). An upload's source, which the host may read, is compared
+//! with what it held, and so are the ends of a download, which may share their pages.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use super::Work;
 use super::stream::Op;
-use super::world::State;
-use crate::Kind;
-use crate::log::{by_host, describe};
-use crate::memory::{Class, Piece};
+use super::world::{Locked, State};
+use crate::checker::{Mark, Point};
+use crate::handle::Handle;
+use crate::log::{Log, by_host, describe};
+use crate::memory::{Class, Guard, Lift, Piece, Trespass, overlap, page_size, window_of};
+use crate::{Kind, Operation};
 
+/// Further copies go unwatched. Each watch may split a mapping, of which a process has only so many.
+const MOST_WATCHES: usize = 1024;
+/// How many rows of a pitched copy are watched.
+const MOST_ROWS: usize = 64;
+/// Once this many bytes are kept for comparing, uploads are sampled.
+const MOST_BYTES: usize = 256 << 20;
 const SAMPLES: usize = 64;
 const SAMPLE_BYTES: usize = 1024;
 
-pub struct Watch {
+#[derive(Default)]
+pub struct Watches {
+    all: Vec<Watch>,
+    /// By stream, the unfinished operations that may wait for the host or run its code. The host may
+    /// use the memory of a copy until those before the copy have finished.
+    handoffs: BTreeMap<Handle, VecDeque<u64>>,
+    /// The host memory that the running operation uses, and whether it may write there.
+    in_use: Vec<(Range<u64>, bool, Lift)>,
+}
+
+struct Watch {
+    /// It comes first, to be dropped before the memory.
+    guard: Option<Guard>,
     piece: Piece,
-    sample: Vec<u8>,
+    copy: Operation,
+    mark: Mark,
+    is_download: bool,
+    is_armed: bool,
+    /// Parts of the piece, with what they held.
+    before: Vec<(Piece, Vec<u8>)>,
 }
 
 impl Watch {
-    pub fn of(work: &Work) -> Option<Self> {
-        let Work::Copy(copy) = work else { return None };
-        let piece = copy.from.0.iter().chain(&copy.to.0).find(|piece| {
-            matches!(piece.region.class, Class::Pinned | Class::Registered)
-                && piece.region.is_live()
-        })?;
-        Some(Self { piece: piece.clone(), sample: sample(piece) })
+    fn parts_to_compare(&self, kept_bytes: usize) -> Vec<Piece> {
+        let (piece, len) = (&self.piece, self.piece.len());
+        let (count, bytes) = match self.is_download {
+            true => (2, page_size() as usize),
+            false if kept_bytes + len > MOST_BYTES => (SAMPLES, SAMPLE_BYTES),
+            false => (1, len),
+        };
+        if len <= count * bytes {
+            return vec![piece.clone()];
+        }
+        (0..count).map(|index| piece.part((len - bytes) * index / (count - 1), bytes)).collect()
+    }
+
+    /// The first byte that is not what it was.
+    fn first_change(&self) -> Option<u64> {
+        self.before.iter().find_map(|(part, before)| {
+            let _lift = Lift::new(part.range.clone());
+            // SAFETY: the part is open, and a watch ends before its memory is freed.
+            let now = unsafe { std::slice::from_raw_parts(part.pointer(), part.len()) };
+            let at = (now != before).then(|| now.iter().zip(before).position(|(a, b)| a != b));
+            Some(part.range.start + at?? as u64)
+        })
     }
 }
 
-fn sample(piece: &Piece) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    if piece.len() <= SAMPLES * SAMPLE_BYTES {
-        piece.append_to(&mut bytes);
-    } else {
-        for index in 0..SAMPLES {
-            let skip = (piece.len() - SAMPLE_BYTES) * index / (SAMPLES - 1);
-            piece.part(skip, SAMPLE_BYTES).append_to(&mut bytes);
+fn report(log: &mut Log, copy: &Operation, bytes: &Range<u64>, trespass: Trespass) {
+    let verb = trespass.writes.map_or("touches", |writes| if writes { "writes" } else { "reads" });
+    let message = format!(
+        "the host {verb} byte {} of the pinned {}, before it knows that {copy} is complete",
+        trespass.address.saturating_sub(bytes.start),
+        describe(bytes),
+    );
+    let host = by_host(if trespass.writes == Some(false) { "host read" } else { "host write" });
+    log.report(Kind::Race, message, vec![copy.clone(), host.which(verb)], Some(bytes.clone()));
+}
+
+impl Watches {
+    /// The streams that the host must be able to see complete.
+    pub fn streams(&self) -> impl Iterator<Item = Handle> {
+        self.all.iter().map(|watch| watch.mark.point.stream)
+    }
+
+    fn follows_handoff(&self, mark: &Mark) -> bool {
+        self.handoffs
+            .iter()
+            .any(|(&stream, numbers)| mark.follows(Point { stream, number: numbers[0] }))
+    }
+
+    /// Compares for the last time the bytes of the watches that `filter` picks.
+    fn compare(&mut self, log: &mut Log, filter: impl Fn(&Watch) -> bool) {
+        let mut reported = None;
+        for watch in self.all.iter_mut().filter(|watch| filter(watch)) {
+            if let Some(address) =
+                watch.first_change().filter(|_| reported != Some(watch.mark.point))
+            {
+                report(
+                    log,
+                    &watch.copy,
+                    &watch.piece.range,
+                    Trespass { address, writes: Some(true) },
+                );
+                reported = Some(watch.mark.point);
+            }
+            watch.before.clear();
         }
     }
-    bytes
+
+    fn end(&mut self, log: &mut Log, filter: impl Fn(&Watch) -> bool) {
+        self.all.iter_mut().filter(|watch| filter(watch)).for_each(|watch| watch.guard = None);
+        self.compare(log, &filter);
+        self.all.retain(|watch| !filter(watch));
+    }
 }
 
 impl State {
-    /// Whether the host changed the bytes of `op`'s watch. Changes that the device or a host
-    /// function may have made are not held against it.
-    pub(super) fn host_interfered(&self, op: &Op) -> Option<Piece> {
-        let Watch { piece, sample: before } = op.watch.as_ref()?;
-        let is_explained = self.scheduler.host_calls_running > 0
-            || self.scheduler.last_host_call >= op.tick
-            || self.scheduler.exiting
-            || self.checker.device_wrote_since(piece, op.tick);
-        (piece.region.is_live() && !is_explained && sample(piece) != *before).then(|| piece.clone())
+    /// Ends the watches of the copies that the host has seen complete.
+    pub(super) fn end_known_watches(&mut self) {
+        self.watches.end(&mut self.log, |watch| self.checker.host.covers(watch.mark.point));
     }
 
-    pub(super) fn report_interference(&mut self, copy: crate::Operation, piece: Piece) {
-        let bytes = describe(&piece.range);
-        let message = format!("the host wrote to the pinned {bytes} while {copy} was pending");
-        self.log.report(Kind::Race, message, vec![copy, by_host("host write")], Some(piece.range));
+    /// Ends the watches of memory that is being freed.
+    pub(super) fn end_watches_of(&mut self, bytes: &Range<u64>) {
+        self.watches.end(&mut self.log, |watch| overlap(&watch.piece.range, bytes));
+    }
+
+    /// Ends every watch as the process exits, when memory that the program owns may be gone.
+    pub(super) fn end_all_watches(&mut self) {
+        self.check_system_calls();
+        self.watches.all.retain(|watch| watch.piece.region.class == Class::Pinned);
+        self.watches.end(&mut self.log, |_| true);
+    }
+
+    /// Comes before the running operation touches host memory.
+    pub(super) fn open_to_device(&mut self, bytes: Range<u64>, writes: bool) {
+        if self.watches.in_use.iter().any(|(range, wrote, _)| *range == bytes && *wrote >= writes) {
+            return;
+        }
+        self.watches.in_use.push((bytes.clone(), writes, Lift::new(bytes.clone())));
+        if writes {
+            self.watches.compare(&mut self.log, |watch| overlap(&watch.piece.range, &bytes));
+        }
+    }
+
+    /// Comes before a kernel or a fill touches host memory. By a flag there, it may tell the host
+    /// that the copies before it are complete.
+    pub(super) fn open_for_signal(&mut self, bytes: Range<u64>, mark: &Mark) {
+        self.watches.end(&mut self.log, |watch| mark.follows(watch.mark.point));
+        self.open_to_device(bytes, true);
+    }
+
+    /// Opens the host memory that a stream's first operation names.
+    pub(super) fn open_for(&mut self, stream: Handle) {
+        let Op { work, mark, .. } = &self.streams[&stream].queue[0];
+        let hull = |pieces: &[Piece]| {
+            let pieces = pieces
+                .iter()
+                .filter(|piece| piece.region.is_host() && piece.region.class != Class::Staging);
+            pieces
+                .map(|piece| piece.range.clone())
+                .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+        };
+        match work {
+            Work::Copy(copy) => {
+                for (bytes, writes) in [(hull(&copy.from.0), false), (hull(&copy.to.0), true)] {
+                    bytes.into_iter().for_each(|bytes| self.open_to_device(bytes, writes));
+                }
+            }
+            Work::Fill(span, _) => {
+                if let Some((bytes, mark)) = hull(&span.0).map(|bytes| (bytes, mark.clone())) {
+                    self.open_for_signal(bytes, &mark);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// A system call that is given guarded memory fails instead of faulting. So on entering the
+    /// driver, a thread whose last error is `EFAULT` has most likely used a download too early.
+    pub fn check_system_calls(&mut self) {
+        // SAFETY: it is this thread's `errno`, which any library call may change.
+        let errno = unsafe { &mut *libc::__errno_location() };
+        if *errno == libc::EFAULT {
+            *errno = 0;
+            if let Some(Watch { copy, piece, .. }) =
+                self.watches.all.iter().rfind(|it| it.guard.is_some())
+            {
+                let message = format!(
+                    "a system call failed with \"Bad address\", as one does that is given the pinned {} \
+                     before the host knows that {copy} is complete",
+                    describe(&piece.range),
+                );
+                let operations = vec![copy.clone(), by_host("system call").which("touches")];
+                self.log.report(Kind::Race, message, operations, Some(piece.range.clone()));
+            }
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// Takes note of the operation that was just queued on a stream.
+    pub(super) fn watch(&mut self, stream: Handle) {
+        let state = &mut **self;
+        let op = state.streams[&stream].queue.back().expect("it was just queued");
+        let is_host =
+            |address| window_of(address).is_none() && state.memory.live_at(address).is_some();
+        let is_handoff = match &op.work {
+            Work::Host(_) | Work::Flag(_) => true,
+            Work::Kernel(launch) => launch.possible_pointers().any(is_host),
+            _ => false,
+        };
+        if is_handoff {
+            state.watches.handoffs.entry(stream).or_default().push_back(op.mark.point.number);
+        }
+        let Work::Copy(copy) = &op.work else { return };
+        let first = state.watches.all.len();
+        for (span, is_download) in [(&copy.from, false), (&copy.to, true)] {
+            let pinned = span.0.iter().take(MOST_ROWS).filter(|piece| {
+                matches!(piece.region.class, Class::Pinned | Class::Registered)
+                    && piece.region.is_live()
+            });
+            let room = MOST_WATCHES - state.watches.all.len();
+            state.watches.all.extend(pinned.take(room).map(|piece| Watch {
+                guard: None,
+                piece: piece.clone(),
+                copy: op.actor.operation().which(if is_download { "writes" } else { "reads" }),
+                mark: op.mark.clone(),
+                is_download,
+                is_armed: false,
+                before: Vec::new(),
+            }));
+        }
+        self.arm_from(first);
+    }
+
+    /// Takes note that an operation has finished.
+    pub(super) fn unwatch(&mut self, point: Point) {
+        let handoffs = &mut self.watches.handoffs;
+        if let Some(numbers) = handoffs.get_mut(&point.stream).filter(|it| it[0] == point.number) {
+            numbers.pop_front();
+            if numbers.is_empty() {
+                handoffs.remove(&point.stream);
+            }
+            self.arm_from(0);
+        }
+    }
+
+    /// The running operation is done with host memory.
+    pub(super) fn close_to_device(&mut self) {
+        self.watches.in_use.clear();
+    }
+
+    fn arm_from(&mut self, first: usize) {
+        let (world, watches) = (self.world, &mut self.state.watches);
+        for at in first..watches.all.len() {
+            let watch = &watches.all[at];
+            if watch.is_armed || watches.follows_handoff(&watch.mark) {
+                continue;
+            }
+            let Piece { region, range } = watch.piece.clone();
+            let is_changing =
+                watches.in_use.iter().any(|(it, writes, _)| *writes && overlap(it, &range));
+            let kept =
+                watches.all.iter().flat_map(|it| &it.before).map(|(part, _)| part.len()).sum();
+            let parts = if is_changing { Vec::new() } else { watch.parts_to_compare(kept) };
+
+            let watch = &mut watches.all[at];
+            watch.is_armed = true;
+            for part in parts {
+                let (_lift, mut bytes) = (Lift::new(part.range.clone()), Vec::new());
+                part.append_to(&mut bytes);
+                watch.before.push((part, bytes));
+            }
+            if watch.is_download {
+                // The rest of an allocation's last page is nobody's.
+                let is_last = region.class == Class::Pinned && range.end == region.end();
+                let end = if is_last { range.end.next_multiple_of(page_size()) } else { range.end };
+                let (world, point, start) = (world.this.clone(), watch.mark.point, range.start);
+                let report = move |trespass| {
+                    world.upgrade().inspect(|world| world.lock().trespassed(point, trespass));
+                };
+                // SAFETY: the watch holds the memory and ends before it is freed, and the device
+                // reaches host memory only after `open_to_device`.
+                watch.guard = Some(unsafe { Guard::new(start..end, report) });
+            }
+        }
+    }
+
+    fn trespassed(&mut self, point: Point, trespass: Trespass) {
+        let state = &mut **self;
+        let is_hit =
+            |watch: &Watch| watch.is_download && watch.piece.range.contains(&trespass.address);
+        let hit = state.watches.all.iter().find(|it| it.mark.point == point && is_hit(it));
+        if let Some(watch) = hit {
+            report(&mut state.log, &watch.copy, &watch.piece.range, trespass);
+        }
+        state.watches.all.retain(|watch| !is_hit(watch));
+        // The host may be spinning until the bytes arrive.
+        self.demand(point);
     }
 }

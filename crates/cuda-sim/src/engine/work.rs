@@ -180,6 +180,11 @@ impl Launch {
         self.arguments.get(self.layout.get(index)?.clone())
     }
 
+    /// Every value among the arguments that may be a pointer, also within a struct.
+    pub fn possible_pointers(&self) -> impl Iterator<Item = u64> {
+        self.arguments.windows(8).step_by(4).map(bytemuck::pod_read_unaligned)
+    }
+
     pub fn is_stand_in(&self) -> bool {
         matches!(self.body, Body::StandIn(_))
     }

@@ -82,7 +82,7 @@ fn step(
     match op.work {
         Work::Host(call) if !failed || matches!(call, HostCall::Callback(..)) => {
             state.stream_mut(handle).running = true;
-            state.scheduler.host_calls_running += 1;
+            state.scheduler.begin_host_call();
             host_calls.send((handle, call)).expect("the other thread ends after this one");
         }
         Work::Timestamp(ref time) => {
@@ -99,10 +99,7 @@ fn step(
 fn execute(world: &Arc<World>, state: &mut Locked<'_>, handle: Handle) {
     let op = &state.streams[&handle].queue[0];
     let (work, point, mut view) = (op.work.clone(), op.mark.point, View::new(world, state, op));
-    if let Some(piece) = state.host_interfered(op) {
-        let copy = op.actor.operation();
-        state.report_interference(copy, piece);
-    }
+    state.open_for(handle);
 
     state.scheduler.executing = Some(point);
     MutexGuard::unlocked(&mut state.state, || {
@@ -117,6 +114,7 @@ fn execute(world: &Arc<World>, state: &mut Locked<'_>, handle: Handle) {
     let op = state.finish(handle);
     state.check_graph_memory(&op, &view.touches);
     view.conclude(state, &op);
+    state.close_to_device();
     if let Work::Free(region) = &work
         && region.class != Class::Graph
     {
@@ -150,7 +148,6 @@ fn run_host_calls(world: &World, calls: &Receiver<(Handle, HostCall)>) {
             });
         }
         state.scheduler.host_calls_running -= 1;
-        state.scheduler.last_host_call = state.scheduler.tick;
         let op = state.finish(handle);
         state.report_forbidden_call(&op);
         state.wake();
@@ -164,10 +161,11 @@ impl Locked<'_> {
         stream.finished += 1;
         (stream.running, stream.busy_until, stream.idle_since) = (false, None, Instant::now());
         if stream.queue.is_empty() {
-            stream.due = None;
             self.scheduler.active.remove(&handle);
         }
         self.scheduler.pending -= 1;
+        self.plan.turns.remove(&op.turn);
+        self.unwatch(op.mark.point);
         if op.awaited {
             self.world.progress.notify_all();
         }

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::blocks::Blocks;
 use super::capture::Capture;
+use super::plan::Plan;
 use super::resources::{
     Array, Context, Device, Event, Function, Library, LibraryKernel, Link, Module, Pool,
 };
 use super::schedule::Scheduler;
 use super::stream::Stream;
+use super::watch::Watches;
 use super::work::StandIn;
 use super::{Executable, Graph, GraphAllocation};
 use crate::calls::Injection;
@@ -30,6 +33,7 @@ pub struct World {
     pub work: Condvar,
     /// Wakes host threads: an awaited operation finished, or the device thread went idle.
     pub progress: Condvar,
+    pub(super) this: Weak<Self>,
     state: Mutex<State>,
 }
 
@@ -54,6 +58,9 @@ pub struct State {
     pub graph_allocations: BTreeMap<u64, Arc<GraphAllocation>>,
     pub executables: BTreeMap<Handle, Executable>,
     pub memory: AddressSpace,
+    pub blocks: Blocks,
+    pub watches: Watches,
+    pub plan: Plan,
     pub scheduler: Scheduler,
     pub checker: Checker,
     pub log: Log,
@@ -66,7 +73,7 @@ pub struct State {
 }
 
 impl World {
-    pub fn new(id: u64, ordinals: Vec<usize>, seed: u64, options: Builder) -> Self {
+    pub fn new(id: u64, ordinals: Vec<usize>, seed: u64, options: Builder) -> Arc<Self> {
         let mut state = State {
             devices: Vec::new(),
             contexts: BTreeMap::new(),
@@ -85,7 +92,10 @@ impl World {
             graph_allocations: BTreeMap::new(),
             executables: BTreeMap::new(),
             memory: AddressSpace::new(ordinals[0]),
-            scheduler: Scheduler::new(seed, &options),
+            blocks: Blocks::default(),
+            watches: Watches::default(),
+            plan: Plan::new(seed, &options),
+            scheduler: Scheduler::new(),
             checker: Checker::default(),
             log: Log::new(seed),
             calls: Calls::default(),
@@ -98,7 +108,17 @@ impl World {
             state.add_device(options.memory);
         }
         let (work, progress) = (Condvar::new(), Condvar::new());
-        Self { id, ordinals, seed, options, work, progress, state: Mutex::new(state) }
+        let state = Mutex::new(state);
+        Arc::new_cyclic(|this| Self {
+            id,
+            ordinals,
+            seed,
+            options,
+            work,
+            progress,
+            this: this.clone(),
+            state,
+        })
     }
 
     pub fn lock(&self) -> Locked<'_> {

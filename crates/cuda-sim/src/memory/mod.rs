@@ -1,16 +1,19 @@
 //! A lease's unified address space: what lies at each device and pinned address.
 
+mod protection;
 mod region;
 mod rows;
+mod segv;
 mod storage;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use protection::{Guard, Lift, Trespass, overlap};
 pub use region::{Class, Freed, Piece, Region, Span};
 pub use rows::Rows;
-pub use storage::Storage;
+pub use storage::{Storage, page_size};
 
 use crate::code::{Code, Result};
 use crate::handle::Handle;
@@ -109,6 +112,11 @@ impl AddressSpace {
     /// The region, freed or not, at `address`.
     pub fn at(&self, address: u64) -> Option<&Arc<Region>> {
         self.overlapping(address..address.saturating_add(1)).next()
+    }
+
+    /// Whether the program has any memory in which it can see the device work.
+    pub fn has_host_memory(&self) -> bool {
+        self.overlapping(0..1 << WINDOW_BITS).any(|region| region.is_live())
     }
 
     pub fn live_at(&self, address: u64) -> Option<&Arc<Region>> {

@@ -16,13 +16,19 @@ use crate::memory_file::memory_file;
 
 /// What fresh memory holds: a NaN in every float format, and no valid pointer.
 const POISON: u8 = 0xff;
-const PAGE: usize = 4096;
 /// Anything larger maps the poison file privately, so that only written pages cost memory.
 const LARGEST_ON_HEAP: usize = 256 << 10;
 const POISON_FILE_BYTES: usize = 16 << 20;
 
 static POISON_FILE: LazyLock<Option<File>> =
     LazyLock::new(|| memory_file(c"cuda-sim poison", &vec![POISON; POISON_FILE_BYTES]).ok());
+
+pub fn page_size() -> u64 {
+    // SAFETY: `sysconf` has no preconditions.
+    static BYTES: LazyLock<u64> =
+        LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64);
+    *BYTES
+}
 
 pub struct Storage {
     base: *mut u8,
@@ -54,12 +60,13 @@ impl Storage {
         Ok(storage)
     }
 
+    /// Memory that shares no page with any other.
     pub fn host(len: u64) -> Result<Self> {
         let bytes = (len as usize).max(1);
         if bytes > LARGEST_ON_HEAP {
             return Self::mapped(bytes).ok_or(Code::OUT_OF_MEMORY);
         }
-        let storage = Self::on_heap(len, PAGE)?;
+        let storage = Self::on_heap(len, page_size() as usize)?;
         // SAFETY: the allocation has `len` bytes.
         unsafe { storage.base.write_bytes(POISON, len as usize) };
         Ok(storage)
@@ -85,7 +92,7 @@ impl Storage {
 
     fn on_heap(len: u64, align: usize) -> Result<Self> {
         let layout = Layout::from_size_align((len as usize).max(1), align);
-        let layout = layout.map_err(|_| Code::OUT_OF_MEMORY)?;
+        let layout = layout.map_err(|_| Code::OUT_OF_MEMORY)?.pad_to_align();
         // SAFETY: the size is not zero.
         let base = unsafe { alloc::alloc_zeroed(layout) };
         if base.is_null() {

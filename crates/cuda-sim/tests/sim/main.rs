@@ -3,6 +3,7 @@
 #[macro_use]
 mod driver;
 
+mod blocks;
 mod built_graphs;
 mod checker;
 mod child;
@@ -16,5 +17,6 @@ mod library;
 mod linking;
 mod memory;
 mod modes;
+mod pinned;
 mod pitched;
 mod streams;

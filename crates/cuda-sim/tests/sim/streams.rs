@@ -18,7 +18,7 @@ fn a_gate_holds_its_own_stream_and_those_that_wait_for_it() {
         ok!(cuMemcpyDtoHAsync_v2(host, source, 4, follower));
         assert_eq!(download(source, 1, free), [3]);
         assert_eq!(gpu.kinds(), []);
-        assert_eq!((cu!(cuStreamQuery(follower)), peek(host)), (600, POISON));
+        assert_eq!(cu!(cuStreamQuery(follower)), 600);
         gate.open();
         ok!(cuStreamSynchronize(follower));
         assert_eq!((cu!(cuStreamQuery(held)), peek(host)), (0, 3));
@@ -38,14 +38,60 @@ fn stalling_everything_reaches_streams_made_later() {
 
 #[test]
 fn work_finishes_when_nobody_waits_and_after_its_stream_is_destroyed() {
-    every_seed(|_| {
-        let (host, source, queue) = (pinned(1), holding(&[3]), stream());
-        ok!(cuMemcpyDtoHAsync_v2(host, source, 4, queue));
+    once(|_| {
+        let (host, queue) = (pinned(1), stream());
+        fill(host, 3, 1, queue);
         ok!(cuStreamDestroy_v2(queue));
         while peek(host) != 3 {
             std::thread::yield_now();
         }
     });
+}
+
+/// Has three streams race through launches, waits and queries, and gives the order in which their
+/// kernels ran and what the queries answered. The host stops for `pause` before step `paused_step`.
+fn schedule(seed: u64, paused_step: u64, pause: Duration) -> (Vec<u64>, Vec<u32>) {
+    let (sender, outcome) = mpsc::channel();
+    on(Lease::builder().seed(seed), move |gpu| {
+        let (ran, order_of_steps) = mpsc::channel();
+        gpu.stand_in("tally", move |kernel| Ok(ran.send(kernel.arg::<u64>(0)?).unwrap()));
+        let (tally, streams, _pinned) =
+            (kernel(c"tally"), [stream(), stream(), stream()], pinned(1));
+        let mut answers = Vec::new();
+        for step in 0..60 {
+            if step == paused_step {
+                std::thread::sleep(pause);
+            }
+            let [own, other] = [step * step / 3, step / 2].map(|at| streams[at as usize % 3]);
+            assert_eq!(launch(tally, 1, own, &[step]), 0);
+            match step % 13 {
+                3 | 8 => order(other, own),
+                5 => answers.extend([cu!(cuStreamQuery(other)), cu!(cuStreamQuery(other))]),
+                12 => ok!(cuStreamSynchronize(other)),
+                _ => {}
+            }
+        }
+        ok!(cuCtxSynchronize());
+        sender.send((order_of_steps.try_iter().collect(), answers)).unwrap();
+    });
+    outcome.recv().unwrap()
+}
+
+#[test]
+fn a_seed_replays_its_schedule_however_fast_the_host_is() {
+    let replay = |seed| {
+        let first = schedule(seed, 0, Duration::ZERO);
+        for (step, milliseconds) in [(0, 0), (9, 2), (24, 70)] {
+            assert_eq!(
+                schedule(seed, step, Duration::from_millis(milliseconds)),
+                first,
+                "seed {seed}"
+            );
+        }
+        first
+    };
+    let schedules: BTreeSet<_> = (0..4).map(replay).collect();
+    assert_eq!(schedules.len(), 4);
 }
 
 #[test]

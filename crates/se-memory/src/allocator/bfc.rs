@@ -30,6 +30,7 @@ pub struct BfcAllocator {
     pub(super) source: Arc<dyn SubAllocator>,
     pub(super) options: AllocatorOptions,
     bounds: OnceLock<Bounds>,
+    observer: Option<fn(DeviceAddress, usize)>,
 }
 
 struct Bounds {
@@ -39,11 +40,12 @@ struct Bounds {
 }
 
 impl BfcAllocator {
-    /// Makes an allocator that holds nothing yet, and has not called its source.
+    /// Makes an allocator that holds nothing yet.
     pub fn new(source: impl SubAllocator + 'static, options: AllocatorOptions) -> Self {
         let period = options.release_after.filter(|_| options.growth != Growth::Arena);
         Self {
             shared: Shared::new(period.map(Period::new)),
+            observer: source.block_observer(),
             source: Arc::new(source),
             options,
             bounds: OnceLock::new(),
@@ -187,7 +189,9 @@ impl BfcAllocator {
         check_alignment(alignment)?;
         let request = Request::new(bytes, alignment, stream);
         let cached = self.shared.heap.lock().allocate(request);
-        cached.map_or_else(|| block_on(self.allocate_after_miss(request, Caller::Blocking)), Ok)
+        cached
+            .map_or_else(|| block_on(self.allocate_after_miss(request, Caller::Blocking)), Ok)
+            .inspect(|(block, _)| self.declare(block, bytes))
     }
 
     /// As [`Self::allocate_block`], but pending where that would wait. A poll may grow the heap.
@@ -203,6 +207,14 @@ impl BfcAllocator {
         match cached {
             Some(found) => Ok(found),
             None => self.allocate_after_miss(request, Caller::Async).await,
+        }
+        .inspect(|(block, _)| self.declare(block, bytes))
+    }
+
+    #[inline]
+    fn declare(&self, block: &Block, bytes: usize) {
+        if let Some(observer) = self.observer {
+            observer(block.address(), bytes);
         }
     }
 

@@ -22,6 +22,8 @@ mod kernels;
 #[cfg(feature = "cuda")]
 mod not_blocking;
 mod ordering;
+#[cfg(feature = "cuda")]
+mod overruns;
 mod pinned;
 mod random;
 mod recording;

@@ -123,6 +123,10 @@ fn name(context: &Context) -> Result<String> {
 }
 
 impl DeviceBackend for CudaDevice {
+    fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {
+        driver::block_observer()
+    }
+
     fn description(&self) -> DeviceDescription {
         self.description.clone()
     }

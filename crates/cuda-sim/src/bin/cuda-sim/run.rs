@@ -126,7 +126,13 @@ fn run_every_seed(options: &Options) -> Result<ExitStatus> {
     if collector.saw_driver() {
         let (findings, seeds) =
             (count(collector.findings(), "finding"), count(runs as usize, "seed"));
-        say(format_args!("{findings} under {seeds}"));
+        let warnings = collector.warnings();
+        let and = if warnings > 0 {
+            format!(" and {}", count(warnings, "warning"))
+        } else {
+            String::new()
+        };
+        say(format_args!("{findings}{and} under {seeds}"));
     } else {
         say(format_args!("nothing was checked: {name} did not use the command's devices"));
     }

@@ -33,6 +33,10 @@ unsafe impl SubAllocator for DeviceSubAllocator {
         self.executor.description().total_memory
     }
 
+    fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {
+        self.executor.block_observer()
+    }
+
     fn page_size(&self) -> Option<usize> {
         self.executor.description().page_size
     }

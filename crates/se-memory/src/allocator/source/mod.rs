@@ -47,6 +47,12 @@ pub unsafe trait SubAllocator: Send + Sync {
         1
     }
 
+    /// A function to call with the address and the requested size of each block that is handed out,
+    /// such as [`StreamExecutor::block_observer`](se_platform::StreamExecutor::block_observer) gives.
+    fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {
+        None
+    }
+
     /// The unit in which [`Self::reserve`]'s ranges are backed, a power of two, if it has them.
     fn page_size(&self) -> Option<usize> {
         None

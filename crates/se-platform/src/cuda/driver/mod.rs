@@ -78,3 +78,16 @@ pub(super) unsafe fn cuFuncGetParamInfo(
         Err(status) => status,
     }
 }
+
+/// Only the simulated driver has the function.
+pub(super) fn block_observer() -> Option<fn(crate::DeviceAddress, usize)> {
+    type Function = extern "C" fn(u64, usize) -> u32;
+    static SYMBOL: Symbol = Symbol::new("cudaSimBlockAllocated\0");
+    SYMBOL.address().is_ok().then_some(|start, bytes| {
+        if let Ok(address) = SYMBOL.address() {
+            // SAFETY: that is the symbol's signature, and it only takes note of the numbers.
+            let declare = unsafe { std::mem::transmute::<*mut c_void, Function>(address) };
+            declare(start.get(), bytes);
+        }
+    })
+}

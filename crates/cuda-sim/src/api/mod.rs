@@ -40,9 +40,9 @@ mod stream;
 mod transfer;
 mod update;
 
+pub use blocks::{cudaSimBlockAllocated, cudaSimBlocksForgotten};
 pub use for_nccl::{find_device, find_stream};
 pub use pointer::{In, Out};
-pub use blocks::{cudaSimBlockAllocated, cudaSimBlocksForgotten};
 pub use stream::submit_unseen;
 pub use table::{ENTRIES, SYMBOLS};
 

@@ -19,8 +19,11 @@ pub struct Clock(Vec<Point>);
 #[derive(Clone)]
 pub struct Mark {
     pub point: Point,
-    /// Shared by a stream's operations until one learns something new.
+    /// What it follows through other streams. A stream's operations share it until one learns more.
     pub known: Arc<Clock>,
+    /// What the host had seen complete when it was submitted. That is kept apart, since it can name
+    /// every stream, and whatever is submitted later follows it anyway.
+    pub host: Arc<Clock>,
 }
 
 impl Clock {
@@ -57,7 +60,7 @@ impl Clock {
 }
 
 impl Mark {
-    /// This operation and, for each stream, the last one that it follows.
+    /// This operation and, for each stream, the last one that it follows other than through the host.
     pub fn points(&self) -> impl Iterator<Item = Point> {
         self.known.points().chain([self.point])
     }
@@ -67,7 +70,7 @@ impl Mark {
         if point.stream == self.point.stream {
             point.number <= self.point.number
         } else {
-            self.known.covers(point)
+            self.known.covers(point) || self.host.covers(point)
         }
     }
 }

@@ -119,7 +119,7 @@ struct Clash {
 #[derive(Default)]
 pub struct Checker {
     /// All that any host thread has seen complete. It precedes whatever is submitted next.
-    pub host: Clock,
+    pub host: Arc<Clock>,
     stamps: RangeMap<u64, Stamps>,
     /// How many more operations or streams may come before the next collection.
     pub credit: usize,

@@ -41,7 +41,7 @@ impl State {
 
         let present: BTreeSet<_> = self.streams.keys().copied().collect();
         let is_present = |stream| present.contains(&stream);
-        self.checker.host.retain(is_present);
+        Arc::make_mut(&mut self.checker.host).retain(is_present);
         for stream in self.streams.values_mut() {
             Arc::make_mut(&mut stream.known).retain(is_present);
         }

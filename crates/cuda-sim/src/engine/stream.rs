@@ -36,8 +36,9 @@ pub struct Stream {
     pub abandoned: bool,
     /// The capture it takes part in, and its lane there.
     pub capture: Option<(Handle, usize)>,
-    /// What its newest operation is ordered after.
+    /// What its newest operation is ordered after, as in a [`Mark`].
     pub known: Arc<Clock>,
+    host: Arc<Clock>,
     /// Unfinished operations. The first stays here while it runs.
     pub queue: VecDeque<Op>,
     pub finished: u64,
@@ -78,6 +79,7 @@ impl Stream {
             abandoned: false,
             capture: None,
             known: Arc::default(),
+            host: Arc::default(),
             queue: VecDeque::new(),
             finished: 0,
             wanted: 0,
@@ -94,7 +96,7 @@ impl Stream {
     /// The newest operation.
     pub fn tail(&self) -> Mark {
         let point = Point { stream: self.handle, number: self.submitted() };
-        Mark { point, known: Arc::clone(&self.known) }
+        Mark { point, known: Arc::clone(&self.known), host: Arc::clone(&self.host) }
     }
 
     pub fn op_mut(&mut self, number: u64) -> Option<&mut Op> {
@@ -179,9 +181,9 @@ impl Locked<'_> {
             after.extend(exchange.queued(Point { stream: handle, number }));
         }
         after.retain(|point| point.stream != handle && !self.is_finished(*point));
-        let earlier = self.checker.host.points().chain(predecessors.iter().flat_map(Mark::points));
-        let news =
-            self.news(&self.streams[&handle].known, earlier.filter(|point| point.stream != handle));
+        let earlier = predecessors.iter().flat_map(Mark::points);
+        let earlier = earlier.filter(|&it| it.stream != handle && !self.checker.host.covers(it));
+        let news = self.news(&self.streams[&handle].known, earlier);
 
         let state = &mut **self;
         state.scheduler.tick += 1;
@@ -191,6 +193,7 @@ impl Locked<'_> {
         if !news.is_empty() {
             Arc::make_mut(&mut stream.known).add(news);
         }
+        stream.host = Arc::clone(&state.checker.host);
         let mut mark = stream.tail();
         mark.point.number += 1;
         state.devices[stream.device].newest = Some(mark.point);

@@ -1,5 +1,6 @@
 //! The ways in which a host thread waits for the device. Each releases the lock meanwhile.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -167,7 +168,7 @@ impl State {
     pub fn observe(&mut self, mark: &Mark) {
         let news = self.news(&self.checker.host, mark.points());
         if !news.is_empty() {
-            self.checker.host.add(news);
+            Arc::make_mut(&mut self.checker.host).add(news);
             self.end_known_watches();
         }
     }

@@ -1,6 +1,7 @@
-//! A simulated CUDA driver that runs GPU programs on the CPU and finds their stream bugs.
+//! A simulated CUDA driver that runs GPU programs on the CPU and finds their races and memory bugs.
 //!
-//! Take a [`Lease`] before a test's first CUDA call and use the device it names. Any code that loads
+//! For a program in any language, `cargo install cuda-sim` gives [the command](#the-command). In a Rust
+//! test, take a [`Lease`] before the first CUDA call and use the device it names. Any code that loads
 //! `libcuda.so.1` at run time, here cudarc, then talks to the simulator:
 //!
 //! ```
@@ -17,15 +18,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! This crate owns the driver API: devices, contexts, memory, streams, events, modules and graphs.
-//! Functions beyond it answer `CUDA_ERROR_NOT_SUPPORTED` and say so. Kernels run on the interpreter
-//! in [`ptx_vm`], or as Rust [stand-ins](Lease::stand_in). It needs Linux, on x86-64 or AArch64.
+//! This crate owns the driver API: devices, contexts, memory, streams, events, modules and graphs. It
+//! also has NCCL's collectives and, under the command, the runtime API. Functions beyond those answer
+//! `CUDA_ERROR_NOT_SUPPORTED` and say so. Kernels run on the interpreter in [`ptx_vm`], or as Rust
+//! [stand-ins](Lease::stand_in). It needs Linux, on x86-64 or AArch64.
 //!
 //! # The schedule
 //!
-//! Work runs on another thread, in an order and at a time that the [seed](Builder::seed) picks.
-//! Copies to and from the host run as late as they can: when something waits for them or polls
-//! them, or else after 50 ms. Fresh memory holds `0xff` in every byte.
+//! Work runs on another thread, in an order that the [seed](Builder::seed) picks, and that is the same
+//! each time for a program that submits from one thread. Copies to and from the host run as late as
+//! they can: when something waits for them or polls them. Fresh memory holds `0xff` in every byte.
 //!
 //! # The checker
 //!
@@ -36,13 +38,14 @@
 //!
 //! A driver cannot see how host threads synchronize, so the host is one clock: whatever any thread
 //! has seen complete, by a wait, a successful query or a host function, precedes everything that
-//! is submitted afterwards. Nor can it see the host read memory, or which threads of one launch
-//! race with each other.
+//! is submitted afterwards. Until then the pages of a pinned download are protected, and the bytes of
+//! an upload are watched, so that the host's using them early is a finding too. [`Kind`] lists the rest.
 //!
-//! # As a library for any program
+//! # The command
 //!
-//! `cuda-sim run -- PROGRAM` replaces the driver of any program. It takes
-//! its settings from the environment:
+//! `cuda-sim run [--seeds N] [--devices N] [--memory SIZE] -- PROGRAM` runs any program on the simulator,
+//! prints each finding once, and then exits with status 70. It also serves as a Cargo runner. Its
+//! options go to the program as environment variables, and the default feature `command` builds it.
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|

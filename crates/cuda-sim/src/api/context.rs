@@ -48,7 +48,7 @@ impl Call<'_> {
         self.unless_captures(|capture| capture.context == context)?;
         let mut tails = self.tails(|stream| stream.context == context);
         let known = self.contexts[&context].departed.clone().into();
-        tails.extend(tails.first().map(|any| Mark { point: any.point, known }));
+        tails.extend(tails.first().map(|any| Mark { known, ..any.clone() }));
         self.synchronize(device, &tails)
     }
 }

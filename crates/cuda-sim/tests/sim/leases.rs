@@ -69,7 +69,7 @@ fn a_stored_report_opens_and_so_does_a_later_releases() {
     let finding: Finding = serde_json::from_str(line).unwrap();
     assert_eq!((finding.kind, finding.range.clone()), (Kind::UseAfterFree, Some(256..260)));
     assert_eq!(serde_json::to_string(&finding).unwrap(), line);
-    let later = line.replace(r#""use-after-free""#, r#""deadlock","threads":2"#);
+    let later = line.replace(r#""use-after-free""#, r#""livelock","threads":2"#);
     assert_eq!(serde_json::from_str::<Finding>(&later).unwrap().kind, Kind::Unknown);
 }
 

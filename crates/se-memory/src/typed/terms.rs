@@ -16,7 +16,6 @@ pub struct Elements<'t> {
     terms: &'t Terms<'t>,
 }
 
-#[expect(clippy::len_without_is_empty, reason = "a contract compares the length")]
 impl<'t> Elements<'t> {
     /// How many elements were passed.
     #[inline]

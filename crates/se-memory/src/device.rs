@@ -145,6 +145,11 @@ impl Device {
         }
     }
 
+    /// Whether a [`Recording`](crate::recording::Recording) of it is on.
+    pub fn is_recorded(&self) -> bool {
+        self.profiler().session().is_some()
+    }
+
     pub(crate) fn profiler(&self) -> &Switch {
         &self.0.profiler
     }

@@ -58,6 +58,8 @@ pub use se_platform::{
 };
 #[cfg(feature = "nvrtc")]
 pub use se_platform::{Compiled, CudaSource, Nvrtc};
+#[cfg(feature = "blas")]
+pub use se_platform::{Gemm, GemmElement};
 
 pub use self::arguments::{ArgumentList, Arguments, Indirect, Output, Unordered, ValueList};
 pub use self::buffer::{
@@ -67,6 +69,8 @@ pub use self::device::{Device, DeviceOptions};
 pub use self::event::{Completion, Event};
 pub use self::graph::{BufferSet, BufferVisitor, Graph, SharedBufferSet};
 pub use self::rejected::Rejected;
+#[cfg(feature = "blas")]
+pub use self::stream::Blas;
 pub use self::stream::{
     Collective, Communicator, PooledStream, Stream, StreamPool, TemporaryDeviceMemory,
     TemporaryKey, TemporaryMemoryManager,

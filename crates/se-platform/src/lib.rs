@@ -61,6 +61,8 @@
 mod address;
 mod arguments;
 mod backend;
+#[cfg(feature = "blas")]
+mod blas;
 mod collective;
 mod communicator;
 #[cfg(feature = "cuda")]
@@ -89,6 +91,8 @@ mod stream;
 
 pub use address::DeviceAddress;
 pub use arguments::{Access, RawArguments, Value};
+#[cfg(feature = "blas")]
+pub use blas::{Gemm, GemmElement, RawBlas};
 pub use bytemuck::{self, Pod};
 pub use collective::{
     CollectiveKind, CollectiveSignature, Element, ElementType, RawCollective, Reduction,

@@ -115,7 +115,7 @@ pub(super) fn sort_like(set: &mut impl BufferSet, effects: &mut [Effect]) -> Res
 
 impl Drop for Replays {
     fn drop(&mut self) {
-        let Some(Captured { raw, scratch, modules, collectives, .. }) =
+        let Some(Captured { raw, scratch, modules, libraries, collectives, .. }) =
             self.captured.take().map(|it| *it)
         else {
             return;
@@ -124,7 +124,7 @@ impl Drop for Replays {
         let last = self.reader.last();
         scratch.release_after(last.clone());
         if let Some(last) = last {
-            last.timeline.keep_until(last.number, (raw, modules, collectives));
+            last.timeline.keep_until(last.number, (raw, modules, libraries, collectives));
         }
     }
 }

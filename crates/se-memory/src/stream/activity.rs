@@ -24,6 +24,8 @@ pub(crate) enum Activity<'a> {
     /// With a description of its GPU kernels, if it has any.
     Replay(Option<&'a str>),
     Foreign,
+    #[cfg(feature = "blas")]
+    Gemm,
     Collective {
         name: &'static str,
         bytes: usize,
@@ -37,6 +39,8 @@ impl<'a> Activity<'a> {
             Self::Launch(kernel) => kernel.module().map(|_| kernel.name()),
             Self::Replay(kernels) => kernels,
             Self::Foreign => Some("foreign work"),
+            #[cfg(feature = "blas")]
+            Self::Gemm => Some("gemm"),
             _ => None,
         }
     }
@@ -51,6 +55,8 @@ impl<'a> Activity<'a> {
             Self::Launch(kernel) => Kind::Kernel(log.intern(kernel.name())?),
             Self::Replay(_) => Kind::Replay,
             Self::Foreign => Kind::Foreign,
+            #[cfg(feature = "blas")]
+            Self::Gemm => Kind::Kernel(log.intern("gemm")?),
             Self::Collective { name, bytes } => transfer("collective", name, bytes),
         })
     }
@@ -66,6 +72,8 @@ impl fmt::Display for Activity<'_> {
             Self::Launch(kernel) => write!(f, "launching `{}`", kernel.name()),
             Self::Replay(_) => f.write_str("replaying a graph"),
             Self::Foreign => f.write_str("lending buffers to foreign work"),
+            #[cfg(feature = "blas")]
+            Self::Gemm => f.write_str("multiplying matrices"),
             Self::Collective { name, bytes } => write!(f, "{name} of {bytes} bytes"),
         }
     }

@@ -1,6 +1,8 @@
 //! The safe stream.
 
 mod activity;
+#[cfg(feature = "blas")]
+mod blas;
 mod capture;
 mod collective;
 mod copy_within;
@@ -13,6 +15,7 @@ mod synchronize;
 mod temporary;
 mod transfer;
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::ffi::c_void;
 use std::fmt;
@@ -23,6 +26,8 @@ use se_base::sync::Mutex;
 use se_platform::{Code, Error, Priority, RawStream, Result};
 
 pub(crate) use self::activity::Activity;
+#[cfg(feature = "blas")]
+pub use self::blas::Blas;
 use self::capture::Branch;
 pub(crate) use self::capture::{Captured, Effect, Place, Scratch};
 use self::collective::CapturedCollectives;
@@ -57,6 +62,7 @@ struct Shared {
     sub_streams: OnceLock<StreamPool>,
     /// Of the graphs that are captured on this stream.
     scratch: OnceLock<Arc<Scratch>>,
+    attachment: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -144,6 +150,7 @@ impl Stream {
             temporaries: OnceLock::new(),
             sub_streams: OnceLock::new(),
             scratch: OnceLock::new(),
+            attachment: OnceLock::new(),
         }))
     }
 
@@ -228,6 +235,13 @@ impl Stream {
         self.0.scratch.get_or_init(|| Scratch::new(self.device()))
     }
 
+    /// A value that lives as long as the stream, such as the graphs that programs keep for it. There is
+    /// none if the stream has one of another type.
+    #[doc(hidden)]
+    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.0.attachment.get_or_init(|| Arc::new(T::default())).clone().downcast().ok()
+    }
+
     pub(crate) fn timeline(&self) -> &Arc<StreamTimeline> {
         &self.0.timeline
     }
@@ -253,10 +267,13 @@ impl Stream {
 impl Drop for Shared {
     fn drop(&mut self) {
         let modules = Unload(std::mem::take(&mut self.locked.get_mut().modules));
+        let attachment = self.attachment.take();
         if self.device.executor().check_process().is_err() {
             // In a forked child, threads that no longer exist may hold the stream's locks.
-            return std::mem::forget((self.timeline.clone(), modules));
+            return std::mem::forget((self.timeline.clone(), modules, attachment));
         }
+        // Before the timeline closes, since it may hold graphs that wait for this stream's work.
+        drop(attachment);
         if let Mode::Live { ownership: Ownership::Theirs { .. }, .. } = self.mode {
             self.timeline.hand_stream_back();
         }

@@ -1,6 +1,8 @@
 //! Streams, buffers, temporaries, graphs and allocators, on every platform.
 
 mod allocator;
+#[cfg(feature = "blas")]
+mod blas;
 mod buffers;
 mod callbacks;
 mod collectives;

@@ -31,6 +31,7 @@
 //! runs on the machine's driver instead and expects a process of its own, since a fault ruins the
 //! process. If it cannot run there, it says why and ends the process with status 77.
 
+mod cublas;
 mod gate;
 mod kernels;
 mod macros;

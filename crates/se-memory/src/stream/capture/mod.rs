@@ -28,6 +28,9 @@ use crate::{Buffer, Device, DeviceBuffer};
 /// How many of its kernels the description of a graph names.
 const KERNELS_NAMED: usize = 16;
 
+/// A library whose kernels a graph has, and which it therefore keeps.
+type Library = Arc<dyn Send + Sync>;
+
 /// What a finished capture hands to its graph.
 pub(crate) struct Captured {
     pub(crate) raw: RawGraph,
@@ -35,6 +38,7 @@ pub(crate) struct Captured {
     pub(crate) effects: Vec<Effect>,
     pub(crate) scratch: Claim,
     pub(crate) modules: HashSet<Module>,
+    pub(crate) libraries: Vec<Library>,
     pub(crate) collectives: CapturedCollectives,
     /// Names its GPU kernels, if it has any.
     pub(crate) description: Option<String>,
@@ -49,6 +53,7 @@ struct Draft {
     /// For each branch, its dropped allocations, each with how many operations it had recorded by then.
     dropped: Vec<VecDeque<(Piece, u64)>>,
     modules: HashSet<Module>,
+    libraries: Vec<Library>,
     collectives: CapturedCollectives,
     kernel_names: BTreeSet<String>,
 }
@@ -98,6 +103,7 @@ impl Stream {
             scratch: ScratchAllocator::new(self.scratch(), id),
             dropped: Vec::new(),
             modules: HashSet::new(),
+            libraries: Vec::new(),
             collectives: CapturedCollectives::default(),
             kernel_names: BTreeSet::new(),
         };
@@ -199,6 +205,15 @@ impl Branch {
         outcome
     }
 
+    #[cfg(feature = "blas")]
+    pub(super) fn keep(&self, library: Library) -> Result<()> {
+        self.with_draft(|draft| {
+            draft.libraries.retain(|known| !Arc::ptr_eq(known, &library));
+            draft.libraries.push(library);
+            Ok(())
+        })
+    }
+
     pub(super) fn with_collectives(
         &self,
         add: impl FnOnce(&mut CapturedCollectives),
@@ -291,6 +306,7 @@ impl Draft {
             effects: self.effects.into_iter().map(|(place, draft)| draft.finish(place)).collect(),
             scratch: self.scratch.finish(),
             modules: self.modules,
+            libraries: self.libraries,
             collectives: self.collectives,
         })
     }

@@ -48,7 +48,7 @@
 //! This crate owns queues and programs. It leaves launching, waiting and data handles to
 //! [`xla_service`], order and lifetime on the device to [`se_memory`], and shapes and files to
 //! [`xla_literal`]. It re-exports all three, so it can be a program's only dependency, and passes on
-//! their features: `cuda`, `cudarc`, `dlpack`, `ndarray`, `npy`, `nvrtc`, `proto`, `ptx`,
+//! their features: `blas`, `cuda`, `cudarc`, `dlpack`, `ndarray`, `npy`, `nvrtc`, `proto`, `ptx`,
 //! `safetensors` and `serde`.
 
 mod infeed;

@@ -47,7 +47,7 @@
 //! Order and lifetime on the device are left to `se-memory`. Queues and ready-made executables are
 //! left to `xla-gpu`, which reaches executions through an [`Extension`].
 //!
-//! [`se_memory`] and [`xla_literal`] are re-exported, and so are their features: `cuda`, `cudarc`,
+//! [`se_memory`] and [`xla_literal`] are re-exported, and so are their features: `blas`, `cuda`, `cudarc`,
 //! `dlpack`, `ndarray`, `npy`, `nvrtc`, `proto`, `ptx`, `safetensors` and `serde`.
 
 #![forbid(unsafe_code)]
@@ -67,6 +67,8 @@ pub use xla_literal;
 pub use self::backend::Backend;
 pub use self::cancellation::CancellationToken;
 pub use self::data::{AllocationTracker, DeviceValue};
+#[doc(hidden)]
+pub use self::execution::CollectivePart;
 pub use self::execution::{
     AsyncExecution, AsyncRunContext, Executable, ExecutionProfile, ExecutionTracker, Extension,
     Extensions, Parameter, Passing, RunContext, RunFuture, Signature,

@@ -10,7 +10,7 @@ use super::check::Checker;
 use super::steps::Draft;
 use super::thunk::{Action, Array, ArrayKind, SizeRule, flatten, join_updates};
 use super::var::{SizedShape, VarId, check_element};
-use super::{Dynamic, Element, Program, ShapeOf, Size, Var, liveness};
+use super::{Dynamic, Element, Program, ShapeOf, Size, Var, liveness, replay};
 use crate::{Error, Result};
 
 /// Declares a [`Program`]'s buffers and appends its steps.
@@ -212,6 +212,7 @@ impl ProgramBuilder {
         }
         let mut thunks = Checker::check(&self.vars, &self.arrays, &self.sizes, self.drafts)?;
         liveness::plan_releases(&mut thunks, &self.arrays);
+        replay::plan_stretches(&mut thunks, &self.arrays, &mut 0);
         join_updates(&mut thunks, false, &|array| self.arrays[array].kind == ArrayKind::InPlace);
 
         let result = match &self.results[..] {
@@ -243,8 +244,19 @@ impl ProgramBuilder {
             constants: self.constants,
             results: result.arrays,
             thunks,
-            uploaded: Default::default(),
+            loaded: Default::default(),
+            caches: replay::Caches::new(),
         })
+    }
+
+    /// A temporary with the shape and the sizes of another buffer.
+    pub(super) fn temporary_like<T>(&mut self, model: Var<T>) -> Var<T> {
+        let shape = self.vars.get(model.id).map(|Declared { shape, arrays }| {
+            let sizes = arrays.iter().flat_map(|&array| &self.arrays[array].sizes);
+            (shape.clone(), sizes.map(|&(_, size)| self.sizes[size].size).collect())
+        });
+        let declared = self.declare("what was sent", shape, ArrayKind::Temporary);
+        self.vars.add(declared)
     }
 
     fn declare_parameter(&mut self, shape: Result<SizedShape>, passing: Passing) -> Declared {

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use se_memory::{DeviceAddress, Kernel, LaunchDims, Platform};
 use se_platform::{Access, RawArguments};
 
-use super::Size;
 use super::builder::{Declared, Vars};
 use super::flow::Flow;
 use super::operands::Operand;
 use super::steps::Draft;
 use super::thunk::{Action, Argument, Array, ArrayKind, Binding, Loop, SizeRule, Thunk};
+use super::{Size, collective};
 use crate::{Error, Result};
 
 pub(super) struct Checker<'a> {
@@ -52,6 +52,7 @@ impl<'a> Checker<'a> {
             resizes: Vec::new(),
             releases: Vec::new(),
             is_joined: false,
+            stretch: None,
         };
         let planned = self.check_sizes(&thunk).and_then(|()| self.flow.plan_changes(&mut thunk));
         planned.map_err(|error| error.context(&thunk.label))?;
@@ -110,11 +111,25 @@ impl<'a> Checker<'a> {
             }
         };
         match &thunk.action {
-            Action::Kernel { kernels, dims, is_vouched_for } => {
-                let dims = dims.evaluate(Size::bound)?;
+            Action::Kernel { kernels, grid, is_vouched_for } => {
+                let arguments = placeholders(thunk, *is_vouched_for)?;
+                let dims = grid.dims(Size::bound, &arguments)?;
                 thunk.check_grid(&dims, |array| self.arrays[array].shape.byte_size())?;
-                check_kernels(kernels, &dims, &placeholders(thunk, *is_vouched_for)?)
+                check_kernels(kernels, &dims, &arguments)
             }
+            #[cfg(feature = "blas")]
+            Action::Gemm { gemm, .. } => {
+                let gemm = gemm.evaluate(Size::bound)?;
+                if gemm.reads_c() && thunk.binding(2).access == Access::Overwrite {
+                    return Err(Error::invalid(
+                        "with a `beta` it reads `c`, so pass `c.updated()`",
+                    ));
+                }
+                let len =
+                    |operand| self.arrays[thunk.binding(operand).arrays[0]].shape.element_count();
+                gemm.check_lengths([0, 1, 2].map(len))
+            }
+            Action::Collective(exchange) => collective::check(thunk, exchange),
             Action::LibraryCall { .. } if !thunk.arguments.iter().all(is_plain_buffer) => {
                 Err(Error::invalid("it takes only buffers, and no number, struct or table"))
             }

@@ -14,15 +14,30 @@ use crate::Result;
 
 pub(super) fn enqueue(thunk: &Thunk, stream: &Stream, frame: &mut Frame) -> Result<()> {
     match &thunk.action {
-        Action::Kernel { kernels, dims, .. } => {
-            let (kernel, dims) =
-                (kernel_for(kernels, stream.device())?, frame.sizes.evaluate(dims)?);
-            thunk.check_grid(&dims, |array| frame.sizes.bytes_of(array))?;
-            // SAFETY: whoever added the step vouched for it with buffers of these shapes, or else it
-            // is a host kernel, which sees only slices and was refused any indirect output.
-            with_arguments(thunk, stream, frame, |list| unsafe {
-                stream.launch(kernel, dims, list)
+        Action::Kernel { kernels, grid, .. } => {
+            let kernel = kernel_for(kernels, stream.device())?;
+            with_arguments(thunk, stream, frame, |list, sizes| {
+                let dims = grid.dims(|size| sizes.get(size), list.as_raw())?;
+                thunk.check_grid(&dims, |array| sizes.bytes_of(array))?;
+                // SAFETY: whoever added the step vouched for it with buffers of these shapes. Or else it
+                // was refused any indirect output, and is a typed kernel whose contract has just been
+                // checked, or a host kernel, which sees only slices.
+                unsafe { stream.launch(kernel, dims, list) }
             })
+        }
+        #[cfg(feature = "blas")]
+        Action::Gemm { gemm, queue } => {
+            let [a, b, c] = [0, 1, 2].map(|operand| thunk.binding(operand).arrays[0]);
+            let (gemm, loaded) = (frame.sizes.evaluate(gemm)?, frame.loaded.clone());
+            let (a, b) = (frame.get(a, stream)?.clone(), frame.get(b, stream)?.clone());
+            let blas = loaded.blas.as_ref().expect("loading made one for this step");
+            queue(
+                blas,
+                stream,
+                gemm,
+                [a.as_view(), b.as_view()],
+                writable(frame.get(c, stream)?).into(),
+            )
         }
         Action::LibraryCall { sizes, work } => call_library(thunk, sizes, &**work, stream, frame),
         Action::Copy => copy(thunk, stream, frame),
@@ -54,7 +69,7 @@ fn call_library(
 ) -> Result<()> {
     let sizes: SmallVec<[_; 4]> = sizes.iter().map(|&size| frame.sizes.get(size)).collect();
     let mut has_begun = false;
-    let outcome = with_arguments(thunk, stream, frame, |list| {
+    let outcome = with_arguments(thunk, stream, frame, |list, _| {
         let work = |raw: &_, addresses: &_| {
             has_begun = true;
             work(raw, addresses, &sizes)
@@ -74,7 +89,7 @@ fn with_arguments(
     thunk: &Thunk,
     stream: &Stream,
     frame: &mut Frame,
-    queue: impl FnOnce(ArgumentList<'_>) -> Result<()>,
+    queue: impl FnOnce(ArgumentList<'_>, &Sizes) -> Result<()>,
 ) -> Result<()> {
     let (mut buffers, mut tables) = (SmallVec::<[Buffer; 16]>::new(), Vec::new());
     for binding in thunk.bindings() {
@@ -88,7 +103,8 @@ fn with_arguments(
         }
     }
     thunk.bindings().for_each(|binding| frame.release(&binding.arrays));
-    let outcome = list_of(thunk, &frame.sizes, &mut buffers, &tables).and_then(queue);
+    let outcome = list_of(thunk, &frame.sizes, &mut buffers, &tables)
+        .and_then(|list| queue(list, &frame.sizes));
     let mut buffers = buffers.into_iter();
     thunk.bindings().for_each(|binding| frame.put(&binding.arrays, buffers.by_ref()));
     outcome

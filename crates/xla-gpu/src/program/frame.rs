@@ -3,22 +3,25 @@
 use std::mem;
 use std::sync::Arc;
 
-use se_memory::{DeviceBuffer, Stream};
+use se_memory::{DeviceBuffer, Event, Stream};
 use smallvec::SmallVec;
 use xla_literal::Shape;
 use xla_service::{DeviceValue, Passing};
 
-use super::Program;
 use super::sizes::Sizes;
-use super::thunk::Thunk;
+use super::thunk::{ArrayKind, Thunk};
+use super::{Loaded, Program};
 use crate::Result;
 
 /// Between steps, the frame is the only owner of a buffer that steps may write.
 pub(super) type Buffer = Arc<DeviceBuffer<u8>>;
 
 pub(super) struct Frame<'a> {
-    program: &'a Program,
+    pub(super) program: &'a Program,
+    pub(super) loaded: Arc<Loaded>,
     pub(super) sizes: Sizes<'a>,
+    /// The collectives that the run's stream has not been made to wait for.
+    pub(super) unjoined: Vec<Event>,
     /// One for each array, which gets its memory when a step first uses it.
     buffers: SmallVec<[Option<Buffer>; 16]>,
 }
@@ -33,9 +36,10 @@ impl<'a> Frame<'a> {
         let sizes = Sizes::of_arguments(program, arguments.iter().map(DeviceValue::shape))
             .map_err(|error| error.context(program.label()))?;
         let buffers = SmallVec::from_elem(None, program.arrays.len());
-        let mut frame = Self { program, sizes, buffers };
-        let constants = program.constants_on(stream.device())?;
-        for (constant, (_, arrays)) in constants.iter().zip(&program.constants) {
+        let loaded = program.loaded_on(stream.device())?;
+        let mut frame =
+            Self { program, loaded: loaded.clone(), sizes, unjoined: Vec::new(), buffers };
+        for (constant, (_, arrays)) in loaded.constants.iter().zip(&program.constants) {
             frame.put(arrays, constant.leaves().iter().cloned());
         }
         let parameters = program.signature.parameters().iter().zip(&program.parameters);
@@ -94,6 +98,17 @@ impl<'a> Frame<'a> {
 
     pub(super) fn release(&mut self, arrays: &[usize]) {
         arrays.iter().for_each(|&array| self.buffers[array] = None);
+    }
+
+    /// Gives back an array's memory if it was allocated ahead of its first write.
+    pub(super) fn release_if_unwritten(&mut self, array: usize) {
+        let is_ours =
+            matches!(self.program.arrays[array].kind, ArrayKind::Result | ArrayKind::Temporary);
+        self.buffers[array].take_if(|buffer| is_ours && buffer.last_writes().next().is_none());
+    }
+
+    pub(super) fn buffers_mut(&mut self) -> &mut [Option<Buffer>] {
+        &mut self.buffers
     }
 
     /// The value must be dropped before a step writes any of these arrays.

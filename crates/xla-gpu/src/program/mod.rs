@@ -38,16 +38,20 @@
 mod builder;
 mod callback;
 mod check;
+mod collective;
+mod collective_steps;
 mod enqueue;
 mod flow;
 mod frame;
 mod liveness;
 mod operands;
+mod replay;
 mod run;
 mod size;
 mod sizes;
 mod steps;
 mod thunk;
+mod typed;
 mod var;
 
 use std::fmt;
@@ -63,6 +67,7 @@ use xla_service::{
 
 pub use self::builder::ProgramBuilder;
 pub use self::callback::HostOperands;
+pub use self::collective_steps::Channel;
 use self::frame::Frame;
 pub use self::operands::{OperandList, Table, Written};
 pub use self::size::{Dynamic, Size};
@@ -73,8 +78,9 @@ use crate::{Error, Result};
 
 /// An [`Executable`] made by a [`ProgramBuilder`]. Any number of runs and replicas can share it.
 ///
-/// One with no loop, queue or host callback is queued on the launching thread. Any other holds no thread
-/// while it waits.
+/// One with no loop, queue, collective or other wait for the host is queued on the launching thread. Any other holds no thread
+/// while it waits. On a GPU, consecutive steps that only queue work are replayed as a graph once that
+/// saves driver calls.
 pub struct Program {
     name: String,
     signature: Signature,
@@ -88,38 +94,58 @@ pub struct Program {
     /// The arrays of the result's leaves.
     results: Vec<usize>,
     thunks: Vec<Thunk>,
-    /// The constants of each device that it has been loaded on.
-    uploaded: Mutex<Vec<(Device, Arc<[DeviceValue]>)>>,
+    loaded: Mutex<Vec<Arc<Loaded>>>,
+    caches: replay::Caches,
+}
+
+/// What a program keeps for one device.
+struct Loaded {
+    device: Device,
+    constants: Vec<DeviceValue>,
+    /// There is one if a step needs it.
+    #[cfg(feature = "blas")]
+    blas: Option<se_memory::Blas>,
 }
 
 impl Program {
     /// Checks that every kernel step can run on a device, uploads the constants to it and waits for
-    /// them. The first run on each device does this unless it has been done.
+    /// them, and loads cuBLAS if a step needs it. The first run on each device does this unless it has been done.
     ///
     /// # Errors
     /// `InvalidArgument` if a step has no kernel for the device, `ResourceExhausted`, or the driver's
     /// error. It can then be tried again.
     pub fn load(&self, device: &Device) -> Result<()> {
-        self.constants_on(device).map(drop)
+        self.loaded_on(device).map(drop)
     }
 
     /// The lock is held while uploading, so that runs that start together do so once.
-    fn constants_on(&self, device: &Device) -> Result<Arc<[DeviceValue]>> {
-        let mut uploaded = self.uploaded.lock();
-        if let Some((_, constants)) = uploaded.iter().find(|(known, _)| known == device) {
-            return Ok(constants.clone());
+    fn loaded_on(&self, device: &Device) -> Result<Arc<Loaded>> {
+        let mut all = self.loaded.lock();
+        if let Some(loaded) = all.iter().find(|loaded| loaded.device == *device) {
+            return Ok(loaded.clone());
         }
-        let constants = thunk::check_kernels(&self.thunks, device)
-            .and_then(|()| self.upload_constants(device))
-            .map_err(|error| error.context(self.label()))?;
-        uploaded.push((device.clone(), constants.clone()));
-        Ok(constants)
+        let loaded = self.load_anew(device).map_err(|error| error.context(self.label()))?;
+        Ok(all.push_mut(Arc::new(loaded)).clone())
+    }
+
+    fn load_anew(&self, device: &Device) -> Result<Loaded> {
+        thunk::check_kernels(&self.thunks, device)?;
+        Ok(Loaded {
+            device: device.clone(),
+            #[cfg(feature = "blas")]
+            blas: thunk::flatten(&self.thunks)
+                .iter()
+                .any(|thunk| matches!(thunk.action, thunk::Action::Gemm { .. }))
+                .then(|| se_memory::Blas::new(device))
+                .transpose()?,
+            constants: self.upload_constants(device)?,
+        })
     }
 
     /// On a stream of their own, and waited for, so that no run's failure can spoil them for later runs.
-    fn upload_constants(&self, device: &Device) -> Result<Arc<[DeviceValue]>> {
+    fn upload_constants(&self, device: &Device) -> Result<Vec<DeviceValue>> {
         if self.constants.is_empty() {
-            return Ok(Arc::default());
+            return Ok(Vec::new());
         }
         let stream = device.create_stream()?;
         let upload = |(index, (literal, _)): (usize, &(Literal, _))| {
@@ -169,8 +195,9 @@ impl Executable for Program {
             self.check_arguments(arguments)?;
             let mut frame = Frame::new(self, arguments, context.stream().await?)?;
             let outcome = run::run_all(&self.thunks, context, &mut frame).await;
+            let joined = run::join_collectives(context, &mut frame).await;
             frame.give_back(arguments);
-            match outcome {
+            match outcome.and(joined) {
                 Ok(()) => {
                     frame.share(self.signature.result(), &self.results, context.stream().await?)
                 }

@@ -60,7 +60,7 @@ impl ValueList for OperandList {
 #[derive(Clone, Copy, Debug)]
 #[must_use = "it does nothing until it is passed to a step"]
 pub struct Written<T = Untyped> {
-    var: Var<T>,
+    pub(super) var: Var<T>,
     access: Access,
 }
 

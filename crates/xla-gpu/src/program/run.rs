@@ -12,6 +12,7 @@ use xla_service::{AsyncRunContext, RunContext};
 use super::enqueue::enqueue;
 use super::frame::{Frame, writable};
 use super::thunk::{Action, Callback, Loop, Thunk};
+use super::{collective, replay};
 use crate::queues::infeed_of;
 use crate::{AsyncQueues, Code, Error, Result};
 
@@ -22,14 +23,42 @@ pub(super) async fn run_all(
     context: &mut AsyncRunContext<'_>,
     frame: &mut Frame<'_>,
 ) -> Result<()> {
-    for thunk in thunks {
+    let mut rest = thunks;
+    while let [thunk, ..] = rest {
         if !thunk.is_joined {
             context.cancellation().check()?;
         }
-        if let Err(error) = run_one(thunk, context, frame).await {
-            return Err(blame(error, context, &thunk.label).await);
+        match run_first(rest, context, frame).await {
+            Ok(count) => rest = &rest[count..],
+            Err(error) => return Err(blame(error, context, &thunk.label).await),
         }
-        frame.release(&thunk.releases);
+    }
+    Ok(())
+}
+
+/// Runs the first step, or all that can be replayed with it, and says how many.
+async fn run_first(
+    thunks: &[Thunk],
+    context: &mut AsyncRunContext<'_>,
+    frame: &mut Frame<'_>,
+) -> Result<usize> {
+    if let Some(stretch) = &thunks[0].stretch
+        && replay::try_replay(stretch, &thunks[..stretch.len], context.stream().await?, frame)?
+    {
+        return Ok(stretch.len);
+    }
+    run_one(&thunks[0], context, frame).await?;
+    frame.release(&thunks[0].releases);
+    Ok(1)
+}
+
+/// Until this, only the steps that use a collective's buffers wait for it.
+pub(super) async fn join_collectives(
+    context: &mut AsyncRunContext<'_>,
+    frame: &mut Frame<'_>,
+) -> Result<()> {
+    for event in frame.unjoined.drain(..) {
+        context.stream().await?.wait_event(&event)?;
     }
     Ok(())
 }
@@ -53,9 +82,13 @@ async fn run_one(
 ) -> Result<()> {
     let stream = context.stream().await?;
     match &thunk.action {
+        Action::Collective(exchange) => {
+            boxed(collective::run(thunk, exchange, context, frame)).await
+        }
         Action::HostCallback(callback) => {
-            let earlier_steps = stream.record_event()?;
             boxed(async {
+                join_collectives(context, frame).await?;
+                let earlier_steps = context.stream().await?.record_event()?;
                 context.wait(earlier_steps.into_future()).await?;
                 context.blocking(|context| call_host(thunk, &**callback, context, frame)).await
             })
@@ -95,6 +128,7 @@ fn run_loop<'a>(
     boxed(async move {
         let most = if let Loop::Repeat(count) = kind { count } else { u64::MAX };
         for iteration in 1..=most {
+            join_collectives(context, frame).await?;
             context.pace().await?;
             let goes_on = match kind {
                 Loop::Repeat(_) => true,

@@ -85,6 +85,13 @@ impl From<LaunchDims> for Dynamic<LaunchDims> {
     }
 }
 
+#[cfg(feature = "blas")]
+impl From<se_memory::Gemm> for Dynamic<se_memory::Gemm> {
+    fn from(gemm: se_memory::Gemm) -> Self {
+        Self::new([], move |[]| gemm)
+    }
+}
+
 impl<T> Clone for Dynamic<T> {
     fn clone(&self) -> Self {
         Self { inputs: self.inputs.clone(), compute: self.compute.clone() }

@@ -116,7 +116,7 @@ impl<'a> Sizes<'a> {
         shape.with_sizes(&sizes)
     }
 
-    fn by_index(&self, size: usize) -> usize {
+    pub(super) fn by_index(&self, size: usize) -> usize {
         self.values[size].expect("building refuses the use of a size that may be unset")
     }
 }

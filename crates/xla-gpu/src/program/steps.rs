@@ -2,13 +2,14 @@
 
 use std::{fmt, mem};
 
+use se_memory::typed::Call;
 use se_memory::{Arguments, DeviceAddress, HostKernel, Kernel, LaunchDims, RawStream};
 use xla_literal::{NativeType, Pred};
 use xla_service::RunContext;
 
 use super::callback::Literals;
 use super::operands::Operand;
-use super::thunk::{Action, Loop};
+use super::thunk::{Action, Grid, Loop};
 use super::{Dynamic, HostOperands, OperandList, ProgramBuilder, Size, Var};
 use crate::Result;
 
@@ -38,6 +39,37 @@ impl fmt::Debug for Step<'_> {
 }
 
 impl ProgramBuilder {
+    /// Launches a [typed kernel](se_memory::kernel), as in `launch(axpy.bind(2.0, x, y.updated(), n))`.
+    ///
+    /// | The parameter | Takes |
+    /// |---|---|
+    /// | `&[T]` | a `Var<T>` |
+    /// | `&mut [T]`, `&out [T]` | its [`updated`](Var::updated) or [`output`](Var::output). The declaration decides which it is |
+    /// | a scalar | itself, a [`Dynamic`] of it, or for an integer a [`Size`] |
+    ///
+    /// Its lengths and conditions are checked when the program is built, at the sizes' bounds, and again
+    /// at each launch.
+    ///
+    /// ```compile_fail,E0277
+    /// # se_memory::kernel! { struct Scale(x: &mut [f32; n], n: u32) { grid: [n], block: [1] } }
+    /// # fn build(scale: &Scale, builder: &mut xla_gpu::ProgramBuilder) {
+    /// let x = builder.in_place::<f32>([4]);
+    /// builder.launch(scale.bind(x, 4)); // The kernel writes `x`.
+    /// # }
+    /// ```
+    /// ```compile_fail,E0277
+    /// # se_memory::kernel! { struct Scale(x: &mut [f32; n], n: u32) { grid: [n], block: [1] } }
+    /// # fn build(scale: &Scale, builder: &mut xla_gpu::ProgramBuilder) {
+    /// let x = builder.in_place::<i32>([4]);
+    /// builder.launch(scale.bind(x.updated(), 4)); // The kernel takes `f32`.
+    /// # }
+    /// ```
+    pub fn launch(&mut self, call: Call<OperandList>) -> Step<'_> {
+        let (contract, operands) = call.into_parts();
+        let (kernels, grid) = (contract.kernels().to_vec(), Grid::Declared(contract));
+        self.append(Action::Kernel { kernels, grid, is_vouched_for: false }, operands)
+    }
+
     /// Launches a kernel of any platform. Give one for each device that the program will run on; a
     /// host kernel serves every host device. The grid may [follow sizes](Size::map).
     ///
@@ -52,8 +84,8 @@ impl ProgramBuilder {
         dims: impl Into<Dynamic<LaunchDims>>,
         operands: impl Arguments<'static, OperandList>,
     ) -> Step<'_> {
-        let (kernels, dims) = (kernels.into_iter().cloned().collect(), dims.into());
-        self.append(Action::Kernel { kernels, dims, is_vouched_for: true }, operands)
+        let (kernels, grid) = (kernels.into_iter().cloned().collect(), Grid::Given(dims.into()));
+        self.append(Action::Kernel { kernels, grid, is_vouched_for: true }, operands)
     }
 
     /// Launches a host kernel, which is safe because it sees its memory as slices.
@@ -62,11 +94,28 @@ impl ProgramBuilder {
         kernel: &HostKernel,
         operands: impl Arguments<'static, OperandList>,
     ) -> Step<'_> {
-        let (kernels, dims) = (vec![kernel.clone().into()], LaunchDims::single().into());
-        self.append(Action::Kernel { kernels, dims, is_vouched_for: false }, operands)
+        let (kernels, grid) =
+            (vec![kernel.clone().into()], Grid::Given(LaunchDims::single().into()));
+        self.append(Action::Kernel { kernels, grid, is_vouched_for: false }, operands)
     }
 
-    /// Gives the raw stream and some buffers to foreign work, such as a cuBLAS call.
+    /// Multiplies matrices, as [`Blas::gemm`](se_memory::Blas::gemm) does. The product may
+    /// [follow sizes](Size::map), and `c` is [`updated`](Var::updated) if it has a `beta`.
+    #[cfg(feature = "blas")]
+    pub fn gemm<T: se_memory::GemmElement<C>, C: se_memory::Element>(
+        &mut self,
+        gemm: impl Into<Dynamic<se_memory::Gemm>>,
+        a: Var<T>,
+        b: Var<T>,
+        c: super::Written<C>,
+    ) -> Step<'_> {
+        let queue: super::thunk::QueueGemm = |blas, stream, gemm, [a, b], c| {
+            blas.gemm(stream, gemm, a.cast::<T>()?, b.cast::<T>()?, c.cast::<C>()?)
+        };
+        self.append(Action::Gemm { gemm: gemm.into(), queue }, (a, b, c))
+    }
+
+    /// Gives the raw stream and some buffers to foreign work, such as a cuDNN call.
     ///
     /// `work` receives the address of each array among `buffers`, in order. It is called on the thread
     /// that queues the run, so it should queue its work and not wait for it.
@@ -179,7 +228,7 @@ impl ProgramBuilder {
         step
     }
 
-    fn append(
+    pub(super) fn append(
         &mut self,
         action: Action,
         operands: impl Arguments<'static, OperandList>,

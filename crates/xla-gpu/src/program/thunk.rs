@@ -1,14 +1,19 @@
 //! A checked step, with everything that a run needs worked out.
 
+use std::fmt;
+use std::sync::Arc;
+
+use se_memory::typed::Contract;
 use se_memory::{
-    Device, DeviceAddress, Kernel, LaunchDims, PlatformKind, RawStream, Stream, ViewMut,
+    Device, DeviceAddress, Kernel, LaunchDims, PlatformKind, RawStream, Reduction, Stream, ViewMut,
 };
-use se_platform::Access;
+use se_platform::{Access, RawArguments};
 use smallvec::SmallVec;
 use xla_literal::{ArrayShape, Literal, Shape};
 use xla_service::RunContext;
 
 use super::operands::ValueBytes;
+use super::replay::Stretch;
 use super::{Dynamic, Size};
 use crate::{Error, Result};
 
@@ -46,16 +51,22 @@ type Fill = dyn Fn(&Stream, ViewMut<'_, u8>) -> Result<()> + Send + Sync;
 pub(super) type Callback = dyn Fn(&RunContext<'_>, &mut [Literal]) -> Result<()> + Send + Sync;
 
 pub(super) enum Action {
-    /// `is_vouched_for` says that it was added by an unsafe call.
+    /// `is_vouched_for` says that it was added by an unsafe call, which speaks for its operands.
     Kernel {
         kernels: Vec<Kernel>,
-        dims: Dynamic<LaunchDims>,
+        grid: Grid,
         is_vouched_for: bool,
     },
     LibraryCall {
         sizes: Vec<Size>,
         work: Box<LibraryCall>,
     },
+    #[cfg(feature = "blas")]
+    Gemm {
+        gemm: Dynamic<se_memory::Gemm>,
+        queue: QueueGemm,
+    },
+    Collective(Arc<Exchange>),
     Copy,
     Fill(Box<Fill>),
     HostCallback(Box<Callback>),
@@ -66,6 +77,59 @@ pub(super) enum Action {
     Infeed,
     Outfeed,
     Loop(Loop),
+}
+
+/// `Blas::gemm` for one pair of element types, on bytes.
+#[cfg(feature = "blas")]
+pub(super) type QueueGemm = for<'a> fn(
+    &se_memory::Blas,
+    &Stream,
+    se_memory::Gemm,
+    [se_memory::View<'a, u8>; 2],
+    ViewMut<'a, u8>,
+) -> Result<()>;
+
+pub(super) enum Grid {
+    Given(Dynamic<LaunchDims>),
+    /// A typed kernel's contract gives it, once it has checked the arguments.
+    Declared(Contract),
+}
+
+impl Grid {
+    pub(super) fn dims(
+        &self,
+        size_of: impl Fn(Size) -> usize,
+        arguments: &RawArguments,
+    ) -> Result<LaunchDims> {
+        match self {
+            Self::Given(dims) => dims.evaluate(size_of),
+            Self::Declared(contract) => contract.check(arguments),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Exchange {
+    AllReduce(Reduction),
+    AllGather,
+    ReduceScatter(Reduction),
+    Broadcast(usize),
+    AllToAll,
+    /// Each source with its target.
+    Permute(Vec<(usize, usize)>),
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AllReduce(by) => write!(f, "all-reduce by {by}"),
+            Self::AllGather => f.write_str("all-gather"),
+            Self::ReduceScatter(by) => write!(f, "reduce-scatter by {by}"),
+            Self::Broadcast(root) => write!(f, "collective-broadcast from {root}"),
+            Self::AllToAll => f.write_str("all-to-all"),
+            Self::Permute(pairs) => write!(f, "collective-permute {pairs:?}"),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +147,9 @@ impl Action {
                 None => "kernel".into(),
             },
             Self::LibraryCall { .. } => "library call".into(),
+            #[cfg(feature = "blas")]
+            Self::Gemm { .. } => "gemm".into(),
+            Self::Collective(exchange) => exchange.to_string(),
             Self::Copy => "copy".into(),
             Self::Fill(_) => "fill".into(),
             Self::HostCallback(_) => "host callback".into(),
@@ -95,8 +162,17 @@ impl Action {
         }
     }
 
+    /// Whether it only queues work on the run's stream, and calls no code of the user's to do so.
+    pub(super) fn is_plain(&self) -> bool {
+        match self {
+            #[cfg(feature = "blas")]
+            Self::Gemm { .. } => true,
+            _ => matches!(self, Self::Kernel { .. } | Self::Copy | Self::Fill(_)),
+        }
+    }
+
     pub(super) fn waits_on_host(&self) -> bool {
-        !matches!(self, Self::Kernel { .. } | Self::LibraryCall { .. } | Self::Copy | Self::Fill(_))
+        !self.is_plain() && !matches!(self, Self::LibraryCall { .. })
     }
 
     pub(super) fn reads_infeed(&self) -> bool {
@@ -117,6 +193,8 @@ pub(super) struct Thunk {
     pub(super) releases: Vec<usize>,
     /// Whether a cancellation may not come between the step before and this one.
     pub(super) is_joined: bool,
+    /// The steps from this one on that can be replayed together.
+    pub(super) stretch: Option<Stretch>,
 }
 
 pub(super) enum Argument {
@@ -154,7 +232,9 @@ impl Thunk {
     /// The sizes that its grid and its values follow.
     pub(super) fn sizes_used(&self) -> impl Iterator<Item = Size> {
         let of_action: &[Size] = match &self.action {
-            Action::Kernel { dims, .. } => &dims.inputs,
+            Action::Kernel { grid: Grid::Given(dims), .. } => &dims.inputs,
+            #[cfg(feature = "blas")]
+            Action::Gemm { gemm, .. } => &gemm.inputs,
             Action::LibraryCall { sizes, .. } => sizes,
             _ => &[],
         };
@@ -187,6 +267,10 @@ impl Thunk {
         self.bindings().nth(index).expect("the builder gave the step this operand")
     }
 
+    pub(super) fn last_binding(&self) -> &Binding {
+        self.bindings().last().expect("the builder gave the step an operand")
+    }
+
     /// Each array among the arguments, in order, with what the step does to it.
     pub(super) fn accesses(&self) -> impl Iterator<Item = (usize, Access)> {
         self.bindings().flat_map(|it| it.arrays.iter().map(|&array| (array, it.access)))
@@ -200,8 +284,7 @@ pub(super) fn join_updates(
     follows_infeed: bool,
     is_kept: &impl Fn(usize) -> bool,
 ) {
-    let is_plain =
-        |it: &Thunk| matches!(it.action, Action::Kernel { .. } | Action::Copy | Action::Fill(_));
+    let is_plain = |it: &Thunk| it.action.is_plain();
     let mut leads_to_update = false;
     for index in (0..thunks.len()).rev() {
         let can_join = thunks[..index].last().map_or(follows_infeed, |previous| {

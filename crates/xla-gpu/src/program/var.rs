@@ -17,7 +17,7 @@ pub struct Var<T = Untyped> {
     element: PhantomData<fn() -> T>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct VarId {
     pub(super) builder: u64,
     pub(super) index: usize,

@@ -14,6 +14,7 @@ use se_memory::{Device, Stream};
 
 use super::context::{Replica, RunContext};
 use super::extensions::Extension;
+use super::peers::Peers;
 use super::status::Start;
 use crate::scheduler::{BorrowedStream, Permit, QueuedWork, Scheduler, Streams};
 use crate::{CancellationToken, Result};
@@ -149,6 +150,15 @@ impl<'a> AsyncRunContext<'a> {
     /// Which replica this is, from 0.
     pub fn replica(&self) -> usize {
         self.replica.index
+    }
+
+    /// How many replicas run.
+    pub fn replica_count(&self) -> usize {
+        self.replica.count
+    }
+
+    pub(super) fn peers(&self) -> Option<&'a Peers> {
+        self.replica.peers.as_deref()
     }
 
     /// As [`RunContext::cancellation`].

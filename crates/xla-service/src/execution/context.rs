@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::or;
@@ -11,6 +12,7 @@ use se_base::{block_on, block_on_timeout};
 use se_memory::{Device, Event, Stream};
 
 use super::extensions::{Extension, Extensions};
+use super::peers::Peers;
 use crate::scheduler::Permit;
 use crate::{CancellationToken, Result};
 
@@ -22,6 +24,8 @@ pub(crate) struct Replica {
     pub(crate) index: usize,
     pub(crate) count: usize,
     pub(crate) device: Device,
+    /// Shared by the execution's replicas, if there are several.
+    pub(crate) peers: Option<Arc<Peers>>,
     pub(crate) cancellation: CancellationToken,
     pub(crate) extensions: Extensions,
     pub(crate) run_ahead: usize,

@@ -78,6 +78,7 @@ impl ReplicaRun {
         let cancellation = replica.cancellation.clone();
         // The replicas' results, queues and waiters all get the failure that came first.
         let attempt = attempt.map_err(|error| cancellation.cancel_with(error));
+        replica.peers.iter().for_each(|peers| peers.leave(replica.index));
         if let Some(work) = work.clone().filter(|_| self.has_waiting_peers && attempt.is_ok()) {
             scheduler.workers.spawn_here(None, async move {
                 let _ = work.watch().await.map_err(|error| cancellation.cancel_with(error));

@@ -8,6 +8,7 @@
 //! can starve the one that would release it.
 
 mod blocking;
+mod communicators;
 mod semaphore;
 mod streams;
 mod workers;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use se_memory::StreamPool;
 
 pub(crate) use self::blocking::BlockingThreads;
+pub(crate) use self::communicators::{Communicators, Ranks};
 pub(crate) use self::semaphore::Permit;
 pub(crate) use self::streams::{BorrowedStream, QueuedWork, Streams};
 pub(crate) use self::workers::Workers;
@@ -26,6 +28,7 @@ pub(crate) struct Scheduler {
     pub(crate) blocking: Arc<BlockingThreads>,
     /// For each device.
     pub(crate) streams: Vec<Streams>,
+    pub(crate) communicators: Communicators,
 }
 
 impl Scheduler {
@@ -35,6 +38,7 @@ impl Scheduler {
             blocking: BlockingThreads::new(workers.clone(), pools.len()),
             streams: pools.iter().map(|pool| Streams::new(pool.clone(), workers.clone())).collect(),
             workers,
+            communicators: Communicators::default(),
         }
     }
 }

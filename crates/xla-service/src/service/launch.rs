@@ -10,7 +10,7 @@ use xla_literal::Shape;
 
 use super::{ExecuteOptions, Running, Service};
 use crate::data::{Data, FutureValue, Issuer, Origin};
-use crate::execution::{Argument, Replica, ReplicaRun, ReplicaStatus, Update};
+use crate::execution::{Argument, Peers, Replica, ReplicaRun, ReplicaStatus, Update};
 use crate::{
     AsyncExecution, CancellationToken, Code, Error, Executable, GlobalDataHandle, Parameter,
     Passing, Result,
@@ -49,6 +49,9 @@ impl Service {
 
         let (result, issuers) = unissued(executable.signature().result(), &devices, &origin);
         let (result, cancellation) = (self.data.insert(result), CancellationToken::new());
+        let peers = (devices.len() > 1).then(|| {
+            Arc::new(Peers::new(devices.iter().copied().cloned().collect(), self.scheduler.clone()))
+        });
         let mut runs = PerReplica::new();
         for (index, (result, updates)) in issuers.into_iter().zip(updates).enumerate() {
             let (device, mut extensions) = (devices[index].clone(), options.take_extensions(index));
@@ -64,6 +67,7 @@ impl Service {
                     index,
                     count: devices.len(),
                     device,
+                    peers: peers.clone(),
                     cancellation: cancellation.clone(),
                     extensions,
                     run_ahead: options.run_ahead,

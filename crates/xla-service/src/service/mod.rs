@@ -101,6 +101,7 @@ impl Service {
         running.iter().for_each(|replica| _ = block_on(replica.status.issued()));
         let drained = device.executor().synchronize();
         self.scheduler.streams[number].clear();
+        self.scheduler.communicators.clear(device);
         device.trim();
         closed.and(drained)
     }

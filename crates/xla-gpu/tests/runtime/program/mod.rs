@@ -1,14 +1,18 @@
 //! Executables built from steps.
 
 mod buffers;
+mod collectives;
 mod feeds;
 mod loops;
 mod model;
 mod refusals;
+#[cfg(feature = "cuda")]
+mod replays;
 mod sharing;
 mod sizes;
 mod steps;
 mod stopping;
+mod typed;
 
 use std::sync::Arc;
 

@@ -1,12 +1,11 @@
-//! A two-layer network, and the executable that runs it on every batch of an infeed.
+//! A two-layer network, and the program that runs it on every batch of an infeed.
 
 use std::path::Path;
 
 use anyhow::{Context, bail};
 use se_memory::Device;
-use xla_gpu::{Error, Queues, Result};
-use xla_literal::{Literal, Shape, safetensors};
-use xla_service::{DeviceValue, Executable, RunContext, Signature};
+use xla_gpu::{Program, ProgramBuilder, Result};
+use xla_literal::{Literal, safetensors};
 
 use super::dense::Dense;
 
@@ -49,69 +48,24 @@ impl Model {
             ),
         }
     }
-}
 
-/// Takes `f32[rows, inputs]` batches until its infeed closes, and sends `f32[rows, classes]` for each.
-///
-/// Its one argument is the model's weights.
-pub struct Classifier {
-    signature: Signature,
-    dense: Dense,
-    scale: f32,
-    inputs: u32,
-    hidden: u32,
-    classes: u32,
-}
+    /// Takes `f32[<=max_rows, inputs]` batches until its infeed ends, and sends the logits of each.
+    pub fn program(&self, scale: f32, max_rows: usize, devices: &[Device]) -> Result<Program> {
+        let dense = Dense::for_devices(devices)?;
+        let mut builder = ProgramBuilder::new("classifier");
+        let weights = builder.constant(self.weights.clone());
+        let [w1, b1, w2, b2] = [0, 1, 2, 3].map(|leaf| builder.leaf::<f32>(weights, leaf));
 
-fn narrow(size: usize) -> Result<u32> {
-    size.try_into().map_err(|_| Error::invalid(format_args!("{size} is too large for the kernel")))
-}
+        let rows = builder.size(max_rows);
+        let [x, middle, logits] = [self.inputs, self.hidden, self.classes]
+            .map(|columns| builder.temporary::<f32>((rows, columns)));
+        let [inputs, hidden, classes] = [x, middle, logits].map(|it| builder.dimension_size(it, 1));
 
-impl Classifier {
-    pub fn new(model: &Model, scale: f32, devices: &[Device]) -> Result<Self> {
-        Ok(Self {
-            signature: Signature::new()
-                .parameter(model.weights.shape().clone())
-                .with_infeed()
-                .with_outfeed(),
-            dense: Dense::for_devices(devices)?,
-            scale,
-            inputs: narrow(model.inputs)?,
-            hidden: narrow(model.hidden)?,
-            classes: narrow(model.classes)?,
-        })
-    }
-}
-
-impl Executable for Classifier {
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue> {
-        let (stream, dense, model) = (context.stream(), &self.dense, &arguments[0]);
-        let Self { inputs, hidden, classes, scale, .. } = *self;
-
-        while let Some(batch) = context.recv_infeed()? {
-            let x = batch.leaf::<f32>(0)?;
-            let count = x.len() / inputs as usize;
-            let mut middle = stream.temporaries().allocate_array(count * hidden as usize)?;
-            let mut logits =
-                DeviceValue::allocate(stream, &Shape::array::<f32>(&[count, classes as usize])?)?;
-
-            let [w1, b1, w2, b2] = [model.leaf(0)?, model.leaf(1)?, model.leaf(2)?, model.leaf(3)?];
-            let (rows, y) = (narrow(count)?, logits.leaf_mut(0)?);
-            dense.launch(stream, x, w1, b1, &mut middle, rows, inputs, hidden, scale, 1)?;
-            dense.launch(stream, &middle, w2, b2, y, rows, hidden, classes, 1.0, 0)?;
-
-            // Nothing has been waited for. All three buffers are dropped here, and live until their work ends.
-            context.send_outfeed(&logits)?;
-        }
-        context.outfeed()?.close();
-        Ok(DeviceValue::unit())
-    }
-
-    fn name(&self) -> &str {
-        "classifier"
+        builder.for_each_infeed(x, |body| {
+            body.launch(dense.bind(x, w1, b1, middle.output(), rows, inputs, hidden, scale, 1));
+            body.launch(dense.bind(middle, w2, b2, logits.output(), rows, hidden, classes, 1.0, 0));
+            body.outfeed(logits);
+        });
+        builder.build()
     }
 }

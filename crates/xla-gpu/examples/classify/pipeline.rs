@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use se_memory::Device;
-use xla_gpu::{Error, GpuTransferManager, InfeedProducer, QueueOptions, QueueStats, Result};
+use xla_gpu::{
+    Error, InfeedManager, InfeedProducer, OutfeedManager, QueueOptions, QueueStats, Result,
+};
 use xla_literal::{Shape, npy};
 use xla_service::{Backend, ExecuteOptions, ExecutionProfile, Service};
 
-use super::model::{Classifier, Model};
+use super::model::Model;
 
 /// How much input is converted at a time: little enough to stay in the CPU's cache.
 const PIECE_VALUES: usize = 32 << 10;
@@ -31,25 +33,22 @@ pub struct Figures {
 impl Job<'_> {
     /// Gives `on_logits` each batch's logits as they come, in the order of the rows.
     pub fn run(mut self, mut on_logits: impl FnMut(&[f32]) -> Result<()>) -> Result<Figures> {
-        let (devices, replicas) = (self.devices, 0..self.devices.len());
-        let queues = Arc::new(GpuTransferManager::new());
-        for device in devices {
+        let mut options = ExecuteOptions::new().devices(0..self.devices.len());
+        let (mut infeeds, mut outfeeds) = (Vec::new(), Vec::new());
+        for (replica, device) in self.devices.iter().enumerate() {
             // Enough to keep the device busy, and few enough to stay in the CPU's cache.
-            queues.open(device, QueueOptions::new().max_items(3), QueueOptions::new().max_items(3));
+            let limits = QueueOptions::new().max_items(3);
+            let (infeed, batches) = InfeedManager::open(device, limits.clone());
+            let (logits, outfeed) = OutfeedManager::open(device, limits);
+            options = options.extension(replica, batches).extension(replica, logits);
+            infeeds.push(infeed);
+            outfeeds.push(outfeed);
         }
-        let infeeds: Vec<_> = devices.iter().map(|device| queues.infeed_producer(device)).collect();
-        let outfeeds: Vec<_> =
-            devices.iter().map(|device| queues.outfeed_manager(device)).collect();
 
-        let service = Service::new(Backend::new(devices.to_vec())?.with_transfer_manager(queues));
-        let weights = service
-            .transfer_to_replicas(replicas.clone().map(|device| (&self.model.weights, device)))?;
-        let classifier = Arc::new(Classifier::new(self.model, self.scale, devices)?);
-        let execution = service.execute_async(
-            classifier,
-            &[weights],
-            ExecuteOptions::new().devices(replicas),
-        )?;
+        let max_rows = self.batch_rows.min(self.rows.len());
+        let program = Arc::new(self.model.program(self.scale, max_rows, self.devices)?);
+        let service = Service::new(Backend::new(self.devices.to_vec())?);
+        let execution = service.execute_async(program, &[], options)?;
 
         // An error in any stage travels down the queues, so the reader always hears of it.
         let stop = |error: &Error| infeeds.iter().for_each(|infeed| infeed.fail(error.clone()));

@@ -1,18 +1,27 @@
 //! Global memory for tests.
 
+use std::collections::HashSet;
+use std::mem::take;
+
 use crate::{GlobalMemory, Module, Region};
 
-/// A ready-made [`GlobalMemory`] for tests: allocations with exact bounds, and captured `printf`s.
+/// A ready-made [`GlobalMemory`] for tests: allocations with exact bounds, a heap of 8 MiB for
+/// `malloc`, and captured `printf`s.
 #[derive(Clone, Debug, Default)]
 pub struct FlatMemory {
     /// In words, which aligns them for atomics, each with its length in bytes.
     allocations: Vec<(Vec<u64>, usize)>,
+    /// The addresses that `malloc` gave, until they are freed.
+    heap: HashSet<u64>,
+    heap_bytes: u64,
     printed: String,
 }
 
 impl FlatMemory {
     /// Allocations lie this many address bits apart, so that no overrun reaches a neighbour.
     const SPACING_BITS: u32 = 36;
+    /// As on a GPU whose limit has not been changed.
+    const HEAP_BYTES: u64 = 8 << 20;
 
     /// Memory with nothing allocated.
     pub fn new() -> Self {
@@ -68,5 +77,23 @@ unsafe impl GlobalMemory for FlatMemory {
 
     fn print(&mut self, text: &str) {
         self.printed.push_str(text);
+    }
+
+    fn malloc(&mut self, bytes: u64) -> Option<u64> {
+        if bytes == 0 || bytes > Self::HEAP_BYTES - self.heap_bytes {
+            return Some(0);
+        }
+        let address = self.allocate(vec![0xff; bytes as usize]);
+        self.heap.insert(address);
+        self.heap_bytes += bytes;
+        Some(address)
+    }
+
+    fn free(&mut self, address: u64) -> bool {
+        let found = Self::locate(address).filter(|_| self.heap.remove(&address));
+        // The words stay, since the launch may still have their region.
+        found
+            .map(|(index, _)| self.heap_bytes -= take(&mut self.allocations[index].1) as u64)
+            .is_some()
     }
 }

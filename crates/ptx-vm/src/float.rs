@@ -1,14 +1,18 @@
 //! IEEE 754 arithmetic in every format and rounding direction of PTX.
 //!
-//! Operands are `f64`s, which hold every format exactly. Each operation works out the exact result
-//! in integers and rounds it once.
+//! Operands are `f64`s, which hold every format exactly. Each operation rounds once. To nearest in a
+//! format narrower than `f32`, the CPU does that in an `f64`. Otherwise the exact result is worked
+//! out in integers.
 
 use crate::bits::ones;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
+    E4m3,
+    E5m2,
     F16,
     Bf16,
+    Tf32,
     F32,
     F64,
 }
@@ -16,16 +20,23 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     Nearest,
+    /// Ties go away from zero.
+    NearestAway,
     Zero,
     Down,
     Up,
 }
 
 impl Format {
+    /// The bits that lie below a `tf32` in its register.
+    pub const TF32_PADDING: u32 = 13;
+
     #[inline]
     pub fn bits(self) -> u32 {
         match self {
+            Self::E4m3 | Self::E5m2 => 8,
             Self::F16 | Self::Bf16 => 16,
+            Self::Tf32 => 19,
             Self::F32 => 32,
             Self::F64 => 64,
         }
@@ -34,7 +45,9 @@ impl Format {
     #[inline]
     fn fraction_bits(self) -> u32 {
         match self {
-            Self::F16 => 10,
+            Self::E4m3 => 3,
+            Self::E5m2 => 2,
+            Self::F16 | Self::Tf32 => 10,
             Self::Bf16 => 7,
             Self::F32 => 23,
             Self::F64 => 52,
@@ -42,6 +55,7 @@ impl Format {
     }
 
     /// The power of two of the smallest subnormal.
+    #[inline]
     fn least_exponent(self) -> i32 {
         let bias = ones(self.bits() - self.fraction_bits() - 2) as i32;
         1 - bias - self.fraction_bits() as i32
@@ -52,9 +66,11 @@ impl Format {
         1 << (self.bits() - 1)
     }
 
+    /// What follows the greatest finite number. In `e4m3` that is the NaN.
     #[inline]
     pub fn infinity(self) -> u64 {
-        (self.sign() - 1) & !ones(self.fraction_bits())
+        let fraction = if self == Self::E4m3 { 0 } else { ones(self.fraction_bits()) };
+        (self.sign() - 1) & !fraction
     }
 
     /// The NaN that a GPU produces.
@@ -77,7 +93,41 @@ impl Format {
             Self::F32 => f32::from_bits(bits as u32).into(),
             Self::Bf16 => from_bf16(bits).into(),
             Self::F16 => from_f16(bits).into(),
+            Self::Tf32 => f32::from_bits((bits as u32) << Self::TF32_PADDING).into(),
+            Self::E5m2 => from_f16(bits << 8).into(),
+            Self::E4m3 if bits & 0x7f == 0x7f => f64::NAN,
+            Self::E4m3 => (from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256.0).into(),
         }
+    }
+
+    /// The nearest number in a format narrower than `f32`. It has no branch, so that it vectorizes.
+    #[inline(always)]
+    pub fn nearest(self, value: f64) -> u64 {
+        let dropped = 52 - self.fraction_bits();
+        let least_normal =
+            ((self.least_exponent() + self.fraction_bits() as i32 + 1023) as u64) << 52;
+        let magnitude = if value.abs() < 1e100 { value.abs() } else { 1e100 };
+        let power = (magnitude.to_bits() & !ones(52)).max(least_normal);
+        // The last place of this power of two is that of the result, so adding it rounds.
+        let addend = power + (u64::from(dropped) << 52);
+        let significand = (magnitude + f64::from_bits(addend)).to_bits().wrapping_sub(addend);
+        let bits =
+            ((power - least_normal) >> dropped).wrapping_add(significand).min(self.infinity());
+        let sign = (value.to_bits() >> 63) << (self.bits() - 1);
+        if value.is_nan() { self.nan() } else { sign | bits }
+    }
+
+    /// The nearest number to `a × b + c`, all of them in a format narrower than `f32`.
+    #[inline(always)]
+    pub fn nearest_fma(self, a: f64, b: f64, c: f64) -> u64 {
+        // The product is exact. The sum is rounded to odd, after which rounding again does no harm.
+        let product = a * b;
+        let sum = product + c;
+        let part = sum - product;
+        let error = (product - (sum - part)) + (c - part);
+        let inexact = u64::from(error.abs() > 0.0);
+        let overshot = inexact & (error.to_bits() ^ sum.to_bits()) >> 63;
+        self.nearest(f64::from_bits(sum.to_bits().wrapping_sub(overshot) | inexact))
     }
 }
 
@@ -174,13 +224,14 @@ impl Rounder {
         let with_guard_bits = value.at(ulp - 2).significand;
         let (kept, lost) = (with_guard_bits >> 2, with_guard_bits & 3);
         let outward = match self.rounding {
-            Rounding::Nearest => true,
+            Rounding::Nearest | Rounding::NearestAway => true,
             Rounding::Zero => false,
             Rounding::Down => value.negative,
             Rounding::Up => !value.negative,
         };
         let increment = match self.rounding {
             Rounding::Nearest => lost + (kept & 1) > 2,
+            Rounding::NearestAway => lost >= 2,
             _ => outward && lost != 0,
         };
         // The hidden bit, and any carry out of the fraction, add to the exponent field.
@@ -195,29 +246,30 @@ impl Rounder {
             (format, _) if value.is_nan() => format.nan(),
             (Format::F64, _) => value.to_bits(),
             (Format::F32, Rounding::Nearest) => f32_bits(value as f32),
+            (format, Rounding::Nearest) => format.nearest(value),
             (format, _) if value == f64::INFINITY => format.infinity(),
             (format, _) if value == f64::NEG_INFINITY => format.infinity() | format.sign(),
             _ => self.round(Exact::of(value)),
         }
     }
 
+    /// Gives the greatest finite number where [`Self::convert`] would go past it.
+    pub fn convert_finite(self, value: f64) -> u64 {
+        let (bits, format) = (self.convert(value), self.format);
+        bits - u64::from(!value.is_nan() && bits & !format.sign() == format.infinity())
+    }
+
     pub fn convert_integer(self, value: i128) -> u64 {
+        if value.unsigned_abs() < 1 << f64::MANTISSA_DIGITS {
+            return self.convert(value as i64 as f64);
+        }
         self.round(Exact { negative: value < 0, significand: value.unsigned_abs(), exponent: 0 })
     }
 
-    pub fn add(self, a: f64, b: f64) -> u64 {
-        self.fma(a, 1.0, b)
-    }
-
-    pub fn mul(self, a: f64, b: f64) -> u64 {
-        if a.is_finite() && b.is_finite() {
-            self.round(Exact::product(a, b))
-        } else {
-            self.convert(a * b)
-        }
-    }
-
     pub fn fma(self, a: f64, b: f64, c: f64) -> u64 {
+        if self.rounding == Rounding::Nearest && self.format.bits() < 32 {
+            return self.format.nearest_fma(a, b, c);
+        }
         if !(a.is_finite() && b.is_finite() && c.is_finite()) {
             return self.convert(a.mul_add(b, c));
         }

@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 use std::sync::OnceLock;
 
 use crate::ParseError;
-use crate::lanes::LaneFn;
+use crate::lanes::{LaneFn, Row};
 use crate::slots::{self, Slots};
 use crate::types::Type;
 
@@ -42,7 +42,7 @@ pub enum Space {
     Param,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Reg {
     /// Counted from the first register of the function's frame.
     pub index: u32,
@@ -110,6 +110,16 @@ impl Compute {
     }
 }
 
+/// Fills the words of a warp's results, which start as zeros, from those of its operands.
+pub type WarpFn = Box<dyn Fn(&[Row], &mut [Row]) + Send + Sync>;
+
+/// An op of a whole warp, on registers that all have 32 bits or all have 64.
+pub struct WarpWide {
+    pub f: WarpFn,
+    pub inputs: Box<[Src]>,
+    pub outputs: Box<[Reg]>,
+}
+
 /// Whether an access may meet others without being a data race.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -143,6 +153,7 @@ pub enum Late {
     SharedAddress(usize),
     /// The local address of an offset into the current frame.
     FrameAddress(usize),
+    StackPointer,
 }
 
 /// The memory operand of a load, store or atomic.
@@ -159,7 +170,7 @@ pub struct Place {
 }
 
 /// A `.param` variable in a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub offset: usize,
     pub size: usize,
@@ -245,6 +256,7 @@ pub struct Barrier {
 
 pub enum Op {
     Compute(Compute),
+    WarpWide(Box<WarpWide>),
     Fetch {
         dst: Reg,
         value: Late,
@@ -280,6 +292,8 @@ pub enum Control {
     Exit,
     Trap,
     Sleep,
+    GrowStack { dst: Reg, bytes: Src, align: usize },
+    RestoreStack(Src),
     Collective(Box<Collective>),
     Barrier(Box<Barrier>),
 }
@@ -333,6 +347,8 @@ pub enum Body {
     Code { start: usize, end: usize },
     Printf,
     AssertFail,
+    Malloc,
+    Free,
 }
 
 #[derive(Debug)]

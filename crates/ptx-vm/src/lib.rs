@@ -39,22 +39,26 @@
 //!
 //! # What runs
 //!
-//! The PTX that nvcc and NVRTC write for ordinary kernels, optimized or with `-G`:
+//! The PTX that nvcc and NVRTC write for ordinary kernels, optimized or with `-G`, and what people
+//! and other compilers write by hand:
 //!
 //! - Integer, `f16`, `bf16`, `f32` and `f64` arithmetic and conversions, in every rounding
-//!   direction, and so the math library that the compiler inlines.
+//!   direction, and so the math library that the compiler inlines. Packed halves, `dp4a`, `lop3`,
+//!   and conversions for `tf32`, `e4m3` and `e5m2`.
+//! - Tensor cores: `mma.sync` and `wmma` on all of those floats and on integers of 8 and 4 bits,
+//!   `ldmatrix`, `stmatrix` and `movmatrix`.
 //! - Global, constant, shared (static and dynamic), local and generic memory, with vector accesses,
-//!   atomics and `cp.async`.
+//!   scalar and vector atomics, `cp.async` and cache hints.
 //! - Divergence, named barriers, shuffles, votes, matches and warp reductions.
-//! - Device functions, with recursion, pointers to functions and structs by value.
-//! - `printf`, `assert` and `trap`.
+//! - Device functions, with recursion, pointers to functions, structs by value and `.reg` parameters.
+//! - Vector and 128-bit registers, and constant expressions.
+//! - `printf`, `assert`, `trap` and `alloca`, and `malloc` if the [memory](GlobalMemory::malloc) has a heap.
 //!
-//! These do not: tensor cores, textures and surfaces, floats narrower than 16 bits, clusters,
-//! `mbarrier`, bulk copies, multi-warp tiles of cooperative groups, most video
-//! instructions, 128-bit and vector registers, `alloca`, and calls outside the module, such as
-//! `malloc` or a launch from the device. Nothing is guessed: an unknown modifier, or any of the
-//! above, makes the kernels that can reach it [unsupported](Kernel::unsupported), with the line.
-//! The rest of the module still runs.
+//! These do not: `wgmma`, `tcgen05`, sparse, block-scaled and single-bit matrices, floats narrower than
+//! 8 bits, textures and surfaces, clusters, `mbarrier`, bulk copies, multi-warp tiles of cooperative
+//! groups, most video instructions, 128-bit atomics, and calls outside the module, such as a launch from
+//! the device. Nothing is guessed: an unknown modifier, or any of the above, makes the kernels that can
+//! reach it [unsupported](Kernel::unsupported), with the line. The rest of the module still runs.
 //!
 //! # Differences from a GPU
 //!
@@ -65,6 +69,11 @@
 //! - Fresh shared memory, and a shuffle from a lane that takes no part, give all ones: a NaN.
 //! - Approximate instructions, such as `sin.approx`, are more exact than the hardware's. A `mul` and
 //!   an `add` are never fused, which `ptxas` may do. Either can change the last bits of a result.
+//! - A matrix product is summed as an `f64` and rounded once, which tensor cores do less exactly. It
+//!   faults unless its whole warp takes part. PTX leaves the layout of `wmma` fragments open: here they
+//!   are tiles like those of `mma`.
+//! - `cp.async` copies at once, so a missing wait goes unnoticed.
+//! - `alloca` gives each thread as much as any that runs beside it asks for.
 //! - The clock registers count instructions.
 //! - The decoder checks names and operand sizes, but accepts some text that `ptxas` refuses, such as
 //!   an instruction that is newer than the module's `.target`.
@@ -80,8 +89,8 @@
 //! | Threads at different `__syncthreads`, or that go past one to the stores after it | Threads that leave the kernel early |
 //! | A read of shared memory that nothing wrote | A vector of which some bytes were written |
 //!
-//! It misses races between the threads of one block in global memory. It takes any shuffle, vote or
-//! `__syncwarp` to order a whole warp, and any fence to precede every later atomic or `volatile` read,
+//! It misses races between the threads of one block in global memory. It takes any shuffle, vote,
+//! matrix instruction or `__syncwarp` to order a whole warp, and any fence to precede every later atomic or `volatile` read,
 //! whatever its address.
 //!
 //! # Limits
@@ -92,7 +101,7 @@
 //! |---|---|
 //! | A module | PTX 9.5 with 64-bit addresses; 64 MiB of text; 16,384 functions; 2²¹ decoded operations; 2¹⁷ distinct constants; 2²⁴ steps to follow all of its kernels' calls |
 //! | Its variables | 1 GiB, of which 64 MiB initialized; 64 array dimensions; 4096 bytes of alignment |
-//! | A function | 2¹⁸ registers in use; 64 nested blocks; 4096 parameters, or items in any other list |
+//! | A function | 2¹⁸ registers in use; 64 nested blocks, or levels in an expression; 4096 parameters, or items in any other list |
 //! | A kernel | 32,764 bytes of parameters, or 4352 before PTX 8.1; 48 KiB of static shared memory, and 256 KiB with dynamic |
 //! | A thread | 512 KiB of local memory; 1024 nested calls, with 2¹⁸ registers among them |
 //! | A launch | 1024 threads in a block of up to 1024 × 1024 × 64; a grid of (2³¹ − 1) × 65,535 × 65,535; its [instruction budget](Launch::instruction_budget) |
@@ -108,6 +117,7 @@ mod ir;
 mod lanes;
 mod launch;
 mod limits;
+mod matrix;
 mod memory;
 mod module;
 mod parse;

@@ -26,6 +26,18 @@ pub unsafe trait GlobalMemory: Send {
     fn print(&mut self, text: &str) {
         print!("{text}");
     }
+
+    /// Serves a kernel's `malloc` with an address that is a multiple of 16, or with zero if the heap
+    /// is full. The default, `None`, means that there is no heap, and ends the launch with a fault.
+    fn malloc(&mut self, _bytes: u64) -> Option<u64> {
+        None
+    }
+
+    /// Serves a kernel's `free`, and says whether `malloc` had given this address. A region that the
+    /// launch already has must still stay valid.
+    fn free(&mut self, _address: u64) -> bool {
+        false
+    }
 }
 
 /// A range of device addresses, and the host memory that holds its bytes.

@@ -46,6 +46,10 @@ fn visit(instruction: &Instruction, mut each: impl FnMut(u32, Use)) {
             reads.extend(compute.inputs());
             writes.push(compute.dst);
         }
+        Op::WarpWide(op) => {
+            reads.extend(&op.inputs);
+            writes.extend(&op.outputs);
+        }
         Op::Fetch { dst, .. } => writes.push(*dst),
         Op::Load { place, dsts } => {
             reads.push(place.base);
@@ -57,6 +61,11 @@ fn visit(instruction: &Instruction, mut each: impl FnMut(u32, Use)) {
             writes.push(*dst);
         }
         Op::Fence { .. } => {}
+        Op::Control(Control::GrowStack { dst, bytes, .. }) => {
+            reads.push(*bytes);
+            writes.push(*dst);
+        }
+        Op::Control(Control::RestoreStack(pointer)) => reads.push(*pointer),
         Op::Control(Control::Collective(collective)) => {
             reads.extend(collective.inputs.iter().chain([&collective.members]));
             writes.extend(collective.outputs.iter().flatten());

@@ -271,12 +271,12 @@ pub extern "C" fn cuCtxSetFlags(flags: u32) -> Code {
     })
 }
 
-/// Limits are kept but change nothing.
+/// Limits are kept, but only that of the heap changes anything.
 fn default_limit(limit: u32) -> Result<usize> {
     match limit {
         CU_LIMIT_STACK_SIZE => Ok(1 << 10),
         CU_LIMIT_PRINTF_FIFO_SIZE => Ok(1 << 20),
-        CU_LIMIT_MALLOC_HEAP_SIZE => Ok(8 << 20),
+        CU_LIMIT_MALLOC_HEAP_SIZE => Ok(crate::engine::HEAP_BYTES),
         CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => Ok(2048),
         CU_LIMIT_MAX_L2_FETCH_GRANULARITY => Ok(64),
         _ => Err(Code::UNSUPPORTED_LIMIT),
@@ -294,7 +294,12 @@ pub extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Code {
     enter("cuCtxSetLimit", Via::Context, |call| {
         let context = call.current()?.context;
         default_limit(limit)?;
-        call.contexts.entry(context).and_modify(|context| context.limits.extend([(limit, value)]));
+        call.contexts.entry(context).and_modify(|context| {
+            context.limits.insert(limit, value);
+            if limit == CU_LIMIT_MALLOC_HEAP_SIZE {
+                context.heap_bytes = value as u64;
+            }
+        });
         Ok(())
     })
 }

@@ -8,6 +8,7 @@ mod exchange;
 mod flag;
 mod graph;
 mod graph_memory;
+mod heap;
 mod kernel;
 mod plan;
 mod ptx;
@@ -29,6 +30,7 @@ pub use exchange::Exchange;
 pub use flag::{Condition, Flag};
 pub use graph::{Action, Graph, Node, Task};
 pub use graph_memory::GraphAllocation;
+pub use heap::HEAP_BYTES;
 pub use kernel::Kernel;
 pub use replay::{Executable, Step, exits};
 pub use resources::{

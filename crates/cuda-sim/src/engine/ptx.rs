@@ -10,7 +10,7 @@ use super::view::{Hazard, Site};
 use super::{Launch, View};
 use crate::checker::{Access, Line};
 use crate::code::Code;
-use crate::memory::{Piece, Refusal, Region};
+use crate::memory::{Class, Piece, Refusal, Region};
 use crate::{Kind, Source};
 
 /// A kernel counts as endless after this many instructions, and more for each warp up to the most.
@@ -24,6 +24,7 @@ struct Lent<'a> {
     /// By their end.
     regions: BTreeMap<u64, Arc<Region>>,
     refused: Option<(Refusal, Access)>,
+    freed: Vec<Arc<Region>>,
 }
 
 // SAFETY: `regions` keeps the storage behind each answer alive, and only raw pointers reach it.
@@ -32,8 +33,21 @@ unsafe impl GlobalMemory for Lent<'_> {
         let access = if writes { Access::Write } else { Access::Read };
         let span = self.view.resolve(address, len as u64, access);
         let piece = span.map_err(|refusal| self.refused = Some((refusal, access))).ok()?.0.pop()?;
+        if piece.region.class == Class::Heap && !piece.region.is_live() {
+            let (kind, reason) = (Kind::UseAfterFree, "which a kernel's free had freed".to_owned());
+            self.refused = Some((Refusal { kind, range: piece.range, reason }, access));
+            return None;
+        }
         let whole = self.regions.entry(piece.region.end()).or_insert(piece.region).whole();
         Some(ptx_vm::Region::new(whole.range.start, whole.pointer(), whole.len()))
+    }
+
+    fn malloc(&mut self, bytes: u64) -> Option<u64> {
+        Some(self.view.malloc(bytes).unwrap_or(0))
+    }
+
+    fn free(&mut self, address: u64) -> bool {
+        self.view.free(address).map(|region| self.freed.push(region)).is_some()
     }
 }
 
@@ -46,11 +60,12 @@ pub fn run(view: &mut View, launch: &Launch, kernel: &ptx_vm::Kernel, variables:
         .params(&launch.arguments)
         .variable_addresses(variables)
         .instruction_budget(BASE_BUDGET + extra.min(MOST_BUDGET));
-    let mut lent = Lent { view, regions: BTreeMap::new(), refused: None };
+    let mut lent = Lent { view, regions: BTreeMap::new(), refused: None, freed: Vec::new() };
     let report = kernel.check(&settings, &mut lent);
-    let Lent { regions, refused, .. } = lent;
+    let Lent { regions, refused, freed, .. } = lent;
 
     note_footprint(view, report.footprint, &regions);
+    view.bury_freed(freed);
     view.hazards.extend(report.hazards.into_iter().map(hazard));
     if let Err(fault) = report.outcome {
         note_fault(view, &fault, refused);

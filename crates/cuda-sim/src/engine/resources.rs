@@ -40,6 +40,9 @@ pub struct Context {
     pub departed: Clock,
     pub departed_blocking: Clock,
     pub limits: BTreeMap<u32, usize>,
+    /// The size of the heap for kernels, and how much of it they hold.
+    pub heap_bytes: u64,
+    pub heap_used: u64,
     pub cache_config: u32,
 }
 
@@ -152,6 +155,8 @@ impl State {
 
     pub fn add_context(&mut self, handle: Handle, device: usize, flags: u32) {
         let context = Context {
+            heap_bytes: super::HEAP_BYTES as u64,
+            heap_used: 0,
             device,
             flags,
             legacy_stream: self.add_stream(handle, device, Role::Legacy, true),

@@ -13,10 +13,10 @@ use crate::memory::{Class, Piece, Refusal, Region, Span};
 use crate::{Error, Kind, Operation, Source};
 
 pub struct View {
-    world: Arc<World>,
-    context: Handle,
-    device: usize,
-    tick: u64,
+    pub(super) world: Arc<World>,
+    pub(super) context: Handle,
+    pub(super) device: usize,
+    pub(super) tick: u64,
     mark: Mark,
     exiting: bool,
     pub(super) touches: Vec<(Piece, Access)>,
@@ -90,7 +90,7 @@ impl View {
             Class::Mapped(_) if !region.grants(self.device, access.writes()) => {
                 Some("to which cuMemSetAccess has not given the device that access")
             }
-            Class::Device | Class::Variable | Class::Pooled(_) | Class::Graph
+            Class::Device | Class::Variable | Class::Heap | Class::Pooled(_) | Class::Graph
                 if region.device != self.device && !peers.contains(&region.context) =>
             {
                 Some("on another device, without peer access")

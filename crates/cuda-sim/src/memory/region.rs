@@ -16,6 +16,8 @@ pub enum Class {
     Device,
     /// A module's global or constant variable.
     Variable,
+    /// From `malloc` in a kernel.
+    Heap,
     /// Stream-ordered memory from this pool.
     Pooled(Handle),
     /// A mapping of this physical allocation.

@@ -11,6 +11,7 @@ mod command;
 mod contexts;
 mod cudarc_client;
 mod graphs;
+mod heap;
 mod kernels;
 mod leases;
 mod library;

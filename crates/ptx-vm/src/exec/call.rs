@@ -1,4 +1,4 @@
-//! Calls to device functions, and to the two that the driver supplies.
+//! Calls to device functions, and to those that the driver supplies.
 
 use super::step::Runner;
 use super::strand::{Frame, Strand};
@@ -24,6 +24,8 @@ impl Runner<'_, '_> {
         let start = match function.body {
             Body::Code { start, .. } if function.is_callable => start,
             Body::Printf => return self.print(strand, call),
+            Body::Malloc => return self.malloc(strand, call),
+            Body::Free => return self.free(strand, call),
             Body::AssertFail => return self.fail_assertion(strand, call),
             _ => {
                 let message = format!("a call to `{}` is not supported", function.name);
@@ -74,7 +76,7 @@ impl Runner<'_, '_> {
         }
     }
 
-    fn argument(&self, frame: Frame, thread: usize, slot: Slot) -> u64 {
+    pub fn argument(&self, frame: Frame, thread: usize, slot: Slot) -> u64 {
         super::transfer::from_bytes(
             &self.block.stacks[thread][frame.local_start + slot.offset..][..slot.size],
         )

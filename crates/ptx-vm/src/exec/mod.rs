@@ -6,6 +6,7 @@
 //! other as they can on a GPU.
 
 mod access;
+mod allocate;
 mod barrier;
 mod block;
 mod call;
@@ -22,6 +23,7 @@ mod step;
 mod strand;
 mod threads;
 mod transfer;
+mod warp_wide;
 mod workspace;
 
 use std::sync::atomic::AtomicU64;

@@ -199,6 +199,7 @@ impl<'r, 'm> Runner<'r, 'm> {
         let mut polls = false;
         match &instruction.op {
             Op::Compute(op) => self.compute(strand.pc, op, active),
+            Op::WarpWide(op) => self.warp_wide(op, active)?,
             Op::Fetch { dst, value } => self.fetch(strand.frame, *dst, *value, active),
             Op::Load { place, dsts } => {
                 self.load(strand, place, dsts, active)?;
@@ -261,6 +262,7 @@ impl<'r, 'm> Runner<'r, 'm> {
             Late::VariableAddress(index) => machine.launch.variable_addresses[index],
             Late::SharedAddress(index) => machine.entry.shared_address(index),
             Late::FrameAddress(offset) => (frame.local_start + offset) as u64,
+            Late::StackPointer => frame.local_end as u64,
         };
         self.set(dst, Value::uniform(uniform & ones(dst.bits)), active);
     }
@@ -324,6 +326,10 @@ impl<'r, 'm> Runner<'r, 'm> {
                 strand.patience = strand.patience.saturating_sub(POLL_COST);
                 strand.pc += 1;
             }
+            &Control::GrowStack { dst, bytes, align } => {
+                self.grow_stack(strand, dst, bytes, align, active)?;
+            }
+            Control::RestoreStack(pointer) => self.restore_stack(strand, *pointer)?,
             Control::Collective(collective) => return self.collective(strand, collective, active),
             Control::Barrier(barrier) => return self.reach_barrier(strand, barrier),
         }

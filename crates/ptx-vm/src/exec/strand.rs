@@ -115,6 +115,7 @@ impl Strands {
         }
         let Some(other) = self.0.iter_mut().find(joins) else { return self.0.push(strand) };
         other.threads = other.threads.or(&strand.threads);
+        other.frame.local_end = other.frame.local_end.max(strand.frame.local_end);
         other.patience = other.patience.min(strand.patience);
         if strand.state == State::Yielded {
             other.state = State::Yielded;

@@ -2,10 +2,10 @@
 
 use super::declaration::{Declared, Element};
 use super::lexer::{Lexer, Token};
-use super::scope::declared_twice;
+use super::scope::{Kind, declared_twice};
 use super::{Parser, Symbol, decode, order};
 use crate::error::Parsed;
-use crate::ir::{Control, Guard, Instruction, Op};
+use crate::ir::{Access, Control, Guard, Instruction, Late, Op, Place, Reg, Slot, Space, Src};
 use crate::{ParseError, ParseErrorKind, limits};
 
 impl<'a> Parser<'a> {
@@ -15,6 +15,9 @@ impl<'a> Parser<'a> {
         self.lexer.expect_punct('{')?;
         self.locals.open_scope();
         let mut line = self.lexer.line();
+        for (register, slot) in self.locals.register_params.clone() {
+            self.load_slot(register, slot, None, line);
+        }
         while self.locals.depth() > 1 {
             line = self.lexer.line();
             match self.statement() {
@@ -39,7 +42,7 @@ impl<'a> Parser<'a> {
         if let Some(jump) = self.locals.scope().jumps.first() {
             return Err(ParseError::malformed(jump.line, format!("no label `{}`", jump.label)));
         }
-        self.emit(Op::Control(Control::Return), None, line);
+        self.emit_return(None, line);
         order::rank(&mut self.program.code[start..], start);
         Ok(())
     }
@@ -54,6 +57,30 @@ impl<'a> Parser<'a> {
             rank: u32::MAX,
             is_join: false,
         });
+    }
+
+    pub fn emit_return(&mut self, guard: Option<Guard>, line: u32) {
+        for (register, slot) in self.locals.register_results.clone() {
+            self.store_slot(slot, register.into(), guard, line);
+        }
+        self.emit(Op::Control(Control::Return), guard, line);
+    }
+
+    fn slot_place(&mut self, Slot { offset, size }: Slot, line: u32) -> Place {
+        let dst = self.locals.new_register(32);
+        self.emit(Op::Fetch { dst, value: Late::FrameAddress(offset) }, None, line);
+        let (space, access) = (Space::Local, Access::Plain);
+        Place { space, base: dst.into(), offset: 0, address_mask: u64::MAX, size, access }
+    }
+
+    pub fn load_slot(&mut self, dst: Reg, slot: Slot, guard: Option<Guard>, line: u32) {
+        let place = self.slot_place(slot, line);
+        self.emit(Op::Load { place, dsts: [dst].into() }, guard, line);
+    }
+
+    pub fn store_slot(&mut self, slot: Slot, value: Src, guard: Option<Guard>, line: u32) {
+        let place = self.slot_place(slot, line);
+        self.emit(Op::Store { place, values: [value].into() }, guard, line);
     }
 
     fn statement(&mut self) -> Parsed<()> {
@@ -72,8 +99,7 @@ impl<'a> Parser<'a> {
             Token::Punct('@') => {
                 let negated = self.lexer.eat_punct('!')?;
                 let name = self.lexer.name()?;
-                let Some(Symbol::Register(predicate @ crate::ir::Reg { bits: 1, .. })) =
-                    self.lookup(name)
+                let Some(Symbol::Register(predicate @ Reg { bits: 1, .. })) = self.lookup(name)
                 else {
                     return Err(ParseError::malformed(
                         line,
@@ -94,6 +120,7 @@ impl<'a> Parser<'a> {
                         "local" => Symbol::Local(slot.offset),
                         _ => Symbol::FrameParam(slot),
                     };
+                    self.element_bytes.insert(symbol, element.bytes());
                     self.locals.declare(variable.name, symbol, line)?;
                 }
                 self.lexer.expect_punct(';')?;
@@ -119,18 +146,19 @@ impl<'a> Parser<'a> {
     }
 
     fn registers(&mut self, line: u32) -> Parsed<()> {
-        let Element { ty: Some(ty), vector: 1, .. } = Element::parse(&mut self.lexer)? else {
-            return Err(ParseError::unsupported(line, "a vector or 128-bit register"));
+        let Element { ty: Some(ty), vector, .. } = Element::parse(&mut self.lexer)? else {
+            return Err(ParseError::unsupported(line, "a register for a texture"));
         };
-        let locals = &mut self.locals;
+        let (locals, kind) = (&mut self.locals, Kind { bits: ty.bits, vector: vector as u32 });
+        locals.has_vectors |= vector > 1;
         self.lexer.list(|lexer| {
             let name = lexer.name()?;
             if lexer.eat_punct('<')? {
-                locals.declare_family(name, lexer.integer()?, ty.bits, line)?;
+                locals.declare_family(name, lexer.integer()?, kind, line)?;
                 lexer.expect_punct('>')
             } else {
-                let register = locals.new_register(ty.bits);
-                locals.declare(name, Symbol::Register(register), line)
+                let register = kind.allocate(&mut locals.registers);
+                locals.declare(name, register, line)
             }
         })?;
         self.lexer.expect_punct(';')

@@ -58,6 +58,10 @@ impl Element {
         Ok(Self { ty, vector, align: align.unwrap_or(natural) })
     }
 
+    pub fn bytes(self) -> usize {
+        self.scalar_bytes() * self.vector
+    }
+
     fn scalar_bytes(self) -> usize {
         self.ty.map_or(8, Type::bytes)
     }
@@ -100,6 +104,11 @@ impl<'a> Declared<'a> {
         Ok(Self { name, align: element.align, size, strides })
     }
 
+    /// Room for a value that a call passes in a register.
+    pub fn unnamed(size: usize) -> Self {
+        Self { name: "_", align: size, size, strides: Vec::new() }
+    }
+
     /// Puts this variable at the first aligned offset from `end`, and moves `end` past it.
     pub fn place(&self, end: &mut usize) -> usize {
         let offset = end.next_multiple_of(self.align);
@@ -129,6 +138,7 @@ impl<'a> Parser<'a> {
                 }
                 _ => Symbol::Unavailable,
             };
+            self.element_bytes.insert(symbol, element.bytes());
             symbols.push((declared.name, symbol));
             if !self.lexer.eat_punct(',')? {
                 self.lexer.expect_punct(';')?;
@@ -199,7 +209,7 @@ impl<'a> Parser<'a> {
             }
             return self.initial_address(variable, at, 0..8);
         }
-        let literal = self.lexer.literal()?;
+        let literal = self.lexer.expression()?;
         // `0xFF00(address)` picks one byte, for a pointer in a packed struct.
         if let Literal::Integer(mask) = literal
             && let Some(byte) = (0..8).find(|byte| mask == 0xff << (8 * byte))

@@ -6,8 +6,13 @@ use super::scope::{Locals, declared_twice};
 use super::{Parser, Symbol};
 use crate::declared::Entry;
 use crate::error::Parsed;
-use crate::ir::{Body, Function, Slot, Uses};
+use crate::ir::{Body, Function, Reg, Slot, Uses};
 use crate::{Param, ParseError, limits};
+
+struct Parameter<'a> {
+    declared: Declared<'a>,
+    is_register: bool,
+}
 
 impl<'a> Parser<'a> {
     /// Reads a declaration or definition, from its `.entry` or `.func`.
@@ -28,16 +33,17 @@ impl<'a> Parser<'a> {
             is_kernel,
             is_callable: false,
             params: Vec::new(),
-            results: self.frame_params(&results)?,
+            results: Vec::new(),
             registers: 0,
             frame_bytes: 0,
             frame_align: 1,
             slots: Default::default(),
         };
+        (function.results, self.locals.register_results) = self.frame_params(&results)?;
         if is_kernel {
             entry.params = self.kernel_params(&params)?;
         } else {
-            function.params = self.frame_params(&params)?;
+            (function.params, self.locals.register_params) = self.frame_params(&params)?;
         }
         self.tuning(&mut entry)?;
         let index = self.declare_function(name, function)?;
@@ -83,6 +89,8 @@ impl<'a> Parser<'a> {
         function.body = match (name, &*sizes(&function.params), &*sizes(&function.results)) {
             ("vprintf", [8, 8], [4]) => Body::Printf,
             ("__assertfail", [8, 8, 4, 8, 8], []) => Body::AssertFail,
+            ("malloc", [8], [8]) => Body::Malloc,
+            ("free", [8], []) => Body::Free,
             _ => Body::Missing,
         };
         let index = self.program.functions.len();
@@ -93,33 +101,48 @@ impl<'a> Parser<'a> {
         Ok(index)
     }
 
-    fn parameters(&mut self) -> Parsed<Vec<Declared<'a>>> {
+    fn parameters(&mut self) -> Parsed<Vec<Parameter<'a>>> {
         if !self.lexer.eat_punct('(')? {
             return Ok(Vec::new());
         }
         self.lexer.list_until(')', |lexer| {
-            if lexer.peek() == Token::Dotted("reg") {
-                return Err(lexer.unsupported("a `.reg` parameter"));
+            let is_register = lexer.eat(Token::Dotted("reg"))?;
+            if !is_register {
+                lexer.expect(Token::Dotted("param"))?;
             }
-            lexer.expect(Token::Dotted("param"))?;
             let element = Element::parse(lexer)?;
-            Declared::parse(lexer, element)
+            if !is_register {
+                return Ok(Parameter { declared: Declared::parse(lexer, element)?, is_register });
+            }
+            if element.vector > 1 || element.bytes() == 0 {
+                return Err(lexer.unsupported("a `.reg` parameter that is a vector or a predicate"));
+            }
+            let mut declared = Declared::unnamed(element.bytes());
+            declared.name = lexer.name()?;
+            Ok(Parameter { declared, is_register })
         })
     }
 
-    fn frame_params(&mut self, params: &[Declared<'a>]) -> Parsed<Vec<Slot>> {
-        let line = self.lexer.line();
-        let place = |param: &Declared<'a>| {
-            let slot = self.locals.allocate(param, line)?;
-            self.locals.declare(param.name, Symbol::FrameParam(slot), line)?;
-            Ok(slot)
-        };
-        params.iter().map(place).collect()
+    /// Gives the slots, and the register of each that has one.
+    fn frame_params(&mut self, params: &[Parameter<'a>]) -> Parsed<(Vec<Slot>, Vec<(Reg, Slot)>)> {
+        let (line, mut slots, mut registers) = (self.lexer.line(), Vec::new(), Vec::new());
+        for Parameter { declared, is_register } in params {
+            let slot = self.locals.allocate(declared, line)?;
+            let register = is_register.then(|| self.locals.new_register(8 * slot.size as u32));
+            let symbol = register.map_or(Symbol::FrameParam(slot), Symbol::Register);
+            self.locals.declare(declared.name, symbol, line)?;
+            slots.push(slot);
+            registers.extend(register.map(|register| (register, slot)));
+        }
+        Ok((slots, registers))
     }
 
-    fn kernel_params(&mut self, params: &[Declared<'a>]) -> Parsed<Vec<Param>> {
+    fn kernel_params(&mut self, params: &[Parameter<'a>]) -> Parsed<Vec<Param>> {
         let mut end = 0;
-        let place = |param: &Declared<'a>| {
+        let place = |Parameter { declared: param, is_register }: &Parameter<'a>| {
+            if *is_register {
+                return Err(self.lexer.malformed("a kernel's parameter cannot be a register"));
+            }
             let offset = param.place(&mut end);
             self.lexer.limit(
                 "bytes of kernel parameters",

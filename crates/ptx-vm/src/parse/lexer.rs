@@ -35,6 +35,17 @@ pub enum Literal {
     F64(u64),
 }
 
+impl Literal {
+    pub fn negated(self) -> Self {
+        match self {
+            Self::Integer(value) => Self::Integer(value.wrapping_neg()),
+            Self::F32(bits) => Self::F32(bits ^ 1 << 31),
+            Self::F64(bits) => Self::F64(bits ^ 1 << 63),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Lexer<'a> {
     rest: &'a str,
     next: Token<'a>,
@@ -51,6 +62,21 @@ impl<'a> Lexer<'a> {
 
     pub fn peek(&self) -> Token<'a> {
         self.next
+    }
+
+    /// The token after the next.
+    pub fn peek_second(&self) -> Parsed<Token<'a>> {
+        self.clone().scan()
+    }
+
+    /// Whether the text goes on with this operator.
+    pub fn is_at(&self, operator: &str) -> bool {
+        let rest = match self.next {
+            Token::Punct(mark) => operator.strip_prefix(mark),
+            Token::Name("%") => operator.strip_prefix('%'),
+            _ => None,
+        };
+        rest.is_some_and(|rest| self.rest.starts_with(rest))
     }
 
     pub fn line(&self) -> u32 {
@@ -125,12 +151,7 @@ impl<'a> Lexer<'a> {
         let Token::Number(digits) = self.next else { return Err(self.expected("a number")) };
         let literal = number(digits).ok_or_else(|| self.expected("a valid number"))?;
         self.advance()?;
-        Ok(match literal {
-            _ if !negative => literal,
-            Literal::Integer(value) => Literal::Integer(value.wrapping_neg()),
-            Literal::F32(bits) => Literal::F32(bits ^ 1 << 31),
-            Literal::F64(bits) => Literal::F64(bits ^ 1 << 63),
-        })
+        Ok(if negative { literal.negated() } else { literal })
     }
 
     pub fn integer(&mut self) -> Parsed<u64> {
@@ -139,18 +160,6 @@ impl<'a> Lexer<'a> {
             Literal::Integer(value) => Ok(value),
             _ => Err(ParseError::malformed(line, "expected an integer, found a float")),
         }
-    }
-
-    /// Any `+ N` that follows a name.
-    pub fn offset(&mut self) -> Parsed<u64> {
-        let mut sum = 0u64;
-        while self.eat_punct('+')? {
-            sum = sum.wrapping_add(self.integer()?);
-        }
-        if self.next == Token::Punct('-') {
-            return Err(self.malformed("a negative offset is written `+-`"));
-        }
-        Ok(sum)
     }
 
     /// Items with commas between them.
@@ -183,7 +192,6 @@ impl<'a> Lexer<'a> {
         Ok(())
     }
 
-    /// Skips a directive that ends with its line instead of a semicolon.
     /// Skips past the braces that close `depth` open blocks.
     pub fn skip_blocks(&mut self, mut depth: usize) -> Parsed<()> {
         while depth > 0 {

@@ -3,6 +3,7 @@
 mod body;
 mod declaration;
 mod decode;
+mod expression;
 mod function;
 mod lexer;
 mod link;
@@ -23,9 +24,11 @@ use crate::ir::{Program, Reg, Slot, Src, Uses, window};
 use crate::{ParseError, ParseErrorKind, Variable, limits};
 
 /// What a name stands for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Symbol {
     Register(Reg),
+    /// So many registers from this one on. A 128-bit register is two of 64 bits.
+    Vector(Reg, u32),
     Variable(usize),
     Shared(usize),
     /// At this offset in the frame.
@@ -51,6 +54,8 @@ pub struct Parser<'a> {
     pub locals: Locals<'a>,
     version: (u32, u32),
     symbols: HashMap<&'a str, Symbol>,
+    /// For each variable, what an index counts in.
+    element_bytes: HashMap<Symbol, usize>,
     constants: HashMap<u64, u32>,
     entries: Vec<Entry>,
     /// For each function.
@@ -89,6 +94,7 @@ pub fn module(text: &str) -> Parsed<Linked> {
         locals: Locals::default(),
         version: limits::VERSION,
         symbols: HashMap::new(),
+        element_bytes: HashMap::new(),
         constants: HashMap::from([(0, 0)]),
         entries: Vec::new(),
         uses: Vec::new(),

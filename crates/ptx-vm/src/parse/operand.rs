@@ -4,9 +4,10 @@ use super::lexer::{Lexer, Literal, Token};
 use crate::bits::ones;
 use crate::error::Parsed;
 use crate::float::{Format, Rounder};
+use crate::ir::Reg;
 use crate::types::{Class, Type};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Operand<'a> {
     Literal(Literal),
     /// A register, variable, function or label, as in `%r1`, `%tid.x` or `table+4`.
@@ -15,6 +16,10 @@ pub enum Operand<'a> {
         component: Option<&'a str>,
         offset: u64,
     },
+    /// `array[2]`
+    Element(&'a str, u64),
+    /// Part of a vector register, once its name has been looked up.
+    Register(Reg),
     /// `!p`
     Not(&'a str),
     /// `d|p`
@@ -34,10 +39,8 @@ impl<'a> Operand<'a> {
     pub fn parse(lexer: &mut Lexer<'a>) -> Parsed<Self> {
         if lexer.eat_punct('{')? {
             Ok(Self::Vector(lexer.list_until('}', Self::scalar)?))
-        } else if lexer.eat_punct('(')? {
-            let items = lexer.list_until(')', Self::scalar)?;
-            refuse_expression(lexer)?;
-            Ok(Self::List(items))
+        } else if lexer.peek() == Token::Punct('(') && is_name(lexer.peek_second()?) {
+            Self::parse_in_call(lexer)
         } else if lexer.eat_punct('[')? {
             let address = match Self::scalar(lexer)? {
                 Self::Name { name, component: None, offset } => {
@@ -53,26 +56,39 @@ impl<'a> Operand<'a> {
         }
     }
 
+    /// Takes any parenthesis to open a list.
+    pub fn parse_in_call(lexer: &mut Lexer<'a>) -> Parsed<Self> {
+        match lexer.eat_punct('(')? {
+            true => Ok(Self::List(lexer.list_until(')', Self::scalar)?)),
+            false => Self::scalar(lexer),
+        }
+    }
+
     fn scalar(lexer: &mut Lexer<'a>) -> Parsed<Self> {
-        let operand = match lexer.peek() {
-            Token::Punct('!') => {
+        match lexer.peek() {
+            Token::Punct('!') if is_name(lexer.peek_second()?) => {
                 lexer.advance()?;
-                Self::Not(lexer.name()?)
+                Ok(Self::Not(lexer.name()?))
             }
+            Token::Name("WARP_SZ")
+            | Token::Number(_)
+            | Token::Punct('(' | '+' | '-' | '!' | '~') => Ok(Self::Literal(lexer.expression()?)),
             Token::Name(name) => {
                 lexer.advance()?;
                 if lexer.eat_punct('|')? {
-                    Self::Pair(name, lexer.name()?)
+                    Ok(Self::Pair(name, lexer.name()?))
+                } else if lexer.eat_punct('[')? {
+                    if is_name(lexer.peek()) {
+                        return Err(lexer.unsupported("an array index in a register"));
+                    }
+                    let index = lexer.integer_expression()?;
+                    lexer.expect_punct(']').map(|()| Self::Element(name, index))
                 } else {
-                    Self::Name { name, component: lexer.dotted()?, offset: lexer.offset()? }
+                    Ok(Self::Name { name, component: lexer.dotted()?, offset: lexer.offset()? })
                 }
             }
-            Token::Number(_) | Token::Punct('-') => Self::Literal(lexer.literal()?),
-            Token::Punct('~' | '(') => return Err(lexer.unsupported("a constant expression")),
-            _ => return Err(lexer.expected("an operand")),
-        };
-        refuse_expression(lexer)?;
-        Ok(operand)
+            _ => Err(lexer.expected("an operand")),
+        }
     }
 
     pub fn named(name: &'a str) -> Self {
@@ -88,13 +104,9 @@ impl<'a> Operand<'a> {
     }
 }
 
-fn refuse_expression(lexer: &Lexer<'_>) -> Parsed<()> {
-    match lexer.peek() {
-        Token::Punct('+' | '-' | '*' | '/' | '<' | '>' | '&' | '|' | '^' | '?' | '[') => {
-            Err(lexer.unsupported("a constant expression"))
-        }
-        _ => Ok(()),
-    }
+/// `WARP_SZ` is a constant.
+fn is_name(token: Token<'_>) -> bool {
+    matches!(token, Token::Name(name) if name != "WARP_SZ")
 }
 
 impl Literal {

@@ -22,12 +22,28 @@ pub struct Jump<'a> {
     pub case: usize,
 }
 
+/// What a `.reg` declaration makes each of its names.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub bits: u32,
+    pub vector: u32,
+}
+
+impl Kind {
+    /// Takes the next of a function's `registers`.
+    pub fn allocate(self, registers: &mut u32) -> Symbol {
+        let first = Reg { index: *registers, bits: self.bits };
+        *registers += self.vector;
+        if self.vector == 1 { Symbol::Register(first) } else { Symbol::Vector(first, self.vector) }
+    }
+}
+
 /// What a pair of braces declares.
 #[derive(Default)]
 pub struct Scope<'a> {
     symbols: HashMap<&'a str, Symbol>,
-    /// The count and width of each `%r<N>`. A member gets its register when first used.
-    families: HashMap<&'a str, (u64, u32)>,
+    /// The count and kind of each `%r<N>`. A member gets its register when first used.
+    families: HashMap<&'a str, (u64, Kind)>,
     /// By number, since `%r01` is `%r1`.
     members: HashMap<(&'a str, u64), Symbol>,
     pub labels: HashMap<&'a str, usize>,
@@ -39,6 +55,10 @@ pub struct Scope<'a> {
 pub struct Locals<'a> {
     pub uses: Uses,
     pub registers: u32,
+    pub has_vectors: bool,
+    /// The `.reg` parameters and results. Like the others, they are passed in the frame.
+    pub register_params: Vec<(Reg, Slot)>,
+    pub register_results: Vec<(Reg, Slot)>,
     pub locations: Locations,
     pub jump_tables: HashMap<&'a str, Vec<&'a str>>,
     innermost: Scope<'a>,
@@ -84,10 +104,10 @@ impl<'a> Locals<'a> {
         &mut self,
         prefix: &'a str,
         count: u64,
-        bits: u32,
+        kind: Kind,
         line: u32,
     ) -> Parsed<()> {
-        match self.innermost.families.insert(prefix, (count, bits)) {
+        match self.innermost.families.insert(prefix, (count, kind)) {
             Some(_) => Err(declared_twice(line, prefix)),
             None => Ok(()),
         }
@@ -101,13 +121,11 @@ impl<'a> Locals<'a> {
                 return Some(symbol);
             }
             if let Some(number) = number
-                && let Some(&(count, bits)) = scope.families.get(prefix)
+                && let Some(&(count, kind)) = scope.families.get(prefix)
                 && number < count
             {
-                return Some(*scope.members.entry((prefix, number)).or_insert_with(|| {
-                    self.registers += 1;
-                    Symbol::Register(Reg { index: self.registers - 1, bits })
-                }));
+                let member = scope.members.entry((prefix, number));
+                return Some(*member.or_insert_with(|| kind.allocate(&mut self.registers)));
             }
         }
         None

@@ -7,7 +7,7 @@ use ptx_vm::{FlatMemory, Module};
 
 use crate::harness::{HEADER, line, ptx};
 
-const MODULES: [&str; 7] = [
+const MODULES: [&str; 9] = [
     ptx!("numeric_sm90"),
     ptx!("parallel"),
     ptx!("parallel_debug"),
@@ -15,6 +15,8 @@ const MODULES: [&str; 7] = [
     ptx!("language_debug"),
     ptx!("libraries"),
     ptx!("faults"),
+    ptx!("matrices"),
+    ptx!("allocation"),
 ];
 
 const NUMBERS: [&str; 10] = [

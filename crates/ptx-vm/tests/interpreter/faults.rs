@@ -158,9 +158,7 @@ fn recursion_with_many_registers_overflows_the_stack_early() {
 #[test]
 fn an_unsupported_kernel_keeps_its_signature_and_names_its_line() {
     let mut device = Device::new(PTX);
-    for (name, params, instruction) in
-        [("tensor_cores", 3, "wmma."), ("textured", 2, "tex.2d"), ("heap", 1, "call")]
-    {
+    for (name, params, instruction) in [("textured", 2, "tex.2d"), ("external", 1, "call")] {
         let error = device.module.kernel(name).unwrap().unsupported().unwrap().clone();
         assert_eq!(error.kind(), ParseErrorKind::Unsupported);
         let arguments = vec![&0u64 as &dyn Argument; params];
@@ -174,7 +172,7 @@ fn an_unsupported_kernel_keeps_its_signature_and_names_its_line() {
     }
     assert_eq!(
         device.module.kernels().iter().filter(|kernel| kernel.unsupported().is_some()).count(),
-        3
+        2
     );
 }
 

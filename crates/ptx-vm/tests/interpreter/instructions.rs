@@ -1,6 +1,6 @@
 //! Single instructions at the edges that compiled kernels seldom reach.
 
-use crate::harness::{Device, evaluate, kernel_with};
+use crate::harness::{Device, evaluate, kernel_with, line};
 
 const MINUS_ONE: u64 = 0xffff_ffff;
 const INT_MIN: u64 = 0x8000_0000;
@@ -171,4 +171,105 @@ fn the_newest_cards_take_the_maximum_of_three() {
         max.f32 d, 0.0, 0.5, 1.0; st.f32 [to], d;";
     let mut device = Device::new(&kernel_with(body).replace("sm_90", "sm_100"));
     assert_eq!(device.generate::<f32>("k", 1), [1.0]);
+}
+
+#[test]
+fn constant_expressions_have_the_operators_of_c() {
+    let case = |instruction, expected: i64| (instruction, &[64][..], [0; 3], expected as u64);
+    check(&[
+        case("mov.u64 d, 2 + 3 * 4 - (1 << 2 + 1)", 6),
+        case("mov.u64 d, 7 - 2 - 1", 4),
+        case("mov.u64 d, -8 >> 1", -4),
+        case("mov.u64 d, -8U >> 60", 15),
+        case("mov.u64 d, -7 / 2", -3),
+        case("mov.u64 d, -1 % 10", 5),
+        case("mov.u64 d, (-1 < 0) + 2 * (-1 < 0U) + 4 * ((.s64)~0 <= 0)", 5),
+        case("mov.u64 d, 1 | 6 & 3 ^ 8", 11),
+        case("mov.u64 d, !5 || 1 && 2 != 2 ? 1 : WARP_SZ * 2", 64),
+        case("mov.f64 d, 1.5 * (1.0 / 4.0 - 1.25)", (-1.5f64).to_bits() as i64),
+        case(".shared .b32 s[4]; mov.u64 d, s[1 + 2]; mov.u64 t, s; sub.u64 d, d, t", 12),
+        case(".local .b64 l[4]; st.local.u64 [l + 2 * 8], 9; ld.local.u64 d, l[2]", 9),
+    ]);
+}
+
+#[test]
+fn vector_and_128_bit_registers() {
+    const LONGS: &[u32] = &[64; 3];
+    check(&[
+        (
+            ".reg .v2 .b32 v; mov.b64 v, a; mov.b64 d, {v.y, v.r}",
+            LONGS,
+            [2 << 32 | 1, 0, 0],
+            1 << 32 | 2,
+        ),
+        (
+            ".reg .v4 .b32 v<2>; mov.v4.b32 v1, {1, 2, a, 4}; add.u32 d, v1.z, v1.w",
+            WORDS,
+            [5, 0, 0],
+            9,
+        ),
+        ("mov.v2.b32 {a, d}, {b, a}", WORDS, [1, 2, 0], 1),
+        (".reg .b128 q; mov.b128 q, {a, b}; mov.b128 {t, d}, q", LONGS, [1, 2, 0], 2),
+        (
+            ".reg .b128 q; .local .b128 l; mov.b128 q, {1, 2, a, b}; st.local.b128 [l], q; \
+             ld.local.b32 d, [l+12]",
+            WORDS,
+            [3, 4, 0],
+            4,
+        ),
+    ]);
+}
+
+#[test]
+fn less_usual_forms() {
+    check(&[
+        ("min.xorsign.abs.f32 d, a, b", WORDS, [0xc000_0000, ONE, 0], INT_MIN | ONE),
+        ("max.xorsign.abs.f16x2 d, a, b", WORDS, [0xc000_7e00, 0xbc00_bc00, 0], 0x4000_bc00),
+        ("cvt.pack.sat.s8.s32.b32 d, a, b, c", WORDS, [300, MINUS_ONE, 0x1_abcd], 0xabcd_7fff),
+        ("cvt.pack.sat.u16.s32 d, a, b", WORDS, [1 << 20, MINUS_ONE, 0], 0xffff_0000),
+        ("vabsdiff2.u32.u32.u32.add d, a, b, c", WORDS, [0x0001_0100, 0x0003_0001, 1], 258),
+        ("dp4a.s32.u32 d, a, b, c", WORDS, [0xff02_0180, 0x80ff_0102, 1], 128),
+        (
+            ".reg .pred p; setp.eq.u32 p, c, c; lop3.and.b32 _|d, a, b, c, 0x80, p",
+            &[1, 32, 32, 32],
+            [3, 6, 2],
+            1,
+        ),
+        ("cvt.rna.tf32.f32 d, a", WORDS, [ONE | 0x1000, 0, 0], ONE | 0x2000),
+        ("cvt.rn.tf32.f32 d, a", WORDS, [ONE | 0x1000, 0, 0], ONE),
+        ("cvt.rz.relu.tf32.f32 d, a", WORDS, [INT_MIN | ONE, 0, 0], 0),
+        ("cvt.rna.satfinite.tf32.f32 d, a", WORDS, [0x7f7f_ffff, 0, 0], 0x7f7f_e000),
+    ]);
+    assert_eq!(
+        per_thread(3, "setp.eq.u32 p, t, 0; @p exit; elect.sync r|p, 6; @p add.u32 r, r, 8;"),
+        [0, 9, 1]
+    );
+}
+
+#[test]
+fn a_vector_atomic_updates_each_element() {
+    let body = ".reg .b64 to, policy; .reg .f32 x, y; .reg .b16 h; ld.param.u64 to, [out];
+        createpolicy.fractional.L2::evict_last.b64 policy, 0.5; mov.f32 x, 1.0; mov.f32 y, 2.0;
+        atom.global.add.L2::cache_hint.v2.f32 {y, x}, [to], {x, y}, policy;
+        mov.b16 h, 0x4040; add.u64 to, to, 8; red.global.max.noftz.v2.bf16 [to], {h, h};";
+    let mut device = Device::new(&kernel_with(body));
+    let out = device.upload(&[10.0, 20.0, 5f32]);
+    device.run("k", line(1, 3), &[&out]);
+    assert_eq!(device.download(out), [13.0, 26.0, f32::from_bits(5f32.to_bits() | 0x4040)]);
+}
+
+#[test]
+fn functions_take_and_return_registers() {
+    let function = ".func (.reg .b64 product) factorial(.reg .b32 n, .reg .b64 start) {
+            .reg .pred done; .reg .b32 less;
+            mov.b64 product, start; setp.eq.u32 done, n, 0; @done ret;
+            sub.u32 less, n, 1; call (product), factorial, (less, start);
+            { .reg .b64 wide; cvt.u64.u32 wide, n; mul.lo.u64 product, product, wide; }
+        }
+        .entry";
+    let body = ".reg .b32 t; .reg .b64 r, a; .reg .pred p; mov.u32 t, %tid.x; mov.u64 r, 7;
+        setp.ne.u32 p, t, 2; @p call (r), factorial, (t, 2 * 5);
+        ld.param.u64 a, [out]; mad.wide.u32 a, t, 8, a; st.u64 [a], r;";
+    let mut device = Device::new(&kernel_with(body).replace(".entry", function));
+    assert_eq!(device.generate::<u64>("k", 5), [10, 10, 7, 60, 240]);
 }

@@ -1,5 +1,6 @@
 //! Compiled kernels against references written in Rust, and the interpreter against bad input.
 
+mod allocation;
 mod damage;
 mod embedding;
 mod faults;
@@ -10,6 +11,7 @@ mod indices;
 mod instructions;
 mod language;
 mod libraries;
+mod matrices;
 mod numeric;
 mod parallel;
 mod parsing;

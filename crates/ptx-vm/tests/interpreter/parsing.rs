@@ -23,6 +23,9 @@ fn a_malformed_statement_refuses_the_module() {
         ("neg.s32 %r0, %r1 %r2;", "expected `;`, found `%r2`"),
         ("mov.u32 %r0, 99999999999999999999;", "a valid number"),
         ("ld.v2.u32 %r0, [%rd0];", "moves 2 values, not 1"),
+        ("mov.u32 %r0, 1 / (2 - 2);", "divides by zero"),
+        ("mov.u32 %r0, 1 + 1.0;", "`+` cannot take these constants"),
+        ("{ .reg .v2 .b32 v; mov.b32 %r0, v.z; }", "`v` has no such component"),
         ("ld.shared.u32 %r0, [out];", "not in the space"),
         ("ld.u32 %r0, [%rd0-4];", "a negative offset is written `+-`"),
         ("st.param.b32 [out], 1;", "`out` is read-only"),
@@ -49,13 +52,16 @@ fn an_unsupported_statement_spoils_only_its_kernel() {
         ("add.fancy.u32 %r0, %r1, %r2;", "`add.fancy.u32`"),
         ("add.sat.u32 %r0, %r1, %r2;", "`add.sat.u32`"),
         ("fma.f32 %r0, %r1, %r2, %r3;", "`fma.f32`"),
-        ("cvt.rna.tf32.f32 %r0, %r1;", "tf32"),
+        ("cvt.rs.f16x2.f32 %r0, %r1, %r2, %r3;", "`cvt.rs.f16x2.f32`"),
+        ("cvt.rn.e4m3x2.f32 %r0, %r1, %r2;", "`cvt.rn.e4m3x2.f32`"),
         ("ld.shared::cluster.u32 %r0, [%r1];", "shared::cluster"),
         ("fence.proxy.async;", "`fence.proxy.async`"),
         ("mma.sync.aligned.m8n8k4 {%r0}, {%r1};", "`mma.sync.aligned.m8n8k4`"),
         ("mov.u32 %r0, %clusterid.x;", "`%clusterid`"),
-        ("mov.u32 %r0, 2 * 3;", "a constant expression"),
-        ("{ .reg .v2 .b32 v; mov.b32 %r0, v.x; }", "a vector or 128-bit register"),
+        ("mma.sync.aligned.m16n8k32.row.col.f32.f16.f16.f32;", "m16n8k32"),
+        ("mma.sync.aligned.m8n8k4.row.col.rz.f64.f64.f64.f64;", "rz.f64"),
+        ("wmma.load.a.sync.aligned.row.m8n8k128.b1 {%r0}, [%rd0];", "m8n8k128.b1"),
+        ("{ .reg .b128 q; atom.exch.b128 q, [%rd0], q; }", "`atom.exch.b128`"),
         (".local .b8 big[524289];", "524289 bytes of local memory exceed the limit of 524288"),
     ] {
         let text = kernel_with(&format!("{REGISTERS}\n{statement}")) + ".entry other() { ret; }";
@@ -115,6 +121,7 @@ fn limits_are_refused_with_their_numbers() {
                 + &numbered(1 << 10, |n| format!(".entry k{n}() {{ call g; }}")),
             "steps to follow every kernel's calls exceed the limit of 16777216",
         ),
+        (format!(".global .b8 g = {};", "(".repeat(100_000)), "65 levels in an expression"),
         (".global .align 8192 .b8 g;".into(), "8192 bytes of alignment"),
     ] {
         assert_error(&parse(&format!("{HEADER}{text}")).unwrap_err(), Unsupported, 4, message);

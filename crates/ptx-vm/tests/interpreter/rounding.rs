@@ -1,6 +1,6 @@
 //! Every float format and rounding direction, bit for bit against a port of LLVM's APFloat.
 
-use rustc_apfloat::ieee::{BFloat, Double, Half, Quad, Single};
+use rustc_apfloat::ieee::{BFloat, Double, Float8E4M3FN, Float8E5M2, Half, Quad, Single};
 use rustc_apfloat::{Float, FloatConvert, Round};
 
 use crate::harness::{evaluate, random};
@@ -131,4 +131,71 @@ fn roots<F: Float + FloatConvert<Quad>>(ty: &str) {
 fn directed_square_roots_bracket_the_true_one() {
     roots::<Single>("f32");
     roots::<Double>("f64");
+}
+
+/// Every half, and the floats on either side of it, in the upper byte of a pair.
+fn fp8<F: Float + FloatConvert<Half>>(ty: &str)
+where
+    Single: FloatConvert<F>,
+{
+    let narrowed = |bits: u64| {
+        let value = float::<Single>(bits);
+        let narrowed: F = value.convert(&mut false).value;
+        if value.is_nan() || narrowed.is_finite() {
+            narrowed
+        } else if value.is_negative() {
+            -F::largest()
+        } else {
+            F::largest()
+        }
+    };
+    let halves = (0..1 << 16).step_by(32).map(|bits| half::f16::from_bits(bits as u16).to_f32());
+    let near = |value: f32| [value.next_down(), value, value.next_up()];
+    let rows: Vec<_> = halves.flat_map(near).map(|value| [value.to_bits().into(), 0, 0]).collect();
+    for rows in rows.chunks(1024) {
+        let found = evaluate(&format!("cvt.rn.satfinite.{ty}.f32 d, a, b"), &[16, 32, 32], rows);
+        for (&[bits, ..], found) in rows.iter().zip(found) {
+            let expected = if narrowed(bits).is_nan() { 0x7f } else { narrowed(bits).to_bits() };
+            assert_eq!(found, (expected as u64) << 8, "{ty} of {bits:#x}");
+        }
+    }
+
+    let all: Vec<_> = (0..256).map(|bits| [bits << 8, 0, 0]).collect();
+    let widened = format!(".reg .b32 w; cvt.rn.f16x2.{ty} w, a; mov.b32 {{_, d}}, w");
+    check::<Half>(&widened, 16, &all, |[a, ..]| float::<F>(a >> 8).convert(&mut false).value);
+    let back = format!(".reg .b32 w; cvt.rn.f16x2.{ty} w, a; cvt.rn.satfinite.{ty}.f16x2 d, w");
+    for (&[bits, ..], found) in all.iter().zip(evaluate(&back, &[16, 16], &all)) {
+        assert!(found == bits || !float::<F>(bits >> 8).is_finite(), "{ty} {bits:#x}");
+    }
+}
+
+#[test]
+fn fp8_conversions_round_once_and_saturate() {
+    fp8::<Float8E4M3FN>("e4m3x2");
+    fp8::<Float8E5M2>("e5m2x2");
+}
+
+fn pairs<F: Float>(ty: &str)
+where
+    Single: FloatConvert<F>,
+{
+    let upper_half =
+        |instruction| format!(".reg .b32 w, x, y, z; {instruction}; mov.b32 {{_, d}}, w");
+    let fma = format!(
+        "mov.b32 x, {{c, a}}; mov.b32 y, {{a, b}}; mov.b32 z, {{b, c}}; fma.rn.{ty}x2 w, x, y, z"
+    );
+    check::<F>(&upper_half(fma), 16, &operands::<F>(), |row| {
+        let [a, b, c] = row.map(float::<F>);
+        a.mul_add(b, c).value
+    });
+    let singles = operands::<Single>();
+    let narrowed = |[a, ..]: [u64; 3]| float::<Single>(a).convert(&mut false).value;
+    check::<F>(&format!("cvt.rn.{ty}.f32 d, a"), 32, &singles, narrowed);
+    check::<F>(&upper_half(format!("cvt.rn.{ty}x2.f32 w, a, b")), 32, &singles, narrowed);
+}
+
+#[test]
+fn pairs_of_halves_round_once() {
+    pairs::<Half>("f16");
+    pairs::<BFloat>("bf16");
 }

@@ -1,6 +1,4 @@
 // Kernels that go wrong, and kernels that the interpreter cannot run.
-#include <mma.h>
-
 #include "common.cuh"
 
 KERNEL fill(int *out) { out[GLOBAL_INDEX] = 1; }
@@ -36,20 +34,8 @@ KERNEL bottomless(int *depth) { descend(depth); }
 
 KERNEL call_pointer(void (*function)()) { function(); }
 
-KERNEL tensor_cores(const half *a, const half *b, float *c) {
-    using namespace nvcuda::wmma;
-    fragment<matrix_a, 16, 16, 16, half, row_major> left;
-    fragment<matrix_b, 16, 16, 16, half, col_major> right;
-    fragment<accumulator, 16, 16, 16, float> sum;
-    fill_fragment(sum, 0);
-    load_matrix_sync(left, a, 16);
-    load_matrix_sync(right, b, 16);
-    mma_sync(sum, left, right, sum);
-    store_matrix_sync(c, sum, 16, mem_row_major);
-}
-
 __device__ __noinline__ float sample(cudaTextureObject_t texture) { return tex2D<float>(texture, 0, 0); }
 
 KERNEL textured(cudaTextureObject_t texture, float *out) { *out = sample(texture); }
 
-KERNEL heap(void **out) { *out = malloc(8); }
+KERNEL external(void **out) { *out = __nv_aligned_device_malloc(8, 64); }

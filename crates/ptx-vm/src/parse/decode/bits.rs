@@ -3,7 +3,7 @@
 use super::{Decoder, WORDS};
 use crate::bits::{ones, sign_extend};
 use crate::error::Parsed;
-use crate::ir::Law;
+use crate::ir::{Law, Src};
 use crate::types::Type;
 
 const B32: Type = Type::B32;
@@ -24,13 +24,31 @@ impl Decoder<'_, '_> {
 
     pub(super) fn lookup_logic(&mut self) -> Parsed<()> {
         self.ty("b32")?;
-        self.map(B32, [B32; 4], |[a, b, c, table]| {
-            let term = |row: u32| {
-                let literal = |value: u64, bit: u32| if row & bit != 0 { value } else { !value };
-                literal(a, 4) & literal(b, 2) & literal(c, 1)
-            };
-            (0..8).filter(|row| table >> row & 1 != 0).fold(0, |sum, row| sum | term(row))
-        })
+        let logic = self.take("and or");
+        let operands = self.operand_list()?;
+        let (dsts, sources, with) = match (&operands[..], logic) {
+            ([dsts, a, b, c, table], None) => (dsts, [a, b, c, table], Src::ZERO),
+            ([dsts, a, b, c, table, with], Some(_)) => {
+                (dsts, [a, b, c, table], self.src(with, Type::PRED)?)
+            }
+            _ => return Err(self.wrong_operand_count(operands.len())),
+        };
+        let [a, b, c, table] = sources.map(|source| self.src(source, B32));
+        let (dst, predicate) = self.dst_and_predicate(dsts, B32)?;
+        self.require(predicate.is_some() == logic.is_some())?;
+        self.compute(dst, [a?, b?, c?, table?], |[a, b, c, table]| {
+            let choose = |by: u64, clear: u32, set: u32| clear ^ (clear ^ set) & by as u32;
+            let entry = |row: u32| (table as u32 >> row & 1).wrapping_neg();
+            let by_c = |row| choose(c, entry(row), entry(row + 1));
+            choose(a, choose(b, by_c(0), by_c(2)), choose(b, by_c(4), by_c(6))).into()
+        });
+        if let Some(predicate) = predicate {
+            let needed = if logic == Some("and") { 2 } else { 1 };
+            self.compute_rare(predicate, [dst.into(), with], move |[result, with]| {
+                (u64::from(result != 0) + with >= needed).into()
+            });
+        }
+        Ok(())
     }
 
     pub(super) fn shift(&mut self) -> Parsed<()> {
@@ -82,7 +100,7 @@ impl Decoder<'_, '_> {
             "brev" => self.map(ty, [ty], move |[a]| a.reverse_bits() >> unused),
             _ => {
                 let as_shift = self.flag("shiftamt");
-                self.map(B32, [ty], move |[a]| {
+                self.map_rare(B32, [ty], move |[a]| {
                     let unlike_sign = if ty.integer(a) < 0 { !ty.extend(a) } else { a };
                     let position = |top| if as_shift { ty.bits - 1 - top } else { top };
                     unlike_sign.checked_ilog2().map_or(NOT_FOUND, |top| position(top).into())
@@ -93,7 +111,7 @@ impl Decoder<'_, '_> {
 
     pub(super) fn find_nth_set(&mut self) -> Parsed<()> {
         self.ty("b32")?;
-        self.map(B32, [B32; 3], |[mask, base, offset]| {
+        self.map_rare(B32, [B32; 3], |[mask, base, offset]| {
             let (base, offset) = (base % 32, offset as i32);
             let is_set = |bit: &u64| mask >> bit & 1 != 0;
             let nth = (offset.unsigned_abs() as usize).saturating_sub(1);
@@ -130,10 +148,11 @@ impl Decoder<'_, '_> {
         let count = self.count_mode()?;
         if self.opcode == "bmsk" {
             self.ty("b32")?;
-            return self.map(B32, [B32; 2], move |[start, len]| ones(count(len)) << count(start));
+            return self
+                .map_rare(B32, [B32; 2], move |[start, len]| ones(count(len)) << count(start));
         }
         let ty = self.ty("u32 s32")?;
-        self.map(ty, [ty, B32], move |[a, len]| match count(len) {
+        self.map_rare(ty, [ty, B32], move |[a, len]| match count(len) {
             0 => 0,
             bits => Type { bits, ..ty }.extend(a),
         })
@@ -154,7 +173,7 @@ impl Decoder<'_, '_> {
         let (dst, [a, b, mut selector]) = self.signature(B32, [B32; 3])?;
         if let Some(selectors) = selectors {
             let chosen = self.scratch(32);
-            self.compute(chosen, [selector], move |[c]| selectors[c as usize % 4]);
+            self.compute_rare(chosen, [selector], move |[c]| selectors[c as usize % 4]);
             selector = chosen.into();
         }
         self.compute(dst, [a, b, selector], |[a, b, selector]| {

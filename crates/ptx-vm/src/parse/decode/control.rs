@@ -6,6 +6,7 @@ use crate::ParseError;
 use crate::error::Parsed;
 use crate::ir::{Call, Control, Op, Slot, window};
 use crate::parse::Symbol;
+use crate::parse::declaration::Declared;
 use crate::parse::operand::Operand;
 use crate::parse::scope::Jump;
 use crate::types::Type;
@@ -55,50 +56,91 @@ impl<'a> Decoder<'_, 'a> {
         self.take("uni");
         let operands = self.operand_list()?;
         let (results, rest) = match &operands[..] {
-            [Operand::List(results), rest @ ..] => (self.slots(results)?, rest),
-            rest => (Vec::new(), rest),
+            [Operand::List(results), rest @ ..] => (&results[..], rest),
+            rest => (&[][..], rest),
         };
         let (callee, arguments) = match rest {
             [callee, Operand::List(arguments)] | [callee, Operand::List(arguments), _] => {
-                (callee, self.slots(arguments)?)
+                (callee, &arguments[..])
             }
-            [callee] | [callee, _] => (callee, Vec::new()),
+            [callee] | [callee, _] => (callee, &[][..]),
             _ => return Err(self.wrong_operand_count(operands.len())),
         };
-        let call = match callee.plain_name().and_then(|name| self.parser.lookup(name)) {
-            Some(Symbol::Function(index)) => {
-                let callee = self.parser.constant(window::FUNCTIONS + index as u64);
-                let call = Call { callee, arguments, results };
-                let function = &self.parser.program.functions[index];
-                if !call.suits(function) {
-                    return Err(
-                        self.malformed(format!("this call does not match `{}`", function.name))
-                    );
-                }
-                self.parser.locals.uses.callees.push((index, self.line));
-                call
-            }
-            _ => {
-                self.parser.locals.uses.calls_pointers = true;
-                Call { callee: self.src(callee, Type::B64)?, arguments, results }
-            }
-        };
-        self.control(Control::Call(Box::new(call)))
+        // The slots that registers and numbers are passed in last only for this instruction.
+        self.parser.locals.open_scope();
+        let outcome = self.call_with(callee, arguments, results);
+        self.parser.locals.close_scope();
+        outcome
     }
 
-    fn slots(&mut self, operands: &[Operand<'a>]) -> Parsed<Vec<Slot>> {
-        let slot = |operand: &Operand<'a>| match operand
-            .plain_name()
-            .map(|name| self.symbol(name))
-            .transpose()?
-        {
-            Some(Symbol::FrameParam(slot)) => Ok(slot),
-            _ => Err(ParseError::unsupported(
-                self.line,
-                "an argument that is not a `.param` variable",
-            )),
+    fn call_with(
+        &mut self,
+        callee: &Operand<'a>,
+        arguments: &[Operand<'a>],
+        results: &[Operand<'a>],
+    ) -> Parsed<()> {
+        let known = match callee.plain_name().and_then(|name| self.parser.lookup(name)) {
+            Some(Symbol::Function(index)) => Some(index),
+            _ => None,
         };
-        operands.iter().map(slot).collect()
+        let callee = match known {
+            Some(index) => self.parser.constant(window::FUNCTIONS + index as u64),
+            None => self.src(callee, Type::B64)?,
+        };
+        let mut call = Call { callee, arguments: Vec::new(), results: Vec::new() };
+        for (nth, argument) in arguments.iter().enumerate() {
+            let declared = known.and_then(|it| self.parser.program.functions[it].params.get(nth));
+            let (slot, ty) = self.slot(argument, declared.map(|slot| slot.size))?;
+            if let Some(ty) = ty {
+                let value = self.src(argument, ty)?;
+                self.parser.store_slot(slot, value, self.guard, self.line);
+            }
+            call.arguments.push(slot);
+        }
+        let mut returned = Vec::new();
+        for result in results {
+            let (slot, ty) = self.slot(result, None)?;
+            if let Some(ty) = ty {
+                returned.push((self.dst(result, ty)?, slot));
+            }
+            call.results.push(slot);
+        }
+        if let Some(index) = known {
+            let function = &self.parser.program.functions[index];
+            if !call.suits(function) {
+                return Err(self.malformed(format!("this call does not match `{}`", function.name)));
+            }
+            self.parser.locals.uses.callees.push((index, self.line));
+        }
+        self.parser.locals.uses.calls_pointers |= known.is_none();
+        self.control(Control::Call(Box::new(call)))?;
+        for (dst, slot) in returned {
+            self.parser.load_slot(dst, slot, self.guard, self.line);
+        }
+        Ok(())
+    }
+
+    /// Where a call passes an operand. Unless that is a `.param` variable, it is also given a type
+    /// to be copied as. A number takes the size that the function has `declared`.
+    fn slot(
+        &mut self,
+        operand: &Operand<'a>,
+        declared: Option<usize>,
+    ) -> Parsed<(Slot, Option<Type>)> {
+        let symbol = operand.plain_name().map(|name| self.symbol(name)).transpose()?;
+        let size = match (symbol, operand) {
+            (Some(Symbol::FrameParam(slot)), _) => return Ok((slot, None)),
+            (Some(Symbol::Register(reg)), _) | (_, &Operand::Register(reg)) => {
+                reg.bits as usize / 8
+            }
+            (_, Operand::Literal(_)) => declared.unwrap_or(0),
+            _ => 0,
+        };
+        if !matches!(size, 1 | 2 | 4 | 8) {
+            return Err(ParseError::unsupported(self.line, "this kind of operand for `call`"));
+        }
+        let slot = self.parser.locals.allocate(&Declared::unnamed(size), self.line)?;
+        Ok((slot, Some(Type { bits: 8 * size as u32, ..Type::B32 })))
     }
 
     pub(super) fn stop(&mut self) -> Parsed<()> {
@@ -110,11 +152,12 @@ impl<'a> Decoder<'_, 'a> {
         }
         self.take("uni");
         let [] = self.operands()?;
-        self.control(match self.opcode {
-            "ret" => Control::Return,
-            "exit" => Control::Exit,
-            _ => Control::Trap,
-        })
+        match self.opcode {
+            "ret" => self.parser.emit_return(self.guard, self.line),
+            "exit" => self.emit(Op::Control(Control::Exit)),
+            _ => self.emit(Op::Control(Control::Trap)),
+        }
+        Ok(())
     }
 
     pub(super) fn fence(&mut self) -> Parsed<()> {
@@ -133,6 +176,10 @@ impl<'a> Decoder<'_, 'a> {
     pub(super) fn hint(&mut self) -> Parsed<()> {
         match self.opcode {
             "griddepcontrol" => drop(self.one_of("launch_dependents wait")?),
+            "applypriority" | "discard" => {
+                while self.flag("global L2 L2::evict_normal") {}
+                return self.operands::<2>().map(drop);
+            }
             _ => {
                 while self.flag("global local L1 L2 L2::evict_last L2::evict_normal mask inc dec sync aligned u32") {}
                 return self.operands::<1>().map(drop);

@@ -94,13 +94,33 @@ impl Decoder<'_, '_> {
             }
         }
         let rounder = Rounder { format, rounding: rounding.unwrap_or(Rounding::Nearest) };
+        let is_plain = !(input.flush || output.saturate || output.relu || finite);
+        if narrow && is_plain && rounder.rounding == Rounding::Nearest {
+            let half = move |a| format.nearest(Format::F32.decode(a));
+            return if output.ty.is_pair() {
+                self.map(
+                    output.ty,
+                    [input.ty; 2],
+                    #[inline(always)]
+                    move |[high, low]| half(high) << 16 | half(low),
+                )
+            } else {
+                self.conversion(output.ty, input.ty, half)
+            };
+        }
         let scalar = move |a| {
             let value = input.input(a);
-            let bits = rounder.convert(whole.map_or(value, |whole| whole(value)));
-            output.output(bits - u64::from(finite && bits & !format.sign() == format.infinity()))
+            let value = whole.map_or(value, |whole| whole(value));
+            output.output(if finite {
+                rounder.convert_finite(value)
+            } else {
+                rounder.convert(value)
+            })
         };
         if output.ty.is_pair() {
-            self.map(output.ty, [input.ty; 2], move |[high, low]| scalar(high) << 16 | scalar(low))
+            self.map_rare(output.ty, [input.ty; 2], move |[high, low]| {
+                scalar(high) << 16 | scalar(low)
+            })
         } else {
             self.conversion(output.ty, input.ty, scalar)
         }

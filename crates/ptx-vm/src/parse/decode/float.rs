@@ -3,7 +3,7 @@
 use super::{Decoder, FLOATS};
 use crate::bits::ones;
 use crate::error::Parsed;
-use crate::float::{Format, Rounder, Rounding, f32_bits};
+use crate::float::{Format, Rounder, Rounding, f32_bits, from_bf16, from_f16};
 use crate::types::Type;
 
 /// A float type, with the modifiers that adjust its inputs and results.
@@ -19,7 +19,11 @@ pub struct Floats {
 
 impl Floats {
     pub fn of(ty: Type) -> Option<Self> {
-        Some(Self { ty, format: ty.format()?, flush: false, saturate: false, relu: false })
+        Some(Self::new(ty, ty.format()?))
+    }
+
+    pub fn new(ty: Type, format: Format) -> Self {
+        Self { ty, format, flush: false, saturate: false, relu: false }
     }
 
     /// The value of the low float in `bits`.
@@ -46,8 +50,14 @@ impl Floats {
     /// Applies `f` to a scalar, or to each half of a pair.
     #[inline]
     pub fn apply<const N: usize>(self, sources: [u64; N], f: impl Fn([f64; N]) -> u64) -> u64 {
-        let half =
-            |shift: u32| self.output(f(sources.map(|bits| self.input(bits >> shift)))) << shift;
+        self.each_half(sources, |bits| self.output(f(bits.map(|bits| self.input(bits)))))
+    }
+
+    /// The same, for an `f` that works on bits.
+    #[inline]
+    pub fn each_half<const N: usize>(self, sources: [u64; N], f: impl Fn([u64; N]) -> u64) -> u64 {
+        let mask = ones(self.format.bits());
+        let half = |shift: u32| f(sources.map(|bits| bits >> shift & mask)) << shift;
         (0..=u32::from(self.ty.is_pair())).fold(0, |packed, nth| packed | half(16 * nth))
     }
 }
@@ -62,6 +72,35 @@ fn upper_word(bits: u64) -> u64 {
 pub fn single(bits: u64, flush: bool) -> f32 {
     let (bits, exponent) = (bits as u32, f32::INFINITY.to_bits());
     f32::from_bits(if flush & (bits & exponent == 0) { bits & 1 << 31 } else { bits })
+}
+
+/// The lesser or the greater, where -0 is less than +0. A NaN counts only if `keeps_nan`.
+#[inline(always)]
+pub fn extremum(format: Format, [a, b]: [u64; 2], wants_min: bool, keeps_nan: bool) -> u64 {
+    let sign = format.sign();
+    let is_nan = |bits: u64| bits & (sign - 1) > format.infinity();
+    let rank = |bits: u64| if bits & sign == 0 { bits | sign } else { !bits & (sign - 1) };
+    let first = is_nan(b) | !is_nan(a) & ((rank(a) < rank(b)) == wants_min);
+    let gives_nan = is_nan(a) & is_nan(b) | keeps_nan & (is_nan(a) | is_nan(b));
+    if gives_nan {
+        format.nan()
+    } else if first {
+        a
+    } else {
+        b
+    }
+}
+
+/// `fma.rn` on `COUNT` floats of 16 bits side by side, in a form that vectorizes.
+#[inline(always)]
+fn half_fma<const IS_BF16: bool, const COUNT: u32>([a, b, c]: [u64; 3]) -> u64 {
+    let (format, mut packed) = (if IS_BF16 { Format::Bf16 } else { Format::F16 }, 0);
+    let value = |bits| f64::from(if IS_BF16 { from_bf16(bits) } else { from_f16(bits) });
+    for nth in 0..COUNT {
+        let at = 16 * nth;
+        packed |= format.nearest_fma(value(a >> at), value(b >> at), value(c >> at)) << at;
+    }
+    packed
 }
 
 impl Decoder<'_, '_> {
@@ -85,7 +124,7 @@ impl Decoder<'_, '_> {
         floats: Floats,
         f: impl Fn([f64; N]) -> u64 + Send + Sync + 'static,
     ) -> Parsed<()> {
-        self.map(floats.ty, [floats.ty; N], move |sources| floats.apply(sources, &f))
+        self.map_rare(floats.ty, [floats.ty; N], move |sources| floats.apply(sources, &f))
     }
 
     /// Finishes an f32 instruction that rounds to nearest, as the CPU does.
@@ -137,11 +176,41 @@ impl Decoder<'_, '_> {
             (_, Some(Format::F64)) => self.map(ty, [ty; 3], move |[a, b, c]| {
                 double(a).mul_add(double(b), double(c)).to_bits()
             }),
-            ("add", _) => self.map_floats(floats, move |[a, b]| to.add(a, b)),
-            ("sub", _) => self.map_floats(floats, move |[a, b]| to.add(a, -b)),
-            ("mul", _) => self.map_floats(floats, move |[a, b]| to.mul(a, b)),
-            _ => self.map_floats(floats, move |[a, b, c]| to.fma(a, b, c)),
+            _ => self.as_fma(floats, to),
         }
+    }
+
+    /// Finishes a sum or a product as an `fma` with one constant operand.
+    fn as_fma(&mut self, floats: Floats, to: Rounder) -> Parsed<()> {
+        let ty = floats.ty;
+        let constant = |decoder: &mut Self, value: f64| {
+            decoder.parser.constant(floats.each_half([], |[]| to.convert(value)))
+        };
+        let (dst, sources) = if matches!(self.opcode, "fma" | "mad") {
+            self.signature(ty, [ty; 3])?
+        } else {
+            let (dst, [a, b]) = self.signature(ty, [ty; 2])?;
+            // The zero whose addition changes no sign.
+            let zero = if to.rounding == Rounding::Down { 0.0 } else { -0.0 };
+            let sources = match self.opcode {
+                "add" => [b, constant(self, 1.0), a],
+                "sub" => [b, constant(self, -1.0), a],
+                _ => [a, b, constant(self, zero)],
+            };
+            (dst, sources)
+        };
+        let is_plain =
+            to.rounding == Rounding::Nearest && !(floats.flush || floats.saturate || floats.relu);
+        match (is_plain.then_some(to.format), ty.is_pair()) {
+            (Some(Format::F16), false) => self.compute(dst, sources, half_fma::<false, 1>),
+            (Some(Format::F16), true) => self.compute(dst, sources, half_fma::<false, 2>),
+            (Some(Format::Bf16), false) => self.compute(dst, sources, half_fma::<true, 1>),
+            (Some(Format::Bf16), true) => self.compute(dst, sources, half_fma::<true, 2>),
+            _ => self.compute_rare(dst, sources, move |sources| {
+                floats.apply(sources, |[a, b, c]| to.fma(a, b, c))
+            }),
+        }
+        Ok(())
     }
 
     pub(super) fn float_quotient_or_root(&mut self) -> Parsed<()> {
@@ -176,7 +245,7 @@ impl Decoder<'_, '_> {
     }
 
     fn double_seed(&mut self, floats: Floats, f: fn(f64) -> f64) -> Parsed<()> {
-        self.map(floats.ty, [floats.ty], move |[a]| match f(floats.input(upper_word(a))) {
+        self.map_rare(floats.ty, [floats.ty], move |[a]| match f(floats.input(upper_word(a))) {
             result if result.is_nan() => upper_word(u64::MAX >> 1),
             result => upper_word(floats.output(result.to_bits())),
         })
@@ -202,24 +271,14 @@ impl Decoder<'_, '_> {
     pub(super) fn float_min_max(&mut self) -> Parsed<()> {
         let floats = self.floats(FLOATS)?;
         let (keeps_nan, wants_min) = (self.flag("NaN"), self.opcode == "min");
+        let xors_signs = self.flag("xorsign");
+        if xors_signs {
+            self.one_of("abs")?;
+        }
         let operands = self.operand_list()?;
         let (dst, first, rest) = match &operands[..] {
             [dst, first, rest @ ..] if matches!(rest.len(), 1 | 2) => (dst, first, rest),
             _ => return Err(self.wrong_operand_count(operands.len())),
-        };
-        // Of two operands as sign and magnitude, of a format with this sign bit and this infinity.
-        let pick = move |[a, b]: [u64; 2], sign: u64, infinity: u64, nan: u64| {
-            let is_nan = |bits: u64| bits & (sign - 1) > infinity;
-            let rank = |bits: u64| if bits & sign == 0 { bits | sign } else { !bits & (sign - 1) };
-            let first = is_nan(b) | !is_nan(a) & ((rank(a) < rank(b)) == wants_min);
-            let gives_nan = is_nan(a) & is_nan(b) | keeps_nan & (is_nan(a) | is_nan(b));
-            if gives_nan {
-                nan
-            } else if first {
-                a
-            } else {
-                b
-            }
         };
         let (format, flush) = (floats.format, floats.flush);
         let mut best = self.src(first, floats.ty)?;
@@ -230,20 +289,19 @@ impl Decoder<'_, '_> {
             } else {
                 self.scratch(floats.ty.bits)
             };
-            if format == Format::F32 {
+            if format == Format::F32 && !xors_signs {
                 self.compute(into, [best, other], move |[a, b]| {
-                    let (format, operand) =
-                        (Format::F32, |bits| single(bits, flush).to_bits().into());
-                    pick([operand(a), operand(b)], format.sign(), format.infinity(), format.nan())
+                    let operand = |bits| single(bits, flush).to_bits().into();
+                    extremum(Format::F32, [operand(a), operand(b)], wants_min, keeps_nan)
                 });
             } else {
-                self.compute(into, [best, other], move |sources| {
-                    let half = |shift: u32| {
-                        let operands =
-                            sources.map(|it| floats.output(it >> shift & ones(format.bits())));
-                        pick(operands, format.sign(), format.infinity(), format.nan()) << shift
-                    };
-                    half(0) | if floats.ty.is_pair() { half(16) } else { 0 }
+                let sign = if xors_signs { format.sign() } else { 0 };
+                self.compute_rare(into, [best, other], move |sources| {
+                    floats.each_half(sources, |[a, b]| {
+                        let operands = [a, b].map(|it| floats.output(it) & !sign);
+                        let result = extremum(format, operands, wants_min, keeps_nan);
+                        if result == format.nan() { result } else { result | (a ^ b) & sign }
+                    })
                 });
             }
             best = into.into();
@@ -259,10 +317,8 @@ impl Decoder<'_, '_> {
             let signs = if ty.is_pair() { sign << 16 | sign } else { sign };
             let (keep, flip) = if negate { (u64::MAX, signs) } else { (!signs, 0) };
             self.map(ty, [ty], move |[a]| a & keep ^ flip)
-        } else if ty.is_pair() {
-            self.map(ty, [ty], move |[a]| scalar(a >> 16) << 16 | scalar(a & 0xffff))
         } else {
-            self.map(ty, [ty], move |[a]| scalar(a))
+            self.map(ty, [ty], move |[a]| floats.each_half([a], |[a]| scalar(a)))
         }
     }
 

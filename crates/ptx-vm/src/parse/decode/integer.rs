@@ -24,10 +24,10 @@ impl Decoder<'_, '_> {
             ("add", false) => self.obeying(Law::SUM).map(ty, [ty; 2], |[a, b]| a.wrapping_add(b)),
             (_, false) => self.obeying(Law::SUM).map(ty, [ty; 2], |[a, b]| a.wrapping_sub(b)),
             ("add", true) => {
-                self.map(ty, [ty; 2], move |[a, b]| ty.saturate(ty.integer(a) + ty.integer(b)))
+                self.map_rare(ty, [ty; 2], move |[a, b]| ty.saturate(ty.integer(a) + ty.integer(b)))
             }
             (_, true) => {
-                self.map(ty, [ty; 2], move |[a, b]| ty.saturate(ty.integer(a) - ty.integer(b)))
+                self.map_rare(ty, [ty; 2], move |[a, b]| ty.saturate(ty.integer(a) - ty.integer(b)))
             }
         }
     }
@@ -162,7 +162,7 @@ impl Decoder<'_, '_> {
 
     pub(super) fn sum_of_difference(&mut self) -> Parsed<()> {
         let ty = self.ty(INTEGERS)?;
-        self.map(ty, [ty; 3], move |[a, b, c]| {
+        self.map_rare(ty, [ty; 3], move |[a, b, c]| {
             c.wrapping_add(ty.integer(a).abs_diff(ty.integer(b)) as u64)
         })
     }
@@ -178,14 +178,17 @@ impl Decoder<'_, '_> {
             _ => i128::max,
         };
         let half = move |a, b| f(ty.integer(a), ty.integer(b)).max(floor) as u64 & ones(16);
-        self.map(Type::B32, [Type::B32; 2], move |[a, b]| half(a >> 16, b >> 16) << 16 | half(a, b))
+        self.map_rare(Type::B32, [Type::B32; 2], move |[a, b]| {
+            half(a >> 16, b >> 16) << 16 | half(a, b)
+        })
     }
 
-    /// The forms of `vabsdiff4` that work on all four bytes in place.
-    pub(super) fn byte_differences(&mut self) -> Parsed<()> {
+    /// The forms of `vabsdiff2` and `vabsdiff4` that work on all parts in place.
+    pub(super) fn part_differences(&mut self) -> Parsed<()> {
+        let bits = if self.opcode == "vabsdiff2" { 16 } else { 8 };
         self.ty("u32 s32")?;
         let [left, right] =
-            [self.ty("u32 s32")?, self.ty("u32 s32")?].map(|ty| Type { bits: 8, ..ty });
+            [self.ty("u32 s32")?, self.ty("u32 s32")?].map(|ty| Type { bits, ..ty });
         let sums = self.flag("add");
         let operands = self.operands::<4>()?;
         let selects =
@@ -194,13 +197,14 @@ impl Decoder<'_, '_> {
         let [dst, a, b, c] = &operands;
         let sources = [self.src(a, Type::B32)?, self.src(b, Type::B32)?, self.src(c, Type::B32)?];
         let dst = self.dst(dst, Type::B32)?;
-        self.compute(dst, sources, move |[a, b, c]| {
-            let bytes = [0, 8, 16, 24]
-                .map(|at| left.integer(a >> at).abs_diff(right.integer(b >> at)) as u64);
+        self.compute_rare(dst, sources, move |[a, b, c]| {
+            let parts = (0..32 / bits).map(|nth| nth * bits);
+            let parts =
+                parts.map(|at| left.integer(a >> at).abs_diff(right.integer(b >> at)) as u64);
             if sums {
-                c + bytes.iter().sum::<u64>()
+                c + parts.sum::<u64>()
             } else {
-                bytes.iter().rfold(0, |word, byte| word << 8 | byte & 0xff)
+                parts.rfold(0, |word, part| word << bits | part & ones(bits))
             }
         });
         Ok(())
@@ -213,15 +217,23 @@ impl Decoder<'_, '_> {
         };
         let left = Type { bits: 32 / terms, ..self.ty("u32 s32")? };
         let right = Type { bits: 8, ..self.ty("u32 s32")? };
-        let word = Type { class: Class::Unsigned, bits: 32 };
-        self.map(word, [word; 3], move |[a, b, c]| {
-            (0..terms).fold(c, |sum, term| {
-                let (a, b) = (
-                    left.extend(a >> (term * left.bits)),
-                    right.extend(b >> (8 * (first_byte + term))),
-                );
-                sum.wrapping_add(a.wrapping_mul(b)) & ones(32)
-            })
-        })
+        // In 32 bits and without a branch, so that it vectorizes. Parts beyond a word are zero.
+        let part = |ty: Type| {
+            let (mask, sign) = (ones(ty.bits) as u32, u32::from(ty.is_signed()) << (ty.bits - 1));
+            move |word: u64, nth: u32| {
+                ((word as u32).unbounded_shr(nth * ty.bits) & mask ^ sign).wrapping_sub(sign)
+            }
+        };
+        let (left, right) = (part(left), part(right));
+        self.map(
+            Type::B32,
+            [Type::B32; 3],
+            #[inline(always)]
+            move |[a, b, c]| {
+                let term = |nth| left(a, nth).wrapping_mul(right(b, first_byte + nth));
+                let sum = term(0).wrapping_add(term(1)).wrapping_add(term(2)).wrapping_add(term(3));
+                sum.wrapping_add(c as u32).into()
+            },
+        )
     }
 }

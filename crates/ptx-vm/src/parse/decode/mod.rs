@@ -3,15 +3,21 @@
 //! A decoder takes the modifiers that it understands and then asks for its operands. Any modifier
 //! still left makes the instruction unsupported, so none is ever ignored by accident.
 
+mod async_copy;
+mod atomic;
 mod bits;
 mod compare;
 mod control;
 mod convert;
 mod float;
 mod integer;
+mod matrix;
 mod memory;
+mod moves;
+mod narrow;
 mod operands;
 mod sync;
+mod wmma;
 
 use crate::ParseError;
 use crate::error::Parsed;
@@ -23,17 +29,17 @@ use crate::parse::operand::Operand;
 use crate::types::Type;
 
 /// Instructions of the ISA that the interpreter lacks. Any other unknown word is a mistake.
-const LACKING: &str = "alloca applypriority clusterlaunchcontrol createpolicy discard elect \
-    getctarank istypep ldmatrix mapa mbarrier mma movmatrix multimem stackrestore stacksave stmatrix \
-    suld suq sured sust tcgen05 tensormap tex tld4 txq vabsdiff vabsdiff2 vadd vadd2 vadd4 \
-    vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 \
-    wgmma wmma";
+const LACKING: &str = "clusterlaunchcontrol getctarank istypep mapa mbarrier multimem suld suq sured \
+    sust tcgen05 tensormap tex tld4 txq vabsdiff vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 \
+    vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma";
 
 const INTEGERS: &str = "u16 u32 u64 s16 s32 s64";
 const WORDS: &str = "u32 u64 s32 s64";
 const FLOATS: &str = "f16 f16x2 bf16 bf16x2 f32 f64";
 /// What `mov`, `selp` and `slct` carry.
 const VALUES: &str = "b16 b32 b64 u16 u32 u64 s16 s32 s64 f32 f64";
+
+type RareFn<const N: usize> = Box<dyn Fn([u64; N]) -> u64 + Send + Sync>;
 
 fn listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|item| item == word)
@@ -70,9 +76,9 @@ pub fn instruction<'a>(
 
 impl<'a> Decoder<'_, 'a> {
     fn decode(&mut self) -> Parsed<()> {
-        let on_floats = self.modifiers.iter().any(|modifier| listed(FLOATS, modifier));
-        let on_pairs = self.modifiers.iter().any(|modifier| listed("u16x2 s16x2", modifier));
-        match self.opcode {
+        let (on_floats, on_pairs) = (self.has(FLOATS), self.has("u16x2 s16x2"));
+        let opcode = self.opcode;
+        match opcode {
             "add" | "sub" | "mul" | "mad" | "fma" if on_floats => self.float_arithmetic(),
             "div" | "rcp" | "sqrt" if on_floats => self.float_quotient_or_root(),
             "min" | "max" if on_floats => self.float_min_max(),
@@ -81,7 +87,7 @@ impl<'a> Decoder<'_, 'a> {
             "copysign" => self.copysign(),
 
             "add" | "min" | "max" if on_pairs => self.integer_pairs(),
-            "vabsdiff4" => self.byte_differences(),
+            "vabsdiff2" | "vabsdiff4" => self.part_differences(),
             "addc" | "subc" | "madc" => self.with_carry(),
             "add" | "sub" | "mad" if self.modifiers.contains(&"cc") => self.with_carry(),
             "add" | "sub" => self.add_or_subtract(),
@@ -106,6 +112,9 @@ impl<'a> Decoder<'_, 'a> {
             "set" | "setp" => self.compare(),
             "selp" | "slct" => self.select(),
             "testp" => self.classify(),
+            "cvt" if self.flag("tf32") => self.convert_to_tf32(),
+            "cvt" if self.flag("pack") => self.convert_and_pack(),
+            "cvt" if self.has(narrow::FP8_PAIRS) => self.convert_fp8(),
             "cvt" => self.convert(),
 
             "mov" => self.mov(),
@@ -113,16 +122,25 @@ impl<'a> Decoder<'_, 'a> {
             "ld" | "ldu" | "st" => self.load_or_store(),
             "atom" | "red" => self.atomic(),
             "cp" => self.async_copy(),
+            "alloca" | "stacksave" | "stackrestore" => self.stack(),
+            "createpolicy" => self.cache_policy(),
+
+            "mma" => self.mma(),
+            "wmma" => self.wmma(),
+            "ldmatrix" | "stmatrix" => self.load_or_store_matrices(),
+            "movmatrix" => self.transpose_matrix(),
 
             "bra" | "brx" => self.branch(),
             "call" => self.call(),
             "ret" | "exit" | "trap" | "brkpt" | "nanosleep" => self.stop(),
             "membar" | "fence" => self.fence(),
             "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol" | "setmaxnreg" => self.hint(),
+            "applypriority" | "discard" => self.hint(),
 
             "bar" | "barrier" => self.barrier(),
             "shfl" => self.shuffle(),
             "vote" | "match" | "redux" => self.vote(),
+            "elect" => self.elect(),
             "activemask" => self.active_mask(),
 
             "fma" | "rcp" | "sqrt" => Err(self.unsupported()),
@@ -148,6 +166,10 @@ impl<'a> Decoder<'_, 'a> {
     /// Refuses a combination of modifiers unless it is `valid`.
     fn require(&self, valid: bool) -> Parsed<()> {
         if valid { Ok(()) } else { Err(self.unsupported()) }
+    }
+
+    fn has(&self, list: &str) -> bool {
+        self.modifiers.iter().any(|modifier| listed(list, modifier))
     }
 
     /// Takes the first modifier that is among the words of `list`.
@@ -178,7 +200,12 @@ impl<'a> Decoder<'_, 'a> {
         if self.parser.lexer.peek() == Token::Punct(';') {
             return Ok(Vec::new());
         }
-        self.parser.lexer.list(Operand::parse)
+        let parse = if self.opcode == "call" { Operand::parse_in_call } else { Operand::parse };
+        let mut operands = self.parser.lexer.list(parse)?;
+        if self.parser.locals.has_vectors {
+            operands.iter_mut().try_for_each(|operand| self.resolve_vectors(operand))?;
+        }
+        Ok(operands)
     }
 
     fn wrong_operand_count(&self, found: usize) -> ParseError {
@@ -209,6 +236,31 @@ impl<'a> Decoder<'_, 'a> {
         let inputs = std::array::from_fn(|input| sources.get(input).copied().unwrap_or(Src::ZERO));
         let law = std::mem::replace(&mut self.law, Law::Unknown);
         self.emit(Op::Compute(Compute { f: lane_fn(f), law, dst, inputs, arity: N as u8 }));
+    }
+
+    /// Like [`Self::compute`], but through a call for each thread. That is slower to run, and spares
+    /// the build three loops for every `f`.
+    fn compute_rare<const N: usize>(
+        &mut self,
+        dst: Reg,
+        sources: [Src; N],
+        f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
+    ) {
+        self.compute::<N>(dst, sources, Box::new(f) as RareFn<N>);
+    }
+
+    /// Turns the ops that `emit` makes off in the threads where `predicate` is not set.
+    fn only_where(&mut self, mut predicate: Reg, emit: impl FnOnce(&mut Self)) {
+        let outer = self.guard.take();
+        if let Some(Guard { predicate: also, negated }) = outer {
+            let sources = [predicate.into(), also.into()];
+            predicate = self.scratch(1);
+            self.obeying(Law::Index)
+                .compute(predicate, sources, move |[a, b]| a & (b ^ u64::from(negated)));
+        }
+        self.guard = Some(Guard { predicate, negated: false });
+        emit(self);
+        self.guard = outer;
     }
 
     /// States the law of the next [`Self::compute`] or [`Self::map`].
@@ -250,5 +302,15 @@ impl<'a> Decoder<'_, 'a> {
         let (dst, sources) = self.signature(result, types)?;
         self.obeying(law).compute(dst, sources, f);
         Ok(())
+    }
+
+    /// [`Self::map`], by way of [`Self::compute_rare`].
+    fn map_rare<const N: usize>(
+        &mut self,
+        result: Type,
+        types: [Type; N],
+        f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
+    ) -> Parsed<()> {
+        self.map::<N>(result, types, Box::new(f) as RareFn<N>)
     }
 }

@@ -14,6 +14,9 @@ use crate::types::Type;
 const LACKING_SPECIALS: &str = "%aggr_smem_size %cluster %clock_hi %current_graph_exec %envreg \
     %globaltimer_hi %gridid %is_explicit_cluster %nclusterid %pm %reserved_smem";
 
+/// What messages call an [`Operand::Register`].
+const VECTOR_PART: &str = "vector.element";
+
 /// Whether a register may be wider than the instruction's type, as for `ld`, `st` and `cvt`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fit {
@@ -44,6 +47,9 @@ impl<'a> Decoder<'_, 'a> {
     }
 
     pub(super) fn dst_with(&mut self, operand: &Operand<'a>, ty: Type, fit: Fit) -> Parsed<Reg> {
+        if let &Operand::Register(reg) = operand {
+            return self.fitting(VECTOR_PART, reg, ty, fit);
+        }
         match operand.plain_name() {
             Some("_") => return Ok(self.scratch(ty.bits)),
             Some(name) => {
@@ -80,6 +86,11 @@ impl<'a> Decoder<'_, 'a> {
                 let bits =
                     literal.bits(ty).ok_or_else(|| ParseError::unsupported(self.line, what))?;
                 Ok(self.parser.constant(bits))
+            }
+            Operand::Register(reg) => Ok(self.fitting(VECTOR_PART, reg, ty, fit)?.into()),
+            Operand::Element(name, index) => {
+                let offset = self.element_offset(name, index)?;
+                self.src_with(&Operand::Name { name, component: None, offset }, ty, fit)
             }
             Operand::List(ref items) if items.len() == 1 => self.src_with(&items[0], ty, fit),
             Operand::Not(name) if ty == Type::PRED => {
@@ -118,12 +129,86 @@ impl<'a> Decoder<'_, 'a> {
         }
     }
 
+    fn element_offset(&mut self, array: &'a str, index: u64) -> Parsed<u64> {
+        let symbol = self.symbol(array)?;
+        let bytes = self.parser.element_bytes.get(&symbol).ok_or_else(|| {
+            ParseError::unsupported(self.line, format!("an index into `{array:.80}`"))
+        })?;
+        Ok(index.wrapping_mul(*bytes as u64))
+    }
+
+    /// Replaces the name of a vector register, or of its component, with the registers themselves.
+    pub(super) fn resolve_vectors(&mut self, operand: &mut Operand<'a>) -> Parsed<()> {
+        if let Operand::Vector(items) | Operand::List(items) = operand {
+            return items.iter_mut().try_for_each(|item| self.resolve_vectors(item));
+        }
+        let &mut Operand::Name { name, component, offset: 0 } = operand else { return Ok(()) };
+        let Some(Symbol::Vector(first, count)) = self.parser.lookup(name) else { return Ok(()) };
+        let part = |nth| Operand::Register(Reg { index: first.index + nth, ..first });
+        let position = |letter| {
+            ['x', 'y', 'z', 'w', 'r', 'g', 'b', 'a']
+                .iter()
+                .position(|it| Ok(*it) == str::parse(letter))
+        };
+        *operand = match component.map(|letter| position(letter).map(|it| it as u32 % 4)) {
+            None => Operand::Vector((0..count).map(part).collect()),
+            Some(Some(nth)) if nth < count => part(nth),
+            Some(_) => return Err(self.malformed(format!("`{name}` has no such component"))),
+        };
+        Ok(())
+    }
+
+    /// Takes any `.v2`, `.v4` or `.v8`.
+    pub(super) fn vector_length(&mut self) -> usize {
+        match self.take("v2 v4 v8") {
+            None => 1,
+            Some("v2") => 2,
+            Some("v4") => 4,
+            Some(_) => 8,
+        }
+    }
+
+    /// The `count` elements of a vector, which need no braces if there is one.
+    pub(super) fn elements<'o>(
+        &self,
+        operand: &'o Operand<'a>,
+        count: usize,
+    ) -> Parsed<&'o [Operand<'a>]> {
+        let elements = match operand {
+            Operand::Vector(elements) => elements,
+            scalar => std::slice::from_ref(scalar),
+        };
+        if elements.len() != count {
+            let (spelling, found) = (self.spelling(), elements.len());
+            return Err(self.malformed(format!("`{spelling}` moves {count} values, not {found}")));
+        }
+        Ok(elements)
+    }
+
+    pub(super) fn sources(
+        &mut self,
+        vector: &Operand<'a>,
+        count: usize,
+        ty: Type,
+    ) -> Parsed<Vec<Src>> {
+        self.elements(vector, count)?.iter().map(|element| self.src(element, ty)).collect()
+    }
+
+    pub(super) fn destinations(
+        &mut self,
+        vector: &Operand<'a>,
+        count: usize,
+        ty: Type,
+    ) -> Parsed<Vec<Reg>> {
+        self.elements(vector, count)?.iter().map(|element| self.dst(element, ty)).collect()
+    }
+
     fn takes_special_registers(&self) -> bool {
         let on_floats = self.written.iter().any(|modifier| listed(FLOATS, modifier));
         self.opcode == "mov" || self.opcode == "cvt" && !on_floats
     }
 
-    fn fetch(&mut self, value: Late, bits: u32) -> Src {
+    pub(super) fn fetch(&mut self, value: Late, bits: u32) -> Src {
         let dst = self.scratch(bits);
         self.emit(Op::Fetch { dst, value });
         dst.into()
@@ -149,7 +234,7 @@ impl<'a> Decoder<'_, 'a> {
             ("%envreg2", None) => Late::GridBarrier(0),
             ("%dynamic_smem_size", None) => Late::DynamicSharedBytes,
             ("%total_smem_size", None) => Late::TotalSharedBytes,
-            ("WARP_SZ" | "%nwarpid", None) => return Ok(self.parser.constant(WARP_SIZE as u64)),
+            ("%nwarpid", None) => return Ok(self.parser.constant(WARP_SIZE as u64)),
             ("%smid", None) => return Ok(Src::ZERO),
             ("%nsmid", None) => return Ok(self.parser.constant(1)),
             ("%tid" | "%ntid" | "%ctaid" | "%nctaid", _) => return Err(self.unsupported()),
@@ -195,7 +280,10 @@ impl<'a> Decoder<'_, 'a> {
                 let address = self.parser.function_address(index);
                 (self.parser.constant(address), Space::Generic)
             }
-            Symbol::Register(_) | Symbol::Unavailable => {
+            Symbol::Register(_) | Symbol::Vector(..) => {
+                return Err(self.malformed(format!("`{name}` has no address")));
+            }
+            Symbol::Unavailable => {
                 let what = format!("the texture or external variable `{name}`");
                 return Err(ParseError::unsupported(self.line, what));
             }
@@ -208,8 +296,13 @@ impl<'a> Decoder<'_, 'a> {
         operand: &Operand<'a>,
         space: Space,
     ) -> Parsed<(Space, Src, u64, u64)> {
-        let &Operand::Address { base, offset } = operand else {
-            return Err(self.malformed(format!("`{}` needs an address in `[]`", self.spelling())));
+        let (base, offset) = match *operand {
+            Operand::Address { base, offset } => (base, offset),
+            Operand::Element(array, index) => (Some(array), self.element_offset(array, index)?),
+            _ => {
+                let spelling = self.spelling();
+                return Err(self.malformed(format!("`{spelling}` needs an address in `[]`")));
+            }
         };
         let Some(name) = base else { return Ok((space, Src::ZERO, offset, u64::MAX)) };
         match self.symbol(name)? {

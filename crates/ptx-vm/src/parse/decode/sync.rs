@@ -9,18 +9,44 @@ use crate::types::Type;
 const B32: Type = Type::B32;
 
 impl<'a> Decoder<'_, 'a> {
+    fn sync_lanes(&mut self, members: Src) {
+        let (exchange, inputs, outputs) = (Exchange::Sync, [Src::ZERO; 3], [None; 2]);
+        let sync = Collective { exchange, members, inputs, outputs };
+        self.emit(Op::Control(Control::Collective(Box::new(sync))));
+    }
+
+    /// Waits for every lane of the warp.
+    pub(super) fn gather_warp(&mut self) {
+        let members = self.parser.constant(u32::MAX.into());
+        self.sync_lanes(members);
+    }
+
+    /// The leader is the lowest lane that takes part.
+    pub(super) fn elect(&mut self) -> Parsed<()> {
+        self.one_of("sync")?;
+        let [dsts, members] = self.operands()?;
+        let (members, leader) = (self.src(&members, B32)?, self.scratch(32));
+        let (dst, is_leader) = self.dst_and_predicate(&dsts, B32)?;
+        let is_leader = is_leader.ok_or_else(|| self.malformed("`elect` writes `d|p`"))?;
+        let lane = self.fetch(Late::Lane, 32);
+        self.control(Control::Collective(Box::new(Collective {
+            exchange: Exchange::Reduce(Reduction::Min { signed: false }),
+            members,
+            inputs: [lane, Src::ZERO, Src::ZERO],
+            outputs: [Some(leader), None],
+        })))?;
+        self.copy(dst, leader.into());
+        self.compute_rare(is_leader, [leader.into(), lane], |[a, b]| (a == b).into());
+        Ok(())
+    }
+
     pub(super) fn barrier(&mut self) -> Parsed<()> {
         if self.flag("warp") {
             self.one_of("sync")?;
             let [members] = self.operands()?;
             let members = self.src(&members, B32)?;
-            let sync = Collective {
-                exchange: Exchange::Sync,
-                members,
-                inputs: [Src::ZERO; 3],
-                outputs: [None; 2],
-            };
-            return self.control(Control::Collective(Box::new(sync)));
+            self.sync_lanes(members);
+            return Ok(());
         }
         self.take("cta");
         let is_aligned = self.flag("aligned") || self.opcode == "bar";

@@ -95,9 +95,10 @@ mod tests {
     use super::*;
 
     /// Words of ptx-vm's decoder that no form has.
-    const LEFT_OUT: [(&str, &str); 4] = [
+    const LEFT_OUT: [(&str, &str); 5] = [
         ("trap brkpt", "they end the process, so they are among the driver's questions"),
         ("setmaxnreg", "it changes no result, and can hang a card that has no registers to spare"),
+        ("discard", "it leaves the memory undefined"),
         ("nu", "it is the start of `num`"),
         ("modifiers", "it is part of a message"),
     ];

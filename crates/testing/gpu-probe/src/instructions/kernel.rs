@@ -32,6 +32,11 @@ const PREAMBLE: &str = "
     ret;
 }
 
+.func (.reg .b32 result) difference(.reg .b32 first, .reg .b32 second) {
+    sub.u32 result, first, second;
+    ret;
+}
+
 .func (.param .b32 result) factorial(.param .b32 argument) {
     .reg .b32 n, product;
     .reg .pred is_zero;
@@ -75,7 +80,11 @@ const SPACES: [(&str, &str); 3] = [
 /// A module whose kernels are `form0`, `form1` and so on. `target` is what they are compiled for,
 /// and `needed` the oldest card that has them.
 pub fn module(forms: &[Form], target: u64, needed: u64) -> String {
-    let version = if needed >= 100 { "8.8" } else { "8.3" };
+    let version = match needed {
+        100.. => "8.8",
+        89 => "8.4",
+        _ => "8.3",
+    };
     let mut ptx = format!(".version {version}\n.target sm_{target}\n.address_size 64\n{PREAMBLE}");
     for (index, form) in forms.iter().enumerate() {
         write_kernel(&mut ptx, index, form).expect("a string takes any text");

@@ -3,6 +3,7 @@
 //! A client is a module with a [`Client`], a row in [`CLIENTS`], and a list of the cases that are
 //! expected to fail in `xtask/clients/NAME.txt`.
 
+mod candle;
 mod cudarc;
 mod cust;
 mod expected;
@@ -14,6 +15,7 @@ mod programs;
 mod pytest;
 mod rust_tests;
 mod session;
+mod tinygrad;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,6 +32,8 @@ const CLIENTS: &[Client] = &[
     cudarc::CLIENT,
     cust::CLIENT,
     nvcc::CLIENT,
+    candle::CLIENT,
+    tinygrad::CLIENT,
     // Last, since it takes the longest.
     numba::CLIENT,
 ];

@@ -6,15 +6,15 @@
 //! - `// images: cubin fatbin` also writes an `sm_90` cubin, and a fatbin of that cubin and the PTX.
 
 mod portable;
-mod toolkit;
+pub mod toolkit;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use toolkit::Toolkit;
 
 use crate::shell;
-use toolkit::Toolkit;
 
 const IMAGE_ARCHITECTURE: &str = "90";
 

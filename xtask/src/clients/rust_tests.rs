@@ -21,7 +21,16 @@ pub fn cargo_test(folder: &Path) -> Command {
 }
 
 /// Runs the unit tests, also those that are ignored because they need a process to themselves.
-pub fn run_unit_tests(session: &Session, folder: &Path, mut cargo_test: Command) -> Result<()> {
+pub fn run_unit_tests(session: &Session, folder: &Path, cargo_test: Command) -> Result<()> {
+    run_some_unit_tests(session, folder, cargo_test, |_| true)
+}
+
+pub fn run_some_unit_tests(
+    session: &Session,
+    folder: &Path,
+    mut cargo_test: Command,
+    is_wanted: fn(&str) -> bool,
+) -> Result<()> {
     #[derive(Deserialize)]
     struct Artifact {
         executable: PathBuf,
@@ -33,7 +42,9 @@ pub fn run_unit_tests(session: &Session, folder: &Path, mut cargo_test: Command)
 
     let mut list = Command::new(&program);
     list.args(["--list", "--format=terse"]).env("LD_LIBRARY_PATH", session.simulator_libraries()?);
-    for case in shell::output(&mut list)?.lines().filter_map(|line| line.strip_suffix(": test")) {
+    let list = shell::output(&mut list)?;
+    let cases = list.lines().filter_map(|line| line.strip_suffix(": test"));
+    for case in cases.filter(|case| is_wanted(case)) {
         let mut test = Command::new(&program);
         test.args(["--include-ignored", "--nocapture", "--exact", case]).current_dir(folder);
         programs::run(session, case, &test)?;

@@ -31,7 +31,10 @@ fn run(session: &mut Session) -> Result<()> {
     session.libraries.push(libraries.clone());
 
     let mut cargo = rust_tests::cargo_test(&package);
-    cargo.env("NVCC", data("candle_nvcc.sh")).env("REAL_NVCC", nvcc);
+    // A copy, since the build runs it for minutes, during which the checkout may change.
+    let wrapper = session.home.join("nvcc.sh");
+    fs::copy(data("candle_nvcc.sh"), &wrapper)?;
+    cargo.env("NVCC", wrapper).env("REAL_NVCC", nvcc);
     cargo.env("CUDA_COMPUTE_CAP", "90").env("CUDARC_CUDA_VERSION", "13000");
     cargo.env("LIBRARY_PATH", libraries);
     let is_on_cuda =

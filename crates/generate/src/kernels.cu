@@ -230,7 +230,7 @@ KERNEL project_gated(const void* weights, WeightType type, const float* x, float
     if (output >= outputs) return;
     float2 pair = multiply(weights, type, output, outputs + output, x, columns, count);
     if (!finishes_token(count, &token)) return;
-    y[token * outputs + output] = pair.x / (1 + expf(-pair.x)) * pair.y;
+    y[token * outputs + output] = pair.x / (1 + __expf(-pair.x)) * pair.y;
 }
 
 // y = W x, plus the old y if `adds`. When shards sum their y afterwards, only one of them adds.
@@ -323,9 +323,12 @@ KERNEL attend(const float* __restrict__ queries, const Row* rows, const u32* tab
             score *= scale;
         }
         float new_highest = fmaxf(highest, reduce_block(score, Max()));
-        float shrink = expf(highest - new_highest);
-        highest = new_highest, total *= shrink, sum *= shrink;
-        weights[threadIdx.x] = expf(score - highest);
+        if (start > 0) {
+            float shrink = __expf(highest - new_highest);
+            total *= shrink, sum *= shrink;
+        }
+        highest = new_highest;
+        if (threadIdx.x < count) weights[threadIdx.x] = __expf(score - highest);
         __syncthreads();
         if (part < parts) {
 #pragma unroll 4

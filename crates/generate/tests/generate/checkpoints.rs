@@ -92,6 +92,7 @@ on_every_platform!(
     fn one_end_token_or_a_list(rig: &Rig) -> Result<()> {
         let (mut model, request) = (plain(), [greedy(&prompt(5), 6)]);
         let all = model.generate(&prompt(5), 6);
+        assert!((1..4).all(|at| !all[..at].contains(&all[at])), "{all:?} repeats a token");
         for (ends, len) in [(json!(all[3]), 4), (json!([all[3], all[1]]), 2)] {
             model.config["eos_token_id"] = ends;
             assert_eq!(

@@ -35,7 +35,9 @@ on_simulator!(
             rig.lease().reset_calls();
             assert!(engine.step()?);
             let calls = rig.lease().calls();
-            assert!(calls.count("cuGraphLaunch") == 1 && calls.total() <= 4, "{calls:?}");
+            // As in all our counts, reading which context the thread has is left out.
+            let counted = calls.total() - calls.count("cuCtxGetCurrent");
+            assert!(calls.count("cuGraphLaunch") == 1 && counted <= 4, "{calls:?}");
         }
         assert_eq!(devices[0].allocator().stats().allocations, allocations);
         Ok(())

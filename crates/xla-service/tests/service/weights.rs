@@ -80,6 +80,19 @@ on_every_platform!(
         Ok(())
     }
 
+    fn an_idle_model_wakes_with_its_graph(rig: &Rig) -> Result<()> {
+        let (stream, (tensor, _file)) = (tight_stream(rig)?, matrix(7, 300)?);
+        let (mut weights, mut result) = (stream.allocate::<u32>(2100)?, stream.zeros(2100)?);
+        WeightLoader::new(&stream).load_into(&tensor, &mut weights)?;
+        let mut graph = stream.capture_shared(|stream| stream.copy(&weights, &mut result))?;
+        stream.give_back(&mut weights)?;
+        stream.take_back(&mut weights)?;
+        WeightLoader::new(&stream).load_into(&tensor, &mut weights)?;
+        stream.replay_shared(&mut graph, (&weights, &mut result))?;
+        assert_eq!(stream.download(&result)?, Vec::from_iter(0..2100));
+        Ok(())
+    }
+
     fn a_load_that_fails_leaves_the_loader_and_the_stream_usable(rig: &Rig) -> Result<()> {
         let (stream, (tensor, file)) = (tight_stream(rig)?, matrix(70, 300)?);
         let mut loader = WeightLoader::new(&stream);

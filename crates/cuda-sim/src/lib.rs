@@ -55,6 +55,7 @@
 //! | `CUDA_SIM_MODES` | [`Mode`]s, as in `blocking-free,shared-queue` | none |
 //! | `CUDA_SIM_NCCL_TIMEOUT` | The [NCCL timeout](Builder::nccl_timeout), in seconds | 120 |
 //! | `CUDA_SIM_QUEUE_DEPTH` | The [queue depth](Builder::queue_depth) | none |
+//! | `CUDA_SIM_SHARED_PAGES` | 1 guards a download even in a page that holds other data | 0 |
 //! | `CUDA_SIM_STRICT` | 1 ends the process with status 70 at the first finding | 0 |
 //! | `CUDA_SIM_LEAKS` | 1 reports each leak at exit, as a `contract` finding | 0 |
 

@@ -82,6 +82,8 @@ pub struct Builder {
     pub(crate) virtual_memory: bool,
     pub(crate) mapping_quirk: Option<MappingQuirk>,
     pub(crate) peer_access: bool,
+    /// Whether a download is guarded even in a page that holds other data.
+    pub(crate) guards_shared_pages: bool,
     pub(crate) upload_delay: Duration,
     pub(crate) kernel_delay: Duration,
     pub(crate) download_delay: Duration,
@@ -100,6 +102,7 @@ impl Default for Builder {
             virtual_memory: true,
             mapping_quirk: None,
             peer_access: true,
+            guards_shared_pages: false,
             upload_delay: Duration::ZERO,
             kernel_delay: Duration::ZERO,
             download_delay: Duration::ZERO,

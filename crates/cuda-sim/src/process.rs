@@ -80,6 +80,7 @@ fn library_from_environment() -> std::result::Result<Option<Library>, Error> {
     let mut options = Builder::default().with_modes_from_environment()?;
     options.devices = setting("CUDA_SIM_DEVICES")?.unwrap_or(options.devices);
     options.memory = setting("CUDA_SIM_MEMORY")?.unwrap_or(options.memory);
+    options.guards_shared_pages = flag("CUDA_SIM_SHARED_PAGES")?;
     let report_leaks = flag("CUDA_SIM_LEAKS")?;
     STRICT.store(flag("CUDA_SIM_STRICT")?, Ordering::Relaxed);
     if options.devices == 0 {

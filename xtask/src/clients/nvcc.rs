@@ -5,6 +5,7 @@
 mod headers;
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -76,13 +77,12 @@ fn run(session: &mut Session) -> Result<()> {
             continue;
         }
         let (program, libraries) = (folder.path().join(name), wheels.release(release).join("lib"));
-        // The wheels have no `libcudart.so`, which is all that `-cudart shared` adds to this.
-        let link = format!(
-            "-Xlinker={},--disable-new-dtags,-rpath,{}",
-            wheels.runtime(release).display(),
-            libraries.display()
-        );
-        shell::run(wheels.nvcc(release, &program).args(arguments).args(["-cudart=none", &link]))?;
+        // The wheels lack this name.
+        let links = tempfile::tempdir_in(&folder)?;
+        symlink(wheels.runtime(release), links.path().join("libcudart.so"))?;
+        let mut nvcc = wheels.nvcc(release, &program);
+        nvcc.arg(format!("-Xlinker=--disable-new-dtags,-rpath,{}", libraries.display()));
+        shell::run(nvcc.args(arguments).args(["-cudart=shared", "-L"]).arg(links.path()))?;
         for case in shell::output(&mut Command::new(&program))?.lines() {
             programs::run(session, &format!("{name}::{case}"), Command::new(&program).arg(case))?;
         }

@@ -44,6 +44,7 @@ fn fill<T: Into<u32>>(
     let fill = CUDA_MEMSET_NODE_PARAMS { dst, pitch, value, elementSize, width, height };
     let handle = stream.unwrap_or(Handle::NULL);
     enter(name, Via::Handle(handle), |call| {
+        let name = call.name;
         call.current()?;
         let queue = call.stream(handle)?;
         let site = call.site(queue);

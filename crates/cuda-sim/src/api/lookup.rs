@@ -43,18 +43,32 @@ pub extern "C" fn cuInit(flags: u32) -> Code {
     })
 }
 
-/// The way to the driver's private functions.
-pub extern "C" fn cuGetExportTable(_table: Out<u64>, _id: In<u8>) -> Code {
+/// The way to the driver's private functions. The table's id is a constant in the caller's file.
+pub extern "C" fn cuGetExportTable(_table: Out<u64>, id: In<u8>) -> Code {
     guard(|| {
         refuse_inside_callback("cuGetExportTable")?;
-        process::warn(
-            "the program has NVIDIA's runtime linked into it, or uses a library such as cuBLAS, and \
-             those need private parts of the driver (cuGetExportTable). Link the runtime with `nvcc \
-             -cudart shared` (in CMake, CMAKE_CUDA_RUNTIME_LIBRARY=Shared) to get the simulator's"
-                .into(),
-        );
+        let caller = file_at(id.address()).unwrap_or("the program".into());
+        // The compilers ask too, and do without.
+        if !["libnvrtc", "libnvJitLink", "libnvvm"].iter().any(|name| caller.contains(name)) {
+            process::warn(format!(
+                "{caller} needs private parts of the driver (cuGetExportTable), as NVIDIA's runtime \
+                 and libraries do. If the runtime is linked into it, link with `nvcc -cudart shared` \
+                 (in CMake, CMAKE_CUDA_RUNTIME_LIBRARY=Shared) to get the simulator's"
+            ));
+        }
         Err(Code::NOT_SUPPORTED)
     })
+}
+
+/// The program or library that is loaded at an address.
+fn file_at(address: u64) -> Option<String> {
+    // SAFETY: `dladdr` does not read the address. It fills in the struct, for which zeros are valid,
+    // and the name, if it gives one, is a C string.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(ptr::without_provenance(address as usize), &raw mut info);
+        Some(CStr::from_ptr(info.dli_fname.as_ref()?).to_string_lossy().into_owned())
+    }
 }
 
 pub extern "C" fn cuDriverGetVersion(version: Out<i32>) -> Code {

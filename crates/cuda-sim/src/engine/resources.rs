@@ -277,6 +277,7 @@ impl Locked<'_> {
         }
         for tail in self.tails(|stream| stream.context == handle) {
             self.observe(&tail);
+            self.demand(tail.point);
         }
         for region in self.memory.owned_by(handle).cloned().collect::<Vec<_>>() {
             if region.class == Class::Pinned || region.is_managed() {

@@ -115,7 +115,6 @@ impl Locked<'_> {
         }
 
         let (mut ready, mut alarms, mut is_delayed) = (Vec::new(), Vec::new(), false);
-        alarms.extend(self.poll_exchanges());
         let silence = self.scheduler.silence;
         if !self.plan.late.is_empty() {
             let end = self.scheduler.last_submission + silence;
@@ -126,6 +125,11 @@ impl Locked<'_> {
                 alarms.push(if end <= now { now + silence } else { end });
             }
         }
+        if self.plan.turns.is_empty() && self.devices.iter().all(|device| device.fault.is_none()) {
+            self.scheduler.idle = true;
+            return Next::Sleep(alarms.pop());
+        }
+        alarms.extend(self.poll_exchanges());
         for handle in self.scheduler.active.clone() {
             let stream = &self.streams[&handle];
             if self.can_start(stream) {

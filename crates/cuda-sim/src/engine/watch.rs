@@ -36,8 +36,8 @@ pub struct Watches {
 }
 
 struct Watch {
-    /// It comes first, to be dropped before the memory.
-    guard: Option<Guard>,
+    /// They come first, to be dropped before the memory.
+    guards: Vec<Guard>,
     piece: Piece,
     copy: Operation,
     mark: Mark,
@@ -71,6 +71,17 @@ impl Watch {
             Some(part.range.start + at?? as u64)
         })
     }
+}
+
+/// The rest of a download's first and last page, as far as that may be protected with it. An access
+/// there only opens the page.
+fn margins(Piece { region, range }: &Piece, even_if_shared: bool) -> impl Iterator<Item = Range<u64>> + use<> {
+    let before = range.start - range.start % page_size()..range.start;
+    let after = range.end..range.end.next_multiple_of(page_size());
+    // What follows an allocation in its last page is nobody's.
+    let margins = [even_if_shared.then_some(before), (even_if_shared || range.end == region.end()).then_some(after)];
+    let is_ours = region.class == Class::Pinned;
+    margins.into_iter().flatten().filter(move |margin| is_ours && !margin.is_empty())
 }
 
 fn report(log: &mut Log, copy: &Operation, bytes: &Range<u64>, trespass: Trespass) {
@@ -116,7 +127,7 @@ impl Watches {
     }
 
     fn end(&mut self, log: &mut Log, filter: impl Fn(&Watch) -> bool) {
-        self.all.iter_mut().filter(|watch| filter(watch)).for_each(|watch| watch.guard = None);
+        self.all.iter_mut().filter(|watch| filter(watch)).for_each(|watch| watch.guards.clear());
         self.compare(log, &filter);
         self.all.retain(|watch| !filter(watch));
     }
@@ -192,7 +203,7 @@ impl State {
         if *errno == libc::EFAULT {
             *errno = 0;
             if let Some(Watch { copy, piece, .. }) =
-                self.watches.all.iter().rfind(|it| it.guard.is_some())
+                self.watches.all.iter().rfind(|it| !it.guards.is_empty())
             {
                 let message = format!(
                     "a system call failed with \"Bad address\", as one does that is given the pinned {} \
@@ -230,7 +241,7 @@ impl Locked<'_> {
             });
             let room = MOST_WATCHES - state.watches.all.len();
             state.watches.all.extend(pinned.take(room).map(|piece| Watch {
-                guard: None,
+                guards: Vec::new(),
                 piece: piece.clone(),
                 copy: op.actor.operation().which(if is_download { "writes" } else { "reads" }),
                 mark: op.mark.clone(),
@@ -266,7 +277,7 @@ impl Locked<'_> {
             if watch.is_armed || watches.follows_handoff(&watch.mark) {
                 continue;
             }
-            let Piece { region, range } = watch.piece.clone();
+            let range = watch.piece.range.clone();
             let is_changing =
                 watches.in_use.iter().any(|(it, writes, _)| *writes && overlap(it, &range));
             let kept =
@@ -281,16 +292,17 @@ impl Locked<'_> {
                 watch.before.push((part, bytes));
             }
             if watch.is_download {
-                // The rest of an allocation's last page is nobody's.
-                let is_last = region.class == Class::Pinned && range.end == region.end();
-                let end = if is_last { range.end.next_multiple_of(page_size()) } else { range.end };
-                let (world, point, start) = (world.this.clone(), watch.mark.point, range.start);
+                let (this, point) = (world.this.clone(), watch.mark.point);
                 let report = move |trespass| {
-                    world.upgrade().inspect(|world| world.lock().trespassed(point, trespass));
+                    this.upgrade().inspect(|world| world.lock().trespassed(point, trespass));
                 };
-                // SAFETY: the watch holds the memory and ends before it is freed, and the device
-                // reaches host memory only after `open_to_device`.
-                watch.guard = Some(unsafe { Guard::new(start..end, report) });
+                let margins = margins(&watch.piece, world.options.guards_shared_pages);
+                // SAFETY: the watch holds the memory and ends before it is freed, pinned memory has
+                // whole pages, and the device reaches host memory only after `open_to_device`.
+                unsafe {
+                    watch.guards.push(Guard::new(range, report));
+                    watch.guards.extend(margins.map(|margin| Guard::new(margin, |_| {})));
+                }
             }
         }
     }

@@ -202,9 +202,7 @@ fn report_trespasses() {
         hit.iter().for_each(|entry| locked.apply(&entry.bytes));
         drop(locked);
 
-        if let Some(newest) = hit.into_iter().next_back() {
-            (newest.report)(trespass);
-        }
+        hit.into_iter().rev().for_each(|entry| (entry.report)(trespass));
         table().trespass = None;
         CHANGED.notify_all();
     }

@@ -194,6 +194,21 @@ fn command_reports_an_early_read_before_the_program_aborts() {
 }
 
 #[test]
+fn command_guards_shared_pages_on_request() {
+    let outcome = under_command(&["--shared-pages", "--seeds", "4"], || {
+        start();
+        let host = pinned(1000);
+        for early in [host + 60, host + 68, host + 64] {
+            let queue = start_download(host + 64, 1);
+            peek(early);
+            ok!(cuStreamSynchronize(queue));
+        }
+    });
+    let [finding] = &outcome.findings[..] else { panic!("{}", outcome.stderr) };
+    assert!(finding.message.contains("byte 0 of the pinned 4 bytes"), "{finding}");
+}
+
+#[test]
 fn command_leaves_true_faults_to_the_programs_handler_whenever_it_came() {
     static EARLIER: AtomicUsize = AtomicUsize::new(0);
     /// As Python's `faulthandler` does, it puts back the handler before it and raises the signal.

@@ -36,6 +36,10 @@ pub struct Options {
     /// Report what a process has not released when it exits.
     #[arg(long)]
     leaks: bool,
+    /// Find an early read of a pinned download even in a page that holds other data. A system call
+    /// that is given that data meanwhile fails.
+    #[arg(long)]
+    shared_pages: bool,
     /// Also write the findings to this file, as one JSON object a line.
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -82,6 +86,7 @@ impl Options {
             ("CUDA_SIM_MEMORY", self.memory.map(|bytes| bytes.to_string())),
             ("CUDA_SIM_MODES", (!self.modes.is_empty()).then(|| self.modes.join(","))),
             ("CUDA_SIM_LEAKS", self.leaks.then(|| "1".to_owned())),
+            ("CUDA_SIM_SHARED_PAGES", self.shared_pages.then(|| "1".to_owned())),
         ];
         let mut command = Command::new(&self.program[0]);
         command.args(&self.program[1..]);

@@ -75,11 +75,17 @@ impl Watch {
 
 /// The rest of a download's first and last page, as far as that may be protected with it. An access
 /// there only opens the page.
-fn margins(Piece { region, range }: &Piece, even_if_shared: bool) -> impl Iterator<Item = Range<u64>> + use<> {
+fn margins(
+    Piece { region, range }: &Piece,
+    even_if_shared: bool,
+) -> impl Iterator<Item = Range<u64>> + use<> {
     let before = range.start - range.start % page_size()..range.start;
     let after = range.end..range.end.next_multiple_of(page_size());
     // What follows an allocation in its last page is nobody's.
-    let margins = [even_if_shared.then_some(before), (even_if_shared || range.end == region.end()).then_some(after)];
+    let margins = [
+        even_if_shared.then_some(before),
+        (even_if_shared || range.end == region.end()).then_some(after),
+    ];
     let is_ours = region.class == Class::Pinned;
     margins.into_iter().flatten().filter(move |margin| is_ours && !margin.is_empty())
 }

@@ -43,6 +43,7 @@ fn on_the_simulated_driver(classify: &Path, library: &Path, output: &Path) -> Re
         command.envs([
             ("CUDA_SIM_MODES", modes),
             ("CUDA_SIM_STRICT", "1"),
+            ("CUDA_SIM_FREE_WAITS", "0"),
             ("CUDA_SIM_SEED", seed),
             ("CUDA_SIM_DEVICES", devices),
         ]);

@@ -56,6 +56,7 @@
 //! | `CUDA_SIM_NCCL_TIMEOUT` | The [NCCL timeout](Builder::nccl_timeout), in seconds | 120 |
 //! | `CUDA_SIM_QUEUE_DEPTH` | The [queue depth](Builder::queue_depth) | none |
 //! | `CUDA_SIM_SHARED_PAGES` | 1 guards a download even in a page that holds other data | 0 |
+//! | `CUDA_SIM_FREE_WAITS` | 0 keeps `cuMemFree` from waiting for the device, as under a [`Lease`] | 1 |
 //! | `CUDA_SIM_STRICT` | 1 ends the process with status 70 at the first finding | 0 |
 //! | `CUDA_SIM_LEAKS` | 1 reports each leak at exit, as a `contract` finding | 0 |
 

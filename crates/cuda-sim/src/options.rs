@@ -84,6 +84,9 @@ pub struct Builder {
     pub(crate) peer_access: bool,
     /// Whether a download is guarded even in a page that holds other data.
     pub(crate) guards_shared_pages: bool,
+    /// Whether `cuMemFree` and its like wait for the device. NVIDIA's drivers do and most programs
+    /// rely on it, but the documentation does not promise it, so leases hold a test to that.
+    pub(crate) free_synchronizes: bool,
     pub(crate) upload_delay: Duration,
     pub(crate) kernel_delay: Duration,
     pub(crate) download_delay: Duration,
@@ -103,6 +106,7 @@ impl Default for Builder {
             mapping_quirk: None,
             peer_access: true,
             guards_shared_pages: false,
+            free_synchronizes: false,
             upload_delay: Duration::ZERO,
             kernel_delay: Duration::ZERO,
             download_delay: Duration::ZERO,

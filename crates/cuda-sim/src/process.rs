@@ -81,6 +81,9 @@ fn library_from_environment() -> std::result::Result<Option<Library>, Error> {
     options.devices = setting("CUDA_SIM_DEVICES")?.unwrap_or(options.devices);
     options.memory = setting("CUDA_SIM_MEMORY")?.unwrap_or(options.memory);
     options.guards_shared_pages = flag("CUDA_SIM_SHARED_PAGES")?;
+    options.devices =
+        visible(options.devices, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref());
+    options.free_synchronizes = setting::<u64>("CUDA_SIM_FREE_WAITS")? != Some(0);
     let report_leaks = flag("CUDA_SIM_LEAKS")?;
     STRICT.store(flag("CUDA_SIM_STRICT")?, Ordering::Relaxed);
     if options.devices == 0 {
@@ -89,6 +92,15 @@ fn library_from_environment() -> std::result::Result<Option<Library>, Error> {
     let world = registry::open(options)?;
     world.lock().log.join_command();
     Ok(Some(Library { world, report_leaks }))
+}
+
+/// How many of the devices, which are all alike, a list names before its first invalid entry.
+fn visible(devices: usize, list: Option<&str>) -> usize {
+    let mut named = std::collections::BTreeSet::new();
+    let is_valid = |entry: &&str| {
+        entry.trim().parse::<usize>().is_ok_and(|at| at < devices && named.insert(at))
+    };
+    list.map_or(devices, |list| list.split(',').take_while(is_valid).count())
 }
 
 extern "C" fn in_forked_child() {

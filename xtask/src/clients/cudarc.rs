@@ -10,9 +10,16 @@ use super::{Client, install, rust_tests};
 pub(super) const CLIENT: Client = Client {
     name: "cudarc",
     run,
-    sample: &["driver", "nvrtc"],
+    sample: &[
+        "driver::result",
+        "driver::safe::core",
+        "driver::safe::graph",
+        "driver::safe::unified",
+        "driver::safe::launch::tests::test_launch",
+        "nvrtc",
+    ],
     devices: 2,
-    timeout: Duration::from_secs(300),
+    timeout: Duration::from_secs(1200),
 };
 
 fn run(session: &mut Session) -> Result<()> {

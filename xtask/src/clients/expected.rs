@@ -7,6 +7,8 @@
 //!     another case
 //! finds race: why this is a real fault of the client
 //!     a case that passes
+//! varies: why the outcome depends on the speed of the machine
+//!     a case that may pass or fail
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,9 +17,17 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::journal::{Outcome, Results};
 
+#[derive(Clone, Copy)]
+enum Heading<'a> {
+    Fails,
+    Varies,
+    Finds(&'a str),
+}
+
 #[derive(Default)]
 pub struct Expected<'a> {
     failures: BTreeSet<&'a str>,
+    varying: BTreeSet<&'a str>,
     /// The kinds of finding, by case.
     findings: BTreeMap<&'a str, BTreeSet<&'a str>>,
 }
@@ -29,24 +39,28 @@ impl<'a> Expected<'a> {
             if line.starts_with(char::is_whitespace) {
                 let case = line.trim();
                 let is_new = match heading.with_context(|| format!("{case} has no cause"))? {
-                    None => expected.failures.insert(case),
-                    Some(kind) => expected.findings.entry(case).or_default().insert(kind),
+                    Heading::Fails => expected.failures.insert(case),
+                    Heading::Varies => expected.varying.insert(case),
+                    Heading::Finds(kind) => expected.findings.entry(case).or_default().insert(kind),
                 };
                 ensure!(is_new, "{case} is listed twice");
                 continue;
             }
             let explained = line.split_once(':').filter(|(_, cause)| !cause.trim().is_empty());
             heading = Some(match explained.map(|(what, _)| (what, what.strip_prefix("finds "))) {
-                Some(("fails", _)) => None,
-                Some((_, Some(kind))) => Some(kind),
-                _ => bail!("`{line}` is neither `fails: CAUSE` nor `finds KIND: EXPLANATION`"),
+                Some(("fails", _)) => Heading::Fails,
+                Some(("varies", _)) => Heading::Varies,
+                Some((_, Some(kind))) => Heading::Finds(kind),
+                _ => {
+                    bail!("`{line}` is not `fails: CAUSE`, `varies: CAUSE` or `finds KIND: CAUSE`")
+                }
             });
         }
         Ok(expected)
     }
 
     pub fn cases(&self) -> impl Iterator<Item = &'a str> {
-        self.failures.iter().chain(self.findings.keys()).copied()
+        self.failures.iter().chain(&self.varying).chain(self.findings.keys()).copied()
     }
 
     /// A line for each way in which the results differ from the list.
@@ -55,6 +69,7 @@ impl<'a> Expected<'a> {
         for (case, result) in results {
             match (result.outcome, self.failures.contains(case.as_str())) {
                 (Outcome::Failed, true) => continue,
+                (Outcome::Failed, _) if self.varying.contains(case.as_str()) => continue,
                 (Outcome::Failed, false) => {
                     surprises.push(format!("{case} failed: {}", result.detail));
                     continue;
@@ -81,7 +96,8 @@ mod tests {
 
     #[test]
     fn only_what_the_list_says_is_no_surprise() {
-        let list = "fails: why\r\n  broken\r\n# note\r\nfinds race: why\r\n\tracy\r\n";
+        let list =
+            "fails: why\r\n  broken\r\n# note\r\nfinds race: why\r\n\tracy\r\nvaries: why\n timed";
         let expected = Expected::parse(list).unwrap();
         for (case, outcome, kinds, surprises) in [
             ("other", Outcome::Passed, &[][..], 0),
@@ -94,6 +110,9 @@ mod tests {
             ("racy", Outcome::Passed, &["race", "race"], 0),
             ("racy", Outcome::Passed, &["race", "contract"], 1),
             ("racy", Outcome::Passed, &[], 1),
+            ("timed", Outcome::Failed, &[], 0),
+            ("timed", Outcome::Passed, &[], 0),
+            ("timed", Outcome::Passed, &["race"], 1),
             ("racy", Outcome::Failed, &["race"], 1),
         ] {
             let finding = |kind: &&str| Finding { kind: kind.to_string(), message: String::new() };

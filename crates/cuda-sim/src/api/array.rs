@@ -105,6 +105,8 @@ pub extern "C" fn cuArrayGetDescriptor_v2(
 
 pub extern "C" fn cuArrayDestroy(array: Handle) -> Code {
     enter("cuArrayDestroy", Via::Handle(array), |call| {
+        let address = call.array(array)?.region.start;
+        call.synchronize_before_free(address);
         let region = call.array(array)?.region;
         call.arrays.remove(&array);
         call.free(&region);

@@ -12,13 +12,15 @@ use crate::params::{CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS};
 
 impl Call<'_> {
     fn instantiate(&mut self, executable: Out<Handle>, graph: Handle, flags: u64) -> Result {
-        const KNOWN: u64 = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH
+        const EXCLUSIVE: u64 = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH
+            | CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
+        const KNOWN: u64 = EXCLUSIVE
             | CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD
-            | CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH
             | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
         self.graph(graph)?;
         self.current()?;
         executable.check().and(valid(flags & !KNOWN == 0))?;
+        valid(flags & EXCLUSIVE != EXCLUSIVE)?;
         if self.executables.values().any(|other| other.graph == graph) {
             self.without_memory_nodes(graph)?;
         }

@@ -83,8 +83,10 @@ impl Signature {
                 self.max_dynamic_shared(settings) as i32
             }
             CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => settings.carveout.unwrap_or(-1),
-            CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
-            | CU_FUNC_ATTRIBUTE_CACHE_MODE_CA
+            CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => {
+                self.code.as_ref().map_or(0, |it| it.local_bytes() as i32)
+            }
+            CU_FUNC_ATTRIBUTE_CACHE_MODE_CA
             | CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET
                 ..=CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => 0,
             _ => return Err(Code::INVALID_VALUE),

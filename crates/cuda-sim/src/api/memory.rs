@@ -87,6 +87,17 @@ impl Call<'_> {
         Err(self.violation(Code::INVALID_VALUE, format_args!("{address:#x} {what}")))
     }
 
+    /// Waits for all work on the device of the allocation at `address`, if freeing it does that.
+    pub(super) fn synchronize_before_free(&mut self, address: u64) {
+        let region = self.memory.live_at(address).filter(|_| self.world.options.free_synchronizes);
+        let region = region.filter(|it| !matches!(it.class, Class::Pooled(_) | Class::Graph));
+        if let Some(device) = region.map(|region| region.device) {
+            let tails = self.tails(|stream| stream.device == device);
+            // The call reports a fault once it has freed.
+            let _ = self.synchronize(device, &tails);
+        }
+    }
+
     /// Frees from the host, which must have waited for every use.
     pub(super) fn free(&mut self, region: &Arc<Region>) {
         let (name, state) = (self.name, &mut *self.state);
@@ -144,6 +155,7 @@ fn free(name: &'static str, address: u64, frees: impl Fn(Class) -> bool) -> Code
         if call.health(device).is_ok() {
             call.current_outside_capture()?;
         }
+        call.synchronize_before_free(address);
         if frees(Class::Graph)
             && let Some(region) = call.release_graph_memory(address)?
         {
@@ -212,6 +224,7 @@ pub extern "C" fn cuMemHostRegister_v2(address: u64, bytes: u64, flags: u32) -> 
 pub extern "C" fn cuMemHostUnregister(address: u64) -> Code {
     enter("cuMemHostUnregister", Via::Context, |call| {
         let device = call.device_of(CURRENT.get())?;
+        call.synchronize_before_free(address);
         let region =
             call.memory.live_at(address).filter(|region| region.class == Class::Registered);
         let region = region.filter(|region| region.start == address).cloned();

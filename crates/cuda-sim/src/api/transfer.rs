@@ -193,15 +193,23 @@ impl Call<'_> {
         let (source, target) = self.ends(site, copy)?;
         let is_pageable = |span: &Span| span.0[0].region.class == Class::Pageable;
         let (stages_source, stages_target) = (is_pageable(&source), is_pageable(&target));
-        // An upload from pageable memory and a copy between devices may return before they ran.
+        // A copy between two devices that is not `Async` follows all work on both, and precedes
+        // whatever is queued after it.
+        let devices = [&source, &target].map(|span| span.0[0].region.device);
+        let joins_devices =
+            stream.is_none() && devices[0] != devices[1] && !source.is_host() && !target.is_host();
+        let after =
+            if joins_devices { self.tails(|it| devices.contains(&it.device)) } else { Vec::new() };
+        // An upload from pageable memory and a copy within a device may return before they ran.
         let completes = stages_target
+            || joins_devices
             || stream.is_none() && (target.is_host() || source.is_host() && !stages_source);
 
         let bytes = copy.extent().iter().product();
         let from = if stages_source { source.staged(bytes)? } else { source };
         let to = if stages_target { Span::staging(bytes)? } else { target.clone() };
         let earlier = self.streams[&queue].tail().point;
-        let mark = self.enqueue(queue, name.into(), Work::copy(from, to.clone()), None);
+        let mark = self.enqueue(queue, name.into(), Work::copy(from, to.clone()), after);
         if completes {
             self.synchronize(site.device, &[mark])?;
         } else if stages_source && self.world.options.has(Mode::BlockingPageableCopy) {

@@ -17,6 +17,7 @@ mod replay;
 mod resources;
 mod schedule;
 mod stream;
+mod timing;
 mod view;
 mod wait;
 mod watch;

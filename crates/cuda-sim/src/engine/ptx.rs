@@ -57,6 +57,7 @@ pub fn run(view: &mut View, launch: &Launch, kernel: &ptx_vm::Kernel, variables:
         launch.grid.map(u64::from).into_iter().fold(warps * BUDGET_PER_WARP, u64::saturating_mul);
     let settings = ptx_vm::Launch::new(launch.grid, launch.block)
         .dynamic_shared_bytes(launch.shared_bytes as usize)
+        .cooperative(launch.cooperative)
         .params(&launch.arguments)
         .variable_addresses(variables)
         .instruction_budget(BASE_BUDGET + extra.min(MOST_BUDGET));

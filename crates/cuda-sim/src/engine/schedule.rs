@@ -187,7 +187,9 @@ impl Locked<'_> {
         self.scheduler.closed_gates.remove(&gate);
         if self.scheduler.pauses.remove(&gate) {
             let now = Instant::now();
-            self.streams.values_mut().for_each(|stream| stream.idle_since = now);
+            self.streams
+                .values_mut()
+                .for_each(|stream| (stream.idle_since, stream.free_since) = (now, now));
         }
         self.wake();
     }

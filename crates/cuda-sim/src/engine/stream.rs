@@ -7,6 +7,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::blocks::Bounds;
+use super::timing::Timing;
 use super::world::{Locked, State};
 use super::{Task, Work};
 use crate::Mode;
@@ -48,6 +49,8 @@ pub struct Stream {
     /// When the first operation's delay is over, once it has begun.
     pub busy_until: Option<Instant>,
     pub idle_since: Instant,
+    /// When its last finished operation ended, as events tell it.
+    pub free_since: Instant,
 }
 
 pub struct Op {
@@ -59,6 +62,7 @@ pub struct Op {
     /// Its place among all the lease's operations.
     pub tick: u64,
     pub submitted: Instant,
+    pub timing: Timing,
     /// Whether a host thread sleeps until it finishes.
     pub awaited: bool,
     /// Its place in the plan, or 0 until it is wanted.
@@ -86,6 +90,7 @@ impl Stream {
             running: false,
             busy_until: None,
             idle_since: Instant::now(),
+            free_since: Instant::now(),
         }
     }
 
@@ -181,6 +186,7 @@ impl Locked<'_> {
             after.extend(exchange.queued(Point { stream: handle, number }));
         }
         after.retain(|point| point.stream != handle && !self.is_finished(*point));
+        let timing = self.timing(&work, &after);
         let earlier = predecessors.iter().flat_map(Mark::points);
         let earlier = earlier.filter(|&it| it.stream != handle && !self.checker.host.covers(it));
         let news = self.news(&self.streams[&handle].known, earlier);
@@ -209,6 +215,7 @@ impl Locked<'_> {
             after,
             tick: state.scheduler.tick,
             submitted,
+            timing,
             awaited: false,
         });
         self.watch(handle);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
 use parking_lot::MutexGuard;
@@ -12,7 +12,7 @@ use parking_lot::MutexGuard;
 use super::schedule::Next;
 use super::stream::Op;
 use super::world::{Locked, World};
-use super::{HostCall, View, Work};
+use super::{HostCall, View, Work, timing};
 use crate::Kind;
 use crate::code::{Code, Result};
 use crate::handle::Handle;
@@ -85,13 +85,8 @@ fn step(
             state.scheduler.begin_host_call();
             host_calls.send((handle, call)).expect("the other thread ends after this one");
         }
-        Work::Timestamp(ref time) => {
-            time.get_or_init(Instant::now);
-            state.finish(handle);
-        }
-        _ if failed || matches!(op.work, Work::Nothing | Work::Gate(_)) => {
-            drop(state.finish(handle))
-        }
+        Work::Nothing | Work::Timestamp(_) => drop(state.finish(handle, Some(Duration::ZERO))),
+        _ if failed || matches!(op.work, Work::Gate(_)) => drop(state.finish(handle, None)),
         _ => execute(world, state, handle),
     }
 }
@@ -102,16 +97,22 @@ fn execute(world: &Arc<World>, state: &mut Locked<'_>, handle: Handle) {
     state.open_for(handle);
 
     state.scheduler.executing = Some(point);
-    MutexGuard::unlocked(&mut state.state, || {
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work.execute(&mut view))) {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            view.fail(Code::LAUNCH_FAILED, Some(Kind::Contract), format!("it panicked: {text}"));
-        }
+    let duration = MutexGuard::unlocked(&mut state.state, || {
+        timing::measure(&work, || {
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work.execute(&mut view))) {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                view.fail(
+                    Code::LAUNCH_FAILED,
+                    Some(Kind::Contract),
+                    format!("it panicked: {text}"),
+                );
+            }
+        })
     });
     state.scheduler.executing = None;
 
-    let op = state.finish(handle);
+    let op = state.finish(handle, duration);
     state.check_graph_memory(&op, &view.touches);
     view.conclude(state, &op);
     state.close_to_device();
@@ -148,15 +149,16 @@ fn run_host_calls(world: &World, calls: &Receiver<(Handle, HostCall)>) {
             });
         }
         state.scheduler.host_calls_running -= 1;
-        let op = state.finish(handle);
+        let op = state.finish(handle, None);
         state.report_forbidden_call(&op);
         state.wake();
     }
 }
 
 impl Locked<'_> {
-    fn finish(&mut self, handle: Handle) -> Op {
+    fn finish(&mut self, handle: Handle, duration: Option<Duration>) -> Op {
         let stream = self.stream_mut(handle);
+        stream.end_first(duration);
         let op = stream.queue.pop_front().expect("only a stream with work is run");
         stream.finished += 1;
         (stream.running, stream.busy_until, stream.idle_since) = (false, None, Instant::now());

@@ -159,3 +159,35 @@ fn it_needs_no_home() {
     };
     rerun(homeless, start).assert_status(0);
 }
+
+#[test]
+fn freeing_waits_for_the_device_unless_that_is_turned_off() {
+    for (waits, findings) in [("1", 0), ("0", 1)] {
+        let launcher = || {
+            let mut command = cuda_sim();
+            command.env("CUDA_SIM_FREE_WAITS", waits).args(["run", "--json", "report.jsonl"]);
+            command
+        };
+        let outcome = rerun(launcher, || {
+            start();
+            let buffer = fresh(1);
+            fill(buffer, 1, 1, stream());
+            ok!(cuMemFree_v2(buffer));
+        });
+        assert_eq!(outcome.findings.len(), findings, "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn only_the_visible_devices_are_counted() {
+    let launcher = || {
+        let mut command = cuda_sim();
+        command.env("CUDA_VISIBLE_DEVICES", "3, 0,4,1").args(["run", "--devices", "4"]);
+        command
+    };
+    let outcome = rerun(launcher, || {
+        start();
+        assert_eq!(get!(cuDeviceGetCount()), 2);
+    });
+    outcome.assert_status(0);
+}

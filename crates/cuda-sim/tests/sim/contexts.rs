@@ -144,3 +144,15 @@ fn peer_access_is_to_another_context_and_ends_with_it() {
         }
     });
 }
+
+#[test]
+fn a_plain_copy_between_devices_is_ordered_with_all_work_on_both() {
+    on(cuda_sim::Lease::builder().devices(2), |gpu| {
+        let (source, queue) = (fresh(1), stream());
+        fill(source, 3, 1, queue);
+        get!(cuCtxCreate_v2(0, gpu.ordinals()[1]));
+        let target = fresh(1);
+        ok!(cuMemcpyDtoD_v2(target, source, 4));
+        assert_eq!(download(target, 1, stream()), [3]);
+    });
+}

@@ -310,3 +310,21 @@ fn the_per_thread_forms_take_the_null_stream_to_be_the_threads_own() {
         assert_eq!(gpu.kinds(), [cuda_sim::Kind::Race]);
     });
 }
+
+#[test]
+fn events_show_streams_side_by_side_although_one_runs_after_the_other() {
+    once(|gpu| {
+        let (add, buffer, queues) = (kernel(c"add"), holding(&[0; 2]), [stream(), stream()]);
+        let gate = gpu.stall_all();
+        let [first, second] = [0, 1].map(|at| {
+            let (start, word) = (recorded(queues[at]), buffer + 4 * at as u64);
+            assert_eq!(launch(add, 1, queues[at], &[word, word, 1, 1]), 0);
+            [start, recorded(queues[at])]
+        });
+        gate.open();
+        queues.into_iter().for_each(|queue| ok!(cuStreamSynchronize(queue)));
+        for (start, end) in [(first[0], second[1]), (second[0], first[1])] {
+            assert!(f32::from_bits(get!(cuEventElapsedTime(start, end)) as u32) > 0.0);
+        }
+    });
+}

@@ -39,7 +39,9 @@ struct Comparison {
 pub fn run(options: Options) -> Result<()> {
     let report = Report::load(&options.report)?;
     let devices = report.machine.devices.len().clamp(1, 2).to_string();
-    let mut setting = Setting::simulator(&options.simulator)?.with("CUDA_SIM_DEVICES", devices);
+    let mut setting = Setting::simulator(&options.simulator)?
+        .with("CUDA_SIM_DEVICES", devices)
+        .with("CUDA_SIM_FREE_WAITS", "0");
     for name in ["CUDA_SIM_MODES", "CUDA_SIM_QUEUE_DEPTH", "CUDA_SIM_MEMORY", "CUDA_SIM_LEAKS"] {
         setting = setting.with(name, "");
     }

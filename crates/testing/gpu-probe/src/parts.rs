@@ -148,7 +148,7 @@ fn choose_driver(
 ) -> Result<Result<(Setting, Machine), Entry>> {
     let rehearsal = |setting: Setting| {
         let setting = setting.with("CUDA_SIM_STRICT", "1").with_default("CUDA_SIM_DEVICES", "2");
-        setting.with_default("CUDA_SIM_MODES", "all")
+        setting.with_default("CUDA_SIM_MODES", "all").with("CUDA_SIM_FREE_WAITS", "0")
     };
     if !options.simulate {
         // Only the simulator reads these variables, and it may be the system's driver.

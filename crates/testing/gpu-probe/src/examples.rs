@@ -7,7 +7,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::driver::{OUT, cu};
 use crate::generate;
+use crate::gpu::require;
 use crate::run::{die_with_parent, output};
 
 const TOLERANCE: f32 = 1e-4;
@@ -35,6 +37,7 @@ pub fn run(options: &Options) -> Result<()> {
         Some(generate::NAME) => {
             generate::check(|| options.command(&options.program), options.devices)
         }
+        Some("train") => train(options),
         Some("inspect") => {
             let logits = options.data.join("logits.npy");
             let shown = output(command.args(on_cuda).arg("--json").arg(&logits))?;
@@ -114,5 +117,24 @@ fn classify(options: &Options, batch: &str) -> Result<()> {
     compare("logit", &on_card, &on_host).context("beside the host platform")?;
     options.check_logits(&on_card)?;
     println!("these are the host platform's logits, and the reference's");
+    Ok(())
+}
+
+/// Trains on all the machine's cards together, through NCCL even if there is only one.
+fn train(options: &Options) -> Result<()> {
+    cu!(cuInit(0)).ok()?;
+    let cards = cu!(cuDeviceGetCount(OUT)).ok()?;
+    let mut command = options.command(&options.program);
+    command.args(["--platform", "cuda", "--timeout", "20", "--devices", &cards.to_string()]);
+    let ended = command.stderr(Stdio::piped()).output()?;
+    let [report, complaint] = [&ended.stdout, &ended.stderr].map(|it| String::from_utf8_lossy(it));
+    println!("{report}{complaint}");
+    require(!complaint.contains("collectives on CUDA need NCCL"), "NCCL")?;
+    ensure!(ended.status.success(), "{command:?} ended with {}", ended.status);
+
+    let last = report.lines().rfind(|line| line.starts_with("epoch")).unwrap_or_default();
+    let numbers: Vec<f32> = last.split(' ').flat_map(str::parse).collect();
+    let has_learnt = matches!(numbers[..], [correct, tried] if correct >= 0.95 * tried);
+    ensure!(has_learnt, "on {cards} cards it gets less than 95% of the held-out digits");
     Ok(())
 }

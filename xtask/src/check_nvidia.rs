@@ -1,37 +1,48 @@
 //! Holds the CUDA path to the parts of NVIDIA's software that run without a card.
 //!
-//! The backend and the simulator could share a mistake, so both are compared with two real drivers
-//! and with `cuda.h`, and our PTX is given to `ptxas`. Each check then runs again on input with
-//! faults planted in it, and must find them all.
+//! The backend and the simulator could share a mistake, so both are compared with two real drivers,
+//! with `cuda.h` and with NCCL, and our PTX is given to `ptxas`. Each check then runs again on input
+//! with faults planted in it, and must find them all.
 
 mod assembler;
 mod declarations;
 mod drivers;
 mod header;
 mod install;
+mod nccl;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Result, ensure};
 
 use self::declarations::Sources;
 use self::install::Software;
+use crate::programs::Programs;
 use crate::shell;
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// Compare with NCCL only.
+    #[arg(long)]
+    nccl: bool,
+}
 
-pub fn run(_: Options) -> Result<()> {
-    let (nvidia, programs, sources) = (Software::install()?, Programs::build()?, Sources::read()?);
-    let disagreements = [
-        drivers::check(&nvidia, &programs, &sources)?,
-        header::check(&nvidia, &sources)?,
-        assembler::check(&nvidia, &programs)?,
-    ]
-    .concat();
+pub fn run(options: Options) -> Result<()> {
+    let nvidia = Software::install()?;
+    let mut disagreements =
+        nccl::check(&nvidia, &Programs::build(&["--example=train", "--bin=cuda-sim"])?)?;
+    if !options.nccl {
+        let targets = [
+            "--test=interpreter",
+            "--example=classify",
+            "--example=describe_driver",
+            "--bin=gpu-probe",
+        ];
+        let (programs, sources) = (Programs::build(&targets)?, Sources::read()?);
+        disagreements.extend(drivers::check(&nvidia, &programs, &sources)?);
+        disagreements.extend(header::check(&nvidia, &sources)?);
+        disagreements.extend(assembler::check(&nvidia, &programs)?);
+    }
     ensure!(
         disagreements.is_empty(),
         "{} disagreements with NVIDIA's software:\n{}",
@@ -62,33 +73,4 @@ fn files(patterns: &[&str]) -> Result<Vec<String>> {
     let files: Vec<_> = listed.lines().filter(exists).map(str::to_owned).collect();
     ensure!(!files.is_empty(), "no file matches {patterns:?}");
     Ok(files)
-}
-
-/// The debug programs that the checks run, by target name.
-struct Programs(BTreeMap<String, PathBuf>);
-
-impl Programs {
-    /// With the features of `cargo test --workspace --all-features`, whose build this reuses.
-    fn build() -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Artifact {
-            target: Target,
-            executable: PathBuf,
-        }
-        #[derive(Deserialize)]
-        struct Target {
-            name: String,
-        }
-        let mut cargo = shell::cargo();
-        cargo.args(["build", "--workspace", "--all-features", "--test=interpreter"]);
-        cargo.args(["--example=classify", "--example=describe_driver", "--bin=gpu-probe"]);
-        let messages = shell::output(cargo.arg("--message-format=json-render-diagnostics"))?;
-        let built = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
-        Ok(Self(built.map(|artifact| (artifact.target.name, artifact.executable)).collect()))
-    }
-
-    fn command(&self, name: &str) -> Result<Command> {
-        let program: &Path = self.0.get(name).with_context(|| format!("cargo built no {name}"))?;
-        Ok(Command::new(program))
-    }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod check_collectives;
 mod check_examples;
 mod check_fallback;
 mod check_generate;
@@ -15,6 +16,7 @@ mod fuzz;
 mod imports;
 mod miri;
 mod model_check;
+mod programs;
 mod ptx;
 mod random_programs;
 mod sanitize;
@@ -33,13 +35,15 @@ use clap::Parser;
 enum Task {
     /// Run the benchmarks, and compare each figure with its baseline and target.
     Bench(bench::Options),
+    /// Run collectives and the train example between processes, under mpirun.
+    CheckCollectives(check_collectives::Options),
     /// Run the examples on the simulated driver, and classify under mpirun and on a file of 128 MB.
     CheckExamples(check_examples::Options),
     /// Run a program built with panic = "abort" against drivers that do not start.
     CheckFallback,
     /// Hold the generate example to its reference tokens, on a real model that it fetches.
     CheckGenerate,
-    /// Hold the backend, the simulator and our PTX to NVIDIA's driver, header and assembler.
+    /// Hold the backend, the simulator and our PTX to NVIDIA's driver, header, assembler and NCCL.
     CheckNvidia(check_nvidia::Options),
     /// Run other people's test suites on the simulator, and compare with the expected failures.
     Clients(clients::Options),
@@ -74,6 +78,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options),
+        Task::CheckCollectives(options) => check_collectives::run(options),
         Task::CheckExamples(options) => check_examples::run(options),
         Task::CheckFallback => check_fallback::run(),
         Task::CheckGenerate => check_generate::run(),

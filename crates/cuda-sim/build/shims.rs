@@ -35,12 +35,17 @@ pub fn build(out: &Path, libraries: &[Library]) -> Result {
     let (driver, jumps_to_driver) = (&libraries[0].functions, jumps(&libraries[0].functions)?);
     let exports = [&driver[..], &["cuda_sim_bind"]].concat();
     let alias = compile(out, "forwarder", "libcuda.so", "", &exports, &jumps_to_driver)?;
+    let nccl = libraries.iter().find(|it| it.link_name == "libnccl.so").ok_or("no NCCL")?;
+    let exports = [&nccl.functions[..], &["cuda_sim_bind"]].concat();
+    let nccl = compile(out, "forwarder", nccl.link_name, "", &exports, &jumps(&nccl.functions)?)?;
     let preload =
         compile(out, "preload", "libcuda-sim-preload.so", "", &["dlopen"], &jumps(&["dlopen"])?)?;
     let code = format!(
         "/// The driver comes first.\npub const SHIMS: &[Shim] = &[{list}];\n\
          /// The driver again, with its link name as its soname.\n\
          const DRIVER_ALIAS: &[u8] = {alias};\n\
+         /// Likewise NCCL, which cudarc looks for under that name alone.\n\
+         const NCCL_ALIAS: &[u8] = {nccl};\n\
          /// The library that replaces `dlopen`.\npub const PRELOAD: &[u8] = {preload};\n"
     );
     Ok(fs::write(out.join("shims.rs"), code)?)

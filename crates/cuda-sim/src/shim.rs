@@ -37,7 +37,7 @@ fn entry(library: &str, name: &str) -> Option<Entry> {
         _ if name == "cudaSimBlockAllocated" => Some(Entry(cudaSimBlockAllocated as *const ())),
         _ if name == "cudaSimBlocksForgotten" => Some(Entry(cudaSimBlocksForgotten as *const ())),
         "libcuda.so.1" | "libcuda.so" => SYMBOLS.binary_search(&name).ok().map(|at| ENTRIES[at]),
-        "libnccl.so.2" => crate::nccl::entry(name),
+        "libnccl.so.2" | "libnccl.so" => crate::nccl::entry(name),
         "libcudart.so.12" => Some(runtime::entry(12, name)),
         "libcudart.so.13" => Some(runtime::entry(13, name)),
         _ => None,
@@ -76,8 +76,8 @@ pub fn install() -> Result<(), Error> {
         process::take_devices_from_leases();
         // The runtime's state is the whole process's, so leases cannot share one.
         let others = SHIMS[1..].iter().filter(|shim| shim.link_name != "libcudart.so");
-        for (name, image) in driver.into_iter().chain(others.map(|shim| (shim.soname, shim.image)))
-        {
+        let others = others.map(|shim| (shim.soname, shim.image));
+        for (name, image) in driver.into_iter().chain(others).chain([(c"libnccl.so", NCCL_ALIAS)]) {
             let library = open(name, libc::RTLD_NOLOAD).map_or_else(|| load(name, image), Ok);
             bind(library.map_err(|error| Error::Start { message: error.to_string() })?);
         }

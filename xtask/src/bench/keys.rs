@@ -11,6 +11,7 @@ pub struct Suite {
 const HOST_COST: Suite = Suite { package: "null-driver", bench: "host_cost" };
 const HOST_ENQUEUE: Suite = Suite { package: "se-memory", bench: "host_enqueue" };
 const ALLOCATOR: Suite = Suite { package: "se-memory", bench: "allocator" };
+const ALL_REDUCE: Suite = Suite { package: "se-memory", bench: "all_reduce" };
 const RUNTIME: Suite = Suite { package: "xla-gpu", bench: "runtime" };
 const RELAYOUT: Suite = Suite { package: "xla-literal", bench: "relayout" };
 /// No criterion benchmark: it prints its own times.
@@ -66,6 +67,7 @@ pub const KEYS: &[Key] = &[
     key("overlap", RUNTIME, Measure::Time, 1.1),
     key("relayout", RELAYOUT, Measure::Time, 2.0),
     key("load_weights", RUNTIME, Measure::Time, 1.3),
+    key("all_reduce", ALL_REDUCE, Measure::Time, 1.15),
     key("classify", RUNTIME, Measure::Time, 1.1),
     key("generate", GENERATE, Measure::Time, 3.0),
     key("flat_streams", HOST_COST, Measure::Time, 1.25),

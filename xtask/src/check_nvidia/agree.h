@@ -62,5 +62,5 @@ inline void expect(bool holds, const char* otherwise) {
 }
 
 inline void expect_value(long long ours, long long theirs, const char* what) {
-    if (ours != theirs) printf("%s is %lld, and in cuda.h %lld\n", what, ours, theirs);
+    if (ours != theirs) printf("%s is %lld, and in the header %lld\n", what, ours, theirs);
 }

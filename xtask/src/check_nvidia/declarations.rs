@@ -1,7 +1,7 @@
 //! Reads what our Rust source declares about the driver's API.
 //!
 //! Whatever has a name of the form that `cuda.h` uses counts: a constant `CU_*`, a function `cuX*`
-//! and a `#[repr(C)]` struct. So do the `errors!` and `functions!` lists.
+//! and a `#[repr(C)]` struct. So do the `errors!` and `functions!` lists, and NCCL's `ncclX`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -52,20 +52,21 @@ pub struct Signature {
 }
 
 pub fn is_function(name: &str) -> bool {
-    name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
+    let rest = name.strip_prefix("cu").or(name.strip_prefix("nccl"));
+    rest.is_some_and(|rest| rest.starts_with(char::is_uppercase))
 }
 
 impl Sources {
     pub fn read() -> Result<Self> {
-        let read = |pattern| -> Result<_> {
+        let read = |patterns: &[&str]| -> Result<_> {
             let read = |path: String| {
                 fs::read_to_string(shell::workspace_root().join(&path)).map(|text| (path, text))
             };
-            Ok(files(&[pattern])?.into_iter().map(read).collect::<Result<_, _>>()?)
+            Ok(files(patterns)?.into_iter().map(read).collect::<Result<_, _>>()?)
         };
         Ok(Self {
-            backend: read("crates/se-platform/src/cuda/*.rs")?,
-            simulator: read("crates/cuda-sim/src/*.rs")?,
+            backend: read(&["crates/se-platform/src/cuda/*.rs"])?,
+            simulator: read(&["crates/cuda-sim/src/*.rs", ":!crates/cuda-sim/src/nccl"])?,
             cust: Rc::new(Declarations::parse(&cust_sources()?)?),
         })
     }
@@ -116,7 +117,7 @@ fn cust_sources() -> Result<BTreeMap<String, String>> {
 }
 
 impl Declarations {
-    fn parse(files: &BTreeMap<String, String>) -> Result<Self> {
+    pub fn parse(files: &BTreeMap<String, String>) -> Result<Self> {
         let mut all = Self::default();
         for (path, text) in files {
             all.visit_file(&syn::parse_file(text).with_context(|| format!("cannot parse {path}"))?);
@@ -138,7 +139,7 @@ impl Declarations {
         self.functions.keys().cloned().collect()
     }
 
-    /// `name(Type, Type);` for each function.
+    /// `name(Type, Type);` for each function, with a result if that is not a status.
     fn read_functions(&mut self, input: ParseStream<'_>) -> syn::Result<()> {
         while !input.is_empty() {
             let (name, list): (Ident, _);
@@ -146,8 +147,12 @@ impl Declarations {
             syn::parenthesized!(list in input);
             let parameters =
                 list.parse_terminated(|it| it.parse(), Token![,])?.into_iter().collect();
+            let result = match input.parse()? {
+                syn::ReturnType::Default => parse_quote!(u32),
+                named => result_type(&named),
+            };
             input.parse::<Token![;]>()?;
-            let signature = Signature { parameters, result: parse_quote!(u32) };
+            let signature = Signature { parameters, result };
             self.functions.insert(name.to_string(), signature);
         }
         Ok(())
@@ -186,7 +191,7 @@ impl Visit<'_> for Declarations {
 
     fn visit_item_const(&mut self, item: &syn::ItemConst) {
         let name = item.ident.to_string();
-        if name.starts_with("CU_") || name.starts_with("CUDA_") {
+        if ["CU_", "CUDA_", "nccl"].iter().any(|prefix| name.starts_with(prefix)) {
             self.constants.push((name, (*item.expr).clone()));
         } else if name == "FATAL" {
             let mut list = Self::default();

@@ -61,7 +61,7 @@ pub fn check(nvidia: &Software, programs: &Programs, sources: &Sources) -> Resul
     Ok(found)
 }
 
-fn exported_symbols(library: &Path) -> Result<Vec<String>> {
+pub fn exported_symbols(library: &Path) -> Result<Vec<String>> {
     let mut nm = Command::new("nm");
     let table = shell::output(nm.args(["--dynamic", "--defined-only"]).arg(library))?;
     let names = table.lines().filter_map(|line| line.split_whitespace().last());

@@ -1,7 +1,8 @@
-//! Compares our declarations with `cuda.h`, by writing a C++ program that prints each difference.
+//! Compares our declarations with a header, by writing a C++ program that prints each difference.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
@@ -48,11 +49,28 @@ fn compare(nvidia: &Software, sources: &Sources) -> Result<(Vec<String>, String)
     let mut program = Program::default();
     program.add(Scope { owner: "simulator", layers: &[&simulator] })?;
     program.add(Scope { owner: "backend", layers: &[&backend, &sources.cust] })?;
-    let mut found = program.run(nvidia)?;
+    let mut found = program.run(&Header { prelude: "", folders: &[&nvidia.include_folder] })?;
     let header = fs::read_to_string(nvidia.include_folder.join("cuda.h"))?;
     found.extend(compare_errors(&header, &backend)?);
-    let Program { constants, structs, signatures, .. } = program;
-    Ok((found, format!("{constants} constants, {structs} structs and {signatures} signatures")))
+    Ok((found, program.summary()))
+}
+
+/// What declares the names, beside `cuda.h`.
+pub struct Header<'a> {
+    pub prelude: &'a str,
+    pub folders: &'a [&'a Path],
+}
+
+/// As [`compare`], for another header, and for declarations that use no bindings.
+pub fn compare_all(
+    header: &Header<'_>,
+    backend: &Declarations,
+    simulator: &Declarations,
+) -> Result<(Vec<String>, String)> {
+    let mut program = Program::default();
+    program.add(Scope { owner: "simulator", layers: &[simulator] })?;
+    program.add(Scope { owner: "backend", layers: &[backend] })?;
+    Ok((program.run(header)?, program.summary()))
 }
 
 /// The backend must class every error of the header, and agree on which ones ruin a context.
@@ -169,26 +187,39 @@ impl Program {
                  expect(agree<{our_type}, {their_type}>(), \"{owner}: the type of {path} differs\");\n"
             );
         }
-        self.statements.push(format!(
-            "{{ struct Ours {{ {members}}};\n{checks}\
-             expect_value(sizeof(Ours), sizeof({theirs}), \"{owner}: the size of {path}\"); }}"
-        ));
+        // A struct that begins with its own size may be declared only in part.
+        if fields.first().is_none_or(|(name, _)| name != "size") || !path.starts_with("nccl") {
+            checks += &format!(
+                "expect_value(sizeof(Ours), sizeof({theirs}), \"{owner}: the size of {path}\");"
+            );
+        }
+        self.statements.push(format!("{{ struct Ours {{ {members}}};\n{checks} }}"));
         self.structs += 1;
         Ok(())
     }
 
-    fn run(&self, nvidia: &Software) -> Result<Vec<String>> {
+    fn summary(&self) -> String {
+        let Self { constants, structs, signatures, .. } = self;
+        format!("{constants} constants, {structs} structs and {signatures} signatures")
+    }
+
+    fn run(&self, header: &Header<'_>) -> Result<Vec<String>> {
         let folder = tempfile::tempdir()?;
         let (source, program) = (folder.path().join("compare.cc"), folder.path().join("compare"));
         let statements = self.statements.join("\n");
         fs::write(
             &source,
-            format!("{}int main() {{\n{statements}\n}}\n", include_str!("agree.h")),
+            format!(
+                "{}{}int main() {{\n{statements}\n}}\n",
+                include_str!("agree.h"),
+                header.prelude
+            ),
         )?;
         let mut compiler = Command::new("c++");
-        compiler.args(["-std=c++17", "-w", "-Wfatal-errors", "-I"]).arg(&nvidia.include_folder);
+        compiler.args(["-std=c++17", "-w", "-Wfatal-errors"]);
+        header.folders.iter().for_each(|folder| _ = compiler.arg("-I").arg(folder));
         shell::run(compiler.arg(source).arg("-o").arg(&program))
-            .context("cuda.h lacks a name that we declare, or there is no C++ compiler")?;
+            .context("the header lacks a name that we declare, or there is no C++ compiler")?;
         Ok(shell::output(&mut Command::new(program))?.lines().map(str::to_owned).collect())
     }
 }
@@ -274,7 +305,7 @@ impl<'a> Scope<'a> {
 
 /// cust's safe API spells `CU_DEVICE_ATTRIBUTE_WARP_SIZE` as `WarpSize`.
 fn header_name(name: &str) -> String {
-    if name.starts_with("CU") {
+    if name.starts_with("CU") || name.starts_with("nccl") {
         return name.to_owned();
     }
     let mut spelled = "CU_DEVICE_ATTRIBUTE".to_owned();

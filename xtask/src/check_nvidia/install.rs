@@ -1,4 +1,4 @@
-//! Installs NVIDIA's drivers, header and assembler in the user's cache folder.
+//! Installs NVIDIA's drivers, header, assembler and NCCL in the user's cache folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,10 @@ const DRIVERS: [&str; 2] = ["cuda-compat-impl=595.45.04", "cuda-compat-impl=575.
 const HEADER: &str = "nvidia-cuda-runtime==13.5.76";
 const ASSEMBLER: &str = "nvidia-cuda-nvcc==13.5.79.post1";
 
-const NO_MICROMAMBA: &str = "micromamba could not install NVIDIA's driver. It must be on PATH: see \
+/// 133 MB, where the newest release takes 333 MB. The simulator says that it is this one.
+const NCCL: &str = "nccl=2.27.3.1";
+
+const NO_MICROMAMBA: &str = "micromamba could not install NVIDIA's software. It must be on PATH: see \
     https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html";
 
 pub struct Software {
@@ -24,6 +27,8 @@ pub struct Software {
     /// Holds `cuda.h`.
     pub include_folder: PathBuf,
     pub ptxas: PathBuf,
+    /// Holds `include/nccl.h` and `lib/libnccl.so.2`.
+    pub nccl_folder: PathBuf,
 }
 
 impl Software {
@@ -34,6 +39,7 @@ impl Software {
             driver_folders: DRIVERS.into_iter().map(driver).collect::<Result<_>>()?,
             include_folder: cached(HEADER, "nvidia/cu13/include", from_pypi)?,
             ptxas: cached(ASSEMBLER, "nvidia/cu13/bin", from_pypi)?.join("ptxas"),
+            nccl_folder: cached(NCCL, "", from_conda_forge)?,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! NCCL's C API. Like the driver's, its functions are reached only by callers bound by C's rules.
 
-#![allow(non_snake_case)]
+#![allow(non_snake_case, non_upper_case_globals)]
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
@@ -113,8 +113,10 @@ extern "C" fn ncclCommInitRankConfig(
 ) -> u32 {
     enter("ncclCommInitRankConfig", || {
         let is_blocking = match config.get() {
-            Err(_) | Ok(ncclConfig_t { magic: CONFIG_MAGIC, blocking: 1 | i32::MIN, .. }) => true,
-            Ok(ncclConfig_t { magic: CONFIG_MAGIC, blocking: 0, .. }) => false,
+            Err(_) | Ok(ncclConfig_t { magic: ncclConfigMagic, blocking: 1 | i32::MIN, .. }) => {
+                true
+            }
+            Ok(ncclConfig_t { magic: ncclConfigMagic, blocking: 0, .. }) => false,
             Ok(_) => {
                 let message =
                     "the configuration lacks its initializer, or `blocking` is not 0 or 1";
@@ -141,6 +143,9 @@ extern "C" fn ncclCommInitAll(out: Out<u64>, size: i32, ordinals: In<i32>) -> u3
 extern "C" fn ncclCommFinalize(communicator: u64) -> u32 {
     const NAME: &str = "ncclCommFinalize";
     enter(NAME, || {
+        if communicator == 0 {
+            return Ok(ncclSuccess);
+        }
         group::add(NAME, || {
             let rank = Rank::find(NAME, communicator)?;
             if std::mem::replace(&mut rank.state.lock().is_finalized, true) {

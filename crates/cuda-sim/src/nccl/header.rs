@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// The release whose behaviour is simulated.
 pub const VERSION: i32 = 22703;
-pub const CONFIG_MAGIC: u32 = 0xcafe_beef;
+pub const ncclConfigMagic: u32 = 0xcafe_beef;
 
 pub const ncclSuccess: u32 = 0;
 pub const ncclUnhandledCudaError: u32 = 1;

@@ -18,6 +18,7 @@ mod library;
 mod linking;
 mod memory;
 mod modes;
+mod nccl;
 mod pinned;
 mod pitched;
 mod streams;

@@ -3,12 +3,13 @@
 use se_memory::{Code, Communicator, CommunicatorId, CommunicatorOptions, Result};
 use test_support::{Rig, on_every_platform, on_host};
 
-use super::{SHORT, assert_says, sum};
+use super::{SHORT, assert_says, require_nccl, sum};
 use crate::support::{device, warm_device};
 
 on_every_platform!(
     #[with(devices(2))]
     fn ranks_find_each_other_by_an_id(rig: &Rig) -> Result<()> {
+        require_nccl(rig);
         let bytes = CommunicatorId::new(rig.platform())?.to_bytes();
         let run = |rank: usize| -> Result<Vec<u32>> {
             let (device, id) = (warm_device(rig, 1 - rank), CommunicatorId::from_bytes(bytes));
@@ -28,6 +29,7 @@ on_every_platform!(
 
     #[with(seeds(1))]
     fn joining_alone_times_out(rig: &Rig) -> Result<()> {
+        require_nccl(rig);
         let (id, timeout) = (CommunicatorId::new(rig.platform())?, SHORT / 15);
         let options = CommunicatorOptions::new().timeout(timeout);
         let joined = Communicator::join(&device(rig), &id, 1, 3, &options);
@@ -37,6 +39,7 @@ on_every_platform!(
 
     #[with(seeds(1))]
     fn numbers_that_cannot_be_right_are_refused(rig: &Rig) -> Result<()> {
+        require_nccl(rig);
         let (id, options) = (CommunicatorId::new(rig.platform())?, CommunicatorOptions::new());
         for (rank, size) in [(0, 0), (2, 2), (0, usize::MAX)] {
             let joined = Communicator::join(&device(rig), &id, rank, size, &options);

@@ -1,21 +1,23 @@
 //! Collectives between the devices of one process: host replicas, and NCCL.
 
+mod checks;
 mod failures;
 mod joining;
+mod launched;
 mod ordering;
 mod results;
 
 use std::time::Duration;
 
 use se_memory::{
-    Collective, Communicator, CommunicatorOptions, DeviceBuffer, Reduction, Result, Stream,
+    Collective, Communicator, CommunicatorId, CommunicatorOptions, DeviceBuffer, Reduction, Result,
+    Stream,
 };
 use test_support::Rig;
 
 use crate::support::warm_device;
 
-/// For a test in which a rank never comes. The ranks that do come are not held to it on the host,
-/// where a collective's time starts when it runs.
+/// For a test in which a rank never comes. Those that do come must fit in it on a busy machine.
 const SHORT: Duration = Duration::from_millis(1500);
 
 struct Rank {
@@ -33,12 +35,19 @@ impl Rank {
     }
 }
 
+/// A machine with a GPU may have no NCCL.
+fn require_nccl(rig: &Rig) {
+    let is_there = rig.simulator().is_some() || CommunicatorId::new(rig.platform()).is_ok();
+    rig.require(is_there, "NCCL");
+}
+
 fn ranks<const N: usize>(rig: &Rig) -> [Rank; N] {
     ranks_with(rig, &CommunicatorOptions::new())
 }
 
 fn ranks_with<const N: usize>(rig: &Rig, options: &CommunicatorOptions) -> [Rank; N] {
     let devices: [_; N] = std::array::from_fn(|index| warm_device(rig, index));
+    require_nccl(rig);
     let mut ranks = Communicator::local(&devices, options).expect("a communicator").into_iter();
     devices.map(|device| Rank {
         communicator: ranks.next().expect("a rank for each device"),

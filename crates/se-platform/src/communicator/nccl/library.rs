@@ -14,6 +14,8 @@ const NAME: &str = "libnccl.so.2";
 /// The first release whose communicators can be non-blocking, and so can be aborted safely.
 const OLDEST_VERSION: i32 = 21400;
 
+const ncclConfigMagic: u32 = 0xcafe_beef;
+
 pub(super) const ncclSuccess: u32 = 0;
 const ncclUnhandledCudaError: u32 = 1;
 const ncclSystemError: u32 = 2;
@@ -58,7 +60,7 @@ pub(super) struct ncclConfig_t {
 
 pub(super) const NON_BLOCKING: ncclConfig_t = ncclConfig_t {
     size: size_of::<ncclConfig_t>(),
-    magic: 0xcafe_beef,
+    magic: ncclConfigMagic,
     version: OLDEST_VERSION as u32,
     blocking: 0,
     // This was padding in that version. The value means "not set" to later ones.

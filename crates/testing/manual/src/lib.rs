@@ -14,6 +14,7 @@ macro_rules! pages {
 
 pages! {
     Readme: "README.md",
+    Collectives: "docs/collectives.md",
     Executions: "docs/executions.md",
     GettingStarted: "docs/getting-started.md",
     Graphs: "docs/graphs.md",

@@ -22,7 +22,8 @@ const MODULES: [&str; 9] = [
 ];
 
 /// Tests that are left out, and why.
-const LEFT_OUT: [(&str, &str); 12] = [
+const LEFT_OUT: [(&str, &str); 13] = [
+    ("collectives::failures::", "their timeouts are too short for Miri"),
     ("graphs::idle::", NEEDS_PAGES),
     ("graphs::scratch::", NEEDS_PAGES),
     ("a_kernel_reaches_pages", NEEDS_PAGES),

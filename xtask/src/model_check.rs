@@ -66,8 +66,8 @@ mod tests {
 
     use crate::shell;
 
-    /// The `sync` module, and the CUDA backend.
-    const OUTSIDE: [&str; 2] = ["src/sync", "src/cuda"];
+    /// The `sync` module, and the backends whose libraries have threads of their own.
+    const OUTSIDE: [&str; 4] = ["src/sync", "src/cuda", "communicator/mpi", "communicator/nccl"];
 
     fn goes_around_the_model(line: &str) -> bool {
         let names = |names: &[&str]| names.iter().any(|name| line.contains(name));

@@ -41,7 +41,7 @@ impl Bench {
 
     fn run(&mut self, [side, count]: [u64; 2]) -> Result<Duration> {
         let Self { communicator, stream, from, to, mpi } = self;
-        stream.fill(&mut *to, 0.0)?;
+        stream.fill(to.view_mut(ELEMENTS - 1..)?, 0.0)?;
         stream.block_host_until_done()?;
         // SAFETY: these are Open MPI's function and objects. Of the objects we take only the addresses.
         let (bare, float, sum, world) = unsafe {

@@ -26,6 +26,8 @@
 //! - Memory that nothing wrote cannot be read, and the failure of a write reaches every reader.
 //! - Nothing depends on a destructor: `mem::forget` leaks, and no more.
 //!
+//! A [`Communicator`] exchanges buffers between devices, in stream order like any other operation.
+//!
 //! Talking to drivers is left to `se-platform`, whose common types are re-exported here. Shapes,
 //! executions and queues are left to the `xla-*` crates. The `ptx` feature runs PTX on the host
 //! platform, `cuda` adds that and the CUDA backend, `nvrtc` compiles CUDA C++, and `cudarc` and `dlpack`

@@ -37,6 +37,9 @@
 //!
 //! The `nvrtc` feature adds `Nvrtc`, which compiles CUDA C++ for a device of either.
 //!
+//! A [`RawCommunicator`] exchanges data between devices: through NCCL on CUDA, and on the host within
+//! one process or, with the `mpi` feature, through MPI. Both libraries are loaded only when needed.
+//!
 //! Any thread may call anything: there is no context to bind. A request for zero bytes, or a launch
 //! of an empty grid, succeeds and reaches no driver.
 //!

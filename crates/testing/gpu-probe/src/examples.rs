@@ -7,7 +7,6 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::driver::{OUT, cu};
 use crate::generate;
 use crate::gpu::require;
 use crate::run::{die_with_parent, output};
@@ -122,9 +121,7 @@ fn classify(options: &Options, batch: &str) -> Result<()> {
 
 /// Trains on all the machine's cards together, through NCCL even if there is only one.
 fn train(options: &Options) -> Result<()> {
-    cu!(cuInit(0)).ok()?;
-    let cards = cu!(cuDeviceGetCount(OUT)).ok()?;
-    let mut command = options.command(&options.program);
+    let (cards, mut command) = (options.devices, options.command(&options.program));
     command.args(["--platform", "cuda", "--timeout", "20", "--devices", &cards.to_string()]);
     let ended = command.stderr(Stdio::piped()).output()?;
     let [report, complaint] = [&ended.stdout, &ended.stderr].map(|it| String::from_utf8_lossy(it));
@@ -136,5 +133,16 @@ fn train(options: &Options) -> Result<()> {
     let numbers: Vec<f32> = last.split(' ').flat_map(str::parse).collect();
     let has_learnt = matches!(numbers[..], [correct, tried] if correct >= 0.95 * tried);
     ensure!(has_learnt, "on {cards} cards it gets less than 95% of the held-out digits");
-    Ok(())
+
+    // One step only, after which a difference in rounding has had no time to grow.
+    let scratch = tempfile::tempdir()?;
+    let [on_cards, on_host] = options.on_both_platforms(|mut command| {
+        let model = scratch.path().join("model.safetensors");
+        command.args(["--epochs", "1", "--batch", "1024", "--devices", &cards.to_string()]);
+        output(command.arg("--output").arg(&model))?;
+        let bytes = fs::read(&model)?;
+        let (length, rest) = bytes.split_first_chunk().context("the model has no header")?;
+        Ok(floats(rest.get(u64::from_le_bytes(*length) as usize..).context("it has no data")?))
+    })?;
+    compare("weight", &on_cards, &on_host).context("beside the host platform")
 }

@@ -105,7 +105,14 @@ fn queue(parts: &[Part<'_>], uses: &mut [Uses<'_>], entered: &[RawGroupPart<'_>]
 /// NCCL queues from a thread of its own, which must have stopped before the buffers' fences are set.
 #[cold]
 fn abort(parts: &[Part<'_>], error: Error) -> Error {
-    for Part { communicator: Communicator(rank), .. } in parts {
+    for part @ Part { communicator: Communicator(rank), .. } in parts {
+        let error = match part.stream.0.mode {
+            // The watchdog names it.
+            Mode::Live { .. } => error.clone(),
+            Mode::Capturing(_) => {
+                error.clone().context(format_args!("capturing {}", part.activity()))
+            }
+        };
         rank.watchdog.fail(Some(rank.index), error.clone());
         rank.raw.abort(&error);
     }

@@ -104,8 +104,8 @@ fn run(session: &mut Session) -> Result<()> {
         let program = folder.path().join("static");
         shell::run(wheels.nvcc(13, &program).arg("host.cpp"))?;
         // Without the command's file, the simulator prints its warnings itself.
-        let script = r#"[ "$(CUDA_SIM_COLLECT= "$0" pointers 2>&1 | grep ^cuda-sim | tee /dev/stderr |
-                      sed 's/.*-cudart shared.*/flag/')" = flag ]"#;
+        let script = r#"said=$(CUDA_SIM_COLLECT= "$0" pointers 2>&1 | grep ^cuda-sim); echo "$said"
+                        [ "$(echo "$said" | sed 's/.*-cudart shared.*/flag/')" = flag ]"#;
         programs::run(session, case, Command::new("sh").args(["-c", script]).arg(program))?;
     }
     Ok(())

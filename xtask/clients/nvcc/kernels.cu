@@ -66,6 +66,7 @@ CASE(functions) {
     OK(cudaFuncSetAttribute(reverse, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000));
     OK(cudaFuncGetAttributes(&attributes, reverse));
     EXPECT(attributes.maxDynamicSharedSizeBytes == 60000 && attributes.maxThreadsPerBlock == 1024);
+    EXPECT(attributes.ptxVersion == 75 && attributes.binaryVersion == 90);
     int blocks, threads;
     OK(cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, add));
     EXPECT(blocks > 0 && threads == 1024);

@@ -78,7 +78,8 @@ impl Signature {
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => self.static_shared as i32,
             CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES => self.constant_bytes as i32,
             CU_FUNC_ATTRIBUTE_NUM_REGS => 32,
-            CU_FUNC_ATTRIBUTE_PTX_VERSION | CU_FUNC_ATTRIBUTE_BINARY_VERSION => ARCHITECTURE as i32,
+            CU_FUNC_ATTRIBUTE_PTX_VERSION => self.target.unwrap_or(ARCHITECTURE) as i32,
+            CU_FUNC_ATTRIBUTE_BINARY_VERSION => ARCHITECTURE as i32,
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
                 self.max_dynamic_shared(settings) as i32
             }

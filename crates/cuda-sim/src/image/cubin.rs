@@ -86,6 +86,7 @@ fn signature(elf: &Elf<'_>, name: &str) -> Option<Signature> {
         name: name.to_owned(),
         c_name: CString::new(name).ok()?,
         constant_bytes: elf.section_by_name(".nv.constant3").map_or(0, |section| section.size()),
+        target: None,
         layout: parameters.into_iter().map(|(_, place)| place).collect(),
         static_shared: u16::try_from(shared).ok()?.into(),
         max_threads,

@@ -29,6 +29,8 @@ pub struct Signature {
     pub c_name: CString,
     /// The size of all the constant variables of its module.
     pub constant_bytes: u64,
+    /// The architecture that its PTX is for, by which CUB chooses among its kernels.
+    pub target: Option<u32>,
     /// Where each parameter lies in the packed arguments.
     pub layout: Arc<[Range<usize>]>,
     pub static_shared: u32,
@@ -106,6 +108,7 @@ impl Image {
             name: kernel.name().to_owned(),
             c_name: CString::new(kernel.name()).unwrap_or_default(),
             constant_bytes,
+            target: Some(module.target()),
             layout: kernel
                 .params()
                 .iter()

@@ -27,8 +27,10 @@ template <class R, class... A> auto shape(R (*)(A...)) -> std::index_sequence<si
 #define TAKES(a, ...) static_assert(std::is_same_v<decltype(sizes(a)), std::index_sequence<__VA_ARGS__>>, #a);
 "#;
 
-/// The functions that the headers do not declare under the name that is exported.
-const UNDECLARED: [&str; 5] = [
+/// The functions that the headers do not declare under the name that is exported, and one that takes a
+/// `void*` for the driver's `CUdeviceptr*`.
+const UNCHECKED: [&str; 6] = [
+    "cudaGraphMemFreeNodeGetParams",
     "__cudaLaunchKernel",
     "cudaGetDeviceProperties_12",
     "cudaStreamGetCaptureInfo_12",
@@ -78,7 +80,7 @@ pub fn assertions(release: u32, real_library: &Path) -> Result<String> {
         let is_replaced =
             [" ", "("].iter().any(|end| sources.contains(&format!(" {name}_12{end}")));
         let serves = if release == 12 { form != name || !is_replaced } else { form == name };
-        (serves && real.contains(name) && !UNDECLARED.contains(&form)).then(|| name.to_owned())
+        (serves && real.contains(name) && !UNCHECKED.contains(&form)).then(|| name.to_owned())
     };
     let mut checked = 0;
     for line in sources.lines().map(str::trim) {

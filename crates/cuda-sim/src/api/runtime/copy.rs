@@ -172,11 +172,7 @@ functions! {
         copy(to, within(symbol, offset, bytes, kind, true)?, bytes, kind, Some(stream))
     }
     Context fn cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, bytes: u64) {
-        // It is ordered with the work of both devices.
-        let contexts = [primary(to_device)?, primary(from_device)?];
-        contexts.iter().try_for_each(|&context| cu!(cuCtxSynchronize_v2(context)))?;
-        cu!(cuMemcpyPeer(to, contexts[0], from, contexts[1], bytes))?;
-        cu!(cuStreamSynchronize(0))
+        cu!(cuMemcpyPeer(to, primary(to_device)?, from, primary(from_device)?, bytes))
     }
     Context fn cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, bytes: u64, stream: u64) {
         cu!(cuMemcpyPeerAsync(to, primary(to_device)?, from, primary(from_device)?, bytes, stream))

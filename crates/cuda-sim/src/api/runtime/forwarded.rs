@@ -67,6 +67,8 @@ forward! {
     Context cudaEventElapsedTime_v2_12 = cuEventElapsedTime_v2;
 
     Context cudaMemGetInfo = cuMemGetInfo_v2;
+    Context cudaFree = cuMemFree_v2;
+    Context cudaFreeHost = cuMemFreeHost;
     Context cudaHostRegister = cuMemHostRegister_v2;
     Context cudaHostUnregister = cuMemHostUnregister;
     Context cudaHostGetDevicePointer = cuMemHostGetDevicePointer_v2;

@@ -21,15 +21,6 @@ fn unless_empty(address: Out<u64>, bytes: u64, allocate: impl FnOnce() -> Result
     if bytes == 0 { address.put(0) } else { allocate() }
 }
 
-/// Programs rely on the runtime's frees waiting for the device.
-fn after_all_work(address: u64, free: impl FnOnce() -> Result) -> Result {
-    if address == 0 {
-        return Ok(());
-    }
-    let waited = cu!(cuCtxSynchronize());
-    waited.and(free())
-}
-
 fn each_slice(to: PitchedPointer, extent: Extent, fill: impl Fn(u64) -> Result) -> Result {
     let slice = to.pitch.checked_mul(to.rows).ok_or(Code::INVALID_VALUE)?;
     (0..extent.depth).try_for_each(|index| fill(to.address.wrapping_add(index.wrapping_mul(slice))))
@@ -56,12 +47,6 @@ functions! {
         let rows = extent.height.checked_mul(extent.depth).ok_or(Code::OUT_OF_MEMORY)?;
         made.put(PitchedPointer { address: 0, pitch: 0, width: extent.width, rows: extent.height })?;
         cudaMallocPitch(made.cast(), made.cast().add(1), extent.width, rows)
-    }
-    Context fn cudaFree(address: u64) {
-        after_all_work(address, || cu!(cuMemFree_v2(address)))
-    }
-    Context fn cudaFreeHost(address: u64) {
-        after_all_work(address, || cu!(cuMemFreeHost(address)))
     }
 
     Context fn cudaMemset3D(to: PitchedPointer, value: i32, extent: Extent) {

@@ -109,6 +109,18 @@ impl<T, const SIDES: usize> WatchedGuard<'_, T, SIDES> {
             self.woken.0.append(&mut self.inner.waiting[side]);
         }
     }
+
+    /// Like [`Self::wake`], for the `count` tasks that have waited longest. The caller must see to it
+    /// that the rest are woken even if these are never polled.
+    pub fn wake_first(&mut self, side: usize, count: usize) {
+        let waiting = &mut self.inner.waiting[side];
+        self.woken.0.extend(waiting.drain(..count.min(waiting.len())));
+    }
+
+    /// Whether a task waits on `side`, and has not been woken.
+    pub fn has_waiters(&self, side: usize) -> bool {
+        !self.inner.waiting[side].is_empty()
+    }
 }
 
 impl<T, const SIDES: usize> Deref for WatchedGuard<'_, T, SIDES> {

@@ -30,8 +30,9 @@
 //!
 //! Talking to drivers is left to `se-platform`, whose common types are re-exported here. Shapes,
 //! executions and queues are left to the `xla-*` crates. The `ptx` feature runs PTX on the host
-//! platform, `cuda` adds that and the CUDA backend, `nvrtc` compiles CUDA C++, and `cudarc` and `dlpack`
-//! each add a module under `interop`. [`kernel!`] makes launching a GPU kernel safe. [`recording`] shows what streams did.
+//! platform, `cuda` adds that and the CUDA backend, `nvrtc` compiles CUDA C++, `blas` multiplies
+//! matrices, and `cudarc` and `dlpack` each add a module under `interop`. [`kernel!`] makes launching a
+//! GPU kernel safe. [`recording`] shows what streams did.
 
 pub mod allocator;
 mod arguments;

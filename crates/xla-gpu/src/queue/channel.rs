@@ -21,10 +21,11 @@ use crate::{Code, Error, Result};
 pub(super) const ROOM: usize = 0;
 pub(super) const ITEM: usize = 1;
 pub(super) const MEMORY: usize = 2;
+pub(super) const LINE: usize = 3;
 
 const DEFAULT_MAX_BYTES: usize = 256 << 20;
 
-pub(super) type Locked<'a, T> = WatchedGuard<'a, State<T>, 3>;
+pub(super) type Locked<'a, T> = WatchedGuard<'a, State<T>, 4>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -57,7 +58,7 @@ pub(crate) trait Item: Send + Sized + 'static {
 }
 
 pub(crate) struct Channel<T> {
-    pub(super) state: Watched<State<T>, 3>,
+    pub(super) state: Watched<State<T>, 4>,
     pub(crate) device: Device,
     /// What its options say that every item is.
     pub(crate) shape: Option<Shape>,
@@ -104,7 +105,11 @@ impl<T: Item> Channel<T> {
     pub(super) fn announce<R>(&self, change: impl FnOnce(&mut State<T>) -> R) -> R {
         let mut state = self.state.lock();
         [ROOM, ITEM, MEMORY].into_iter().for_each(|list| state.wake(list));
-        change(&mut state)
+        let output = change(&mut state);
+        if state.end.is_some() {
+            state.wake(LINE);
+        }
+        output
     }
 
     /// Ends an open feed well, if `change` says so.
@@ -112,7 +117,7 @@ impl<T: Item> Channel<T> {
         let mut state = self.state.lock();
         if change(&mut state) && state.end.is_none() {
             state.end = Some(End::Closed);
-            [ROOM, ITEM, MEMORY].into_iter().for_each(|list| state.wake(list));
+            [ROOM, ITEM, MEMORY, LINE].into_iter().for_each(|list| state.wake(list));
             drop(state);
             tracing::debug!(queue = self.name, device = %self.device, "queue closed");
         }

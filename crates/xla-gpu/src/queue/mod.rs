@@ -2,6 +2,7 @@
 
 mod channel;
 mod consumer;
+mod line;
 mod options;
 mod permit;
 mod producer;

@@ -7,6 +7,7 @@ use se_memory::Event;
 use se_memory::allocator::BfcAllocator;
 
 use super::channel::{Channel, Direction, Item, Locked, ROOM, Waiter};
+use super::line::Contender;
 use super::permit::Permit;
 use super::stats::Cause;
 use super::wait::Wait;
@@ -105,6 +106,11 @@ impl<T: Item> Producer<T> {
             // It would wait for an empty queue only to be refused, so the pool refuses it now.
             drop(pool.allocate(bytes, 1)?);
         }
+        // A turn must not wait behind later ones, and a sender with a thread is one of few.
+        let _contender = match wait == Wait::Async && self.turn.is_none() {
+            true => Some(Contender::enter(&self.channel).await),
+            false => None,
+        };
         let mut waiter = Waiter::new(channel);
         loop {
             let admission = channel.state.until(ROOM, |state| {

@@ -6,6 +6,7 @@ use se_base::sync::thread::ThreadId;
 use se_memory::Event;
 use se_memory::recording::Gauge;
 
+use super::line::Line;
 use super::stats::{Cause, QueueStats, Waiters};
 use crate::Error;
 
@@ -71,6 +72,7 @@ pub(super) struct State<T> {
     /// How often memory may have been freed by one of the queue's users.
     pub(super) releases: u64,
     pub(super) waiters: Waiters,
+    pub(super) line: Line,
     /// `items` and `bytes` count the entries, and the permits that have none yet.
     pub(super) stats: QueueStats,
     max_items: usize,
@@ -95,6 +97,7 @@ impl<T> State<T> {
             holders: Vec::new(),
             releases: 0,
             waiters: Waiters::default(),
+            line: Line::default(),
             stats: QueueStats::default(),
             max_items,
             max_bytes,
@@ -104,6 +107,10 @@ impl<T> State<T> {
 
     pub(super) fn has_item(&self) -> bool {
         self.entries.front().is_some_and(|first| first.item.is_some())
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.stats.items >= self.max_items
     }
 
     fn is_stream_full(&self) -> bool {

@@ -13,6 +13,7 @@ mod observing;
 mod outfeed;
 mod program;
 mod replicas;
+mod scale;
 mod shortage;
 mod staging;
 mod support;

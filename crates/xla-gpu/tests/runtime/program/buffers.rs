@@ -139,7 +139,8 @@ on_every_platform!(
         let mut builder = ProgramBuilder::new("relay");
         let mut last = builder.temporary::<u8>([BYTES]);
         builder.fill(last, 1);
-        builder.repeat(3, |body| {
+        // A third iteration would be captured, and have a graph's scratch.
+        builder.repeat(2, |body| {
             let first = last;
             for _ in 0..20 {
                 let next = body.temporary::<u8>([BYTES]);

@@ -2,7 +2,7 @@
 
 use se_memory::{Communicator, CommunicatorOptions, Reduction};
 use test_service::{disk_full, shape};
-use test_support::{Rig, on_every_platform, on_host};
+use test_support::{Rig, on_every_platform, on_host, on_simulator};
 use xla_gpu::program::Var;
 use xla_gpu::{InfeedManager, InfeedProducer, QueueOptions};
 use xla_service::ExecutionHandle;
@@ -273,6 +273,24 @@ on_host!(
                 _ => assert_fails(bench.service.wait(run?), Code::Internal, "divide by zero"),
             }
         }
+        Ok(())
+    }
+);
+
+on_simulator!(
+    #[with(devices(2), seeds(1))]
+    fn a_lost_device_releases_the_peer_that_waits_for_it(rig: &Rig) -> Result<()> {
+        let bench = Bench::with_devices(rig, 2)?;
+        let program = exchange(1, 1, |builder, x, y| {
+            let kernels = [&bench.kernels[0].empty, &bench.kernels[1].fault];
+            builder.copy(x, y);
+            // SAFETY: neither kernel touches anything.
+            unsafe { builder.kernel(kernels, LaunchDims::single(), ()) };
+            builder.all_reduce(y, y, Reduction::Sum);
+        })?;
+        let x = bench.deal(&[&[1], &[2]])?;
+        assert_fails(bench.service.execute(program, &[x], on(2)), Code::Internal, "has failed");
+        assert_eq!(bench.read(x)?, [1]);
         Ok(())
     }
 );

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 
-use parking_lot::Mutex;
+use se_base::sync::Mutex;
 
 use super::functions::*;
 use super::gemm::{Gemm, RawGemm};

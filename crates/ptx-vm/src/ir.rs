@@ -10,7 +10,6 @@ use std::sync::OnceLock;
 
 use crate::ParseError;
 use crate::lanes::{LaneFn, Row};
-use crate::slots::{self, Slots};
 use crate::types::Type;
 
 /// Where the other state spaces lie among generic addresses. Each window is 4 GiB.
@@ -351,6 +350,27 @@ pub enum Body {
     Free,
 }
 
+/// How a register is stored and used.
+#[derive(Clone, Copy, Debug)]
+pub struct RegisterSlot {
+    /// Which of the function's storage holds it.
+    pub index: u32,
+    /// Whether its value never outlives a basic block. Threads take turns only between those, so a
+    /// write may overwrite the lanes of threads that are elsewhere.
+    pub is_temporary: bool,
+    pub is_read: bool,
+}
+
+/// Worked out when a function first runs.
+#[derive(Debug)]
+pub struct Slots {
+    /// For each register.
+    pub of: Box<[RegisterSlot]>,
+    pub count: usize,
+    /// Whether it has no call, barrier or shared memory, so that nothing ties its threads to a block.
+    pub ignores_blocks: bool,
+}
+
 #[derive(Debug)]
 pub struct Function {
     pub name: String,
@@ -390,15 +410,6 @@ pub struct Program {
 }
 
 impl Program {
-    #[inline]
-    pub fn slots(&self, function: usize) -> &Slots {
-        let function = &self.functions[function];
-        function.slots.get_or_init(|| match function.body {
-            Body::Code { start, end } => slots::assign(&self.code[start..end], function.registers),
-            _ => slots::assign(&[], 0),
-        })
-    }
-
     /// The file and line that instruction `pc` was compiled from.
     pub fn source(&self, pc: usize) -> Option<(String, u32)> {
         let SourceLine { file, line } = self.code[pc].source?;

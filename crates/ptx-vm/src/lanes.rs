@@ -34,27 +34,24 @@ impl Row {
 
 /// A row for each warp of a block, or one row that serves them all.
 #[derive(Clone, Copy)]
-pub struct Rows<'a> {
-    rows: &'a [Row],
-    warp_mask: usize,
-}
+pub struct Rows<'a>(&'a [Row]);
 
 impl<'a> Rows<'a> {
     pub const ZERO: Self = Self::repeated(&Row::ZERO);
 
     #[inline]
     pub fn each(rows: &'a [Row]) -> Self {
-        Self { rows, warp_mask: usize::MAX }
+        Self(rows)
     }
 
     #[inline]
     pub const fn repeated(row: &'a Row) -> Self {
-        Self { rows: std::slice::from_ref(row), warp_mask: 0 }
+        Self(std::slice::from_ref(row))
     }
 
     #[inline(always)]
     pub fn of(self, warp: usize) -> &'a Row {
-        &self.rows[warp & self.warp_mask]
+        &self.0[if warp < self.0.len() { warp } else { 0 }]
     }
 
     #[inline(always)]
@@ -97,9 +94,9 @@ pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
 ///
 /// The loops fill `out`, which starts at warp `first`, and keep the given bits of each result.
 pub trait LaneFn: Send + Sync {
-    fn one(&self, inputs: &[u64; 4]) -> u64;
+    fn one(&self, a: u64, b: u64, c: u64, d: u64) -> u64;
     /// For operands and a result of at most 32 bits.
-    fn narrow(&self, simd: Simd, inputs: &[Words<'_>; 4], first: usize, out: &mut [Row], keep: u32);
+    fn narrow(&self, simd: Simd, inputs: &[Rows<'_>; 4], first: usize, out: &mut [Row], keep: u32);
     fn wide(
         &self,
         simd: Simd,
@@ -120,22 +117,16 @@ pub fn lane_fn<const N: usize>(
 }
 
 impl<F: Fn([u64; N]) -> u64 + Send + Sync, const N: usize> LaneFn for Lanewise<F, N> {
-    fn one(&self, inputs: &[u64; 4]) -> u64 {
-        (self.0)(array::from_fn(|nth| inputs[nth]))
+    fn one(&self, a: u64, b: u64, c: u64, d: u64) -> u64 {
+        (self.0)(array::from_fn(|nth| [a, b, c, d][nth]))
     }
 
-    fn narrow(
-        &self,
-        simd: Simd,
-        inputs: &[Words<'_>; 4],
-        first: usize,
-        out: &mut [Row],
-        keep: u32,
-    ) {
-        let (f, inputs): (_, [_; N]) = (&self.0, array::from_fn(|nth| inputs[nth][0]));
+    fn narrow(&self, simd: Simd, inputs: &[Rows<'_>; 4], first: usize, out: &mut [Row], keep: u32) {
+        let f = &self.0;
         simd.run(
             #[inline(always)]
             move || {
+                let inputs: [_; N] = array::from_fn(|nth| inputs[nth]);
                 for (warp, out) in (first..).zip(out) {
                     let mut rows = [&Row::ZERO; N];
                     for nth in 0..N {

@@ -3,26 +3,19 @@
 //! Compilers give every intermediate value its own register. For a block that is kilobytes each, so
 //! without sharing they would not stay in the CPU's cache.
 
-use crate::ir::{Compute, Control, Instruction, Late, Law, Op, Space, Src};
+use crate::ir::{
+    Body, Compute, Control, Instruction, Late, Law, Op, Program, RegisterSlot, Slots, Space, Src,
+};
 
-/// How a register is stored and used.
-#[derive(Clone, Copy, Debug)]
-pub struct Slot {
-    /// Which of the function's storage holds it.
-    pub index: u32,
-    /// Whether its value never outlives a basic block. Threads take turns only between those, so a
-    /// write may overwrite the lanes of threads that are elsewhere.
-    pub is_temporary: bool,
-    pub is_read: bool,
-}
-
-#[derive(Debug)]
-pub struct Slots {
-    /// For each register.
-    pub of: Box<[Slot]>,
-    pub count: usize,
-    /// Whether it has no call, barrier or shared memory, so that nothing ties its threads to a block.
-    pub ignores_blocks: bool,
+impl Program {
+    #[inline]
+    pub fn slots(&self, function: usize) -> &Slots {
+        let function = &self.functions[function];
+        function.slots.get_or_init(|| match function.body {
+            Body::Code { start, end } => assign(&self.code[start..end], function.registers),
+            _ => assign(&[], 0),
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,7 +107,7 @@ impl Life {
     }
 }
 
-pub fn assign(code: &[Instruction], registers: usize) -> Slots {
+fn assign(code: &[Instruction], registers: usize) -> Slots {
     let (mut lives, mut block) = (vec![Life::default(); registers], 1);
     for (at, instruction) in code.iter().enumerate() {
         block += usize::from(instruction.is_join);
@@ -159,7 +152,7 @@ pub fn assign(code: &[Instruction], registers: usize) -> Slots {
         });
         free.append(&mut ending);
     }
-    let slot = |(life, index): (Life, Option<u32>)| Slot {
+    let slot = |(life, index): (Life, Option<u32>)| RegisterSlot {
         index: index.unwrap_or(0),
         is_temporary: !life.is_lasting,
         is_read: life.is_read,

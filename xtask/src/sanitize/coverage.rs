@@ -86,6 +86,6 @@ mod tests {
     fn a_safe_crate_is_covered_only_above_an_unsafe_one() {
         let exposed = exposed().unwrap();
         let is_covered = |name| exposed.iter().any(|it| it == name);
-        assert_eq!(["se-platform", "xla-service", "ptx-vm"].map(is_covered), [true, true, false]);
+        assert_eq!(["se-platform", "xla-service", "se-base"].map(is_covered), [true, true, false]);
     }
 }

@@ -46,7 +46,7 @@ impl<'m> Regions<'m> {
         // the barrier's word, which is borrowed for as long.
         let span = |region| unsafe { Span::global(region, writes) };
         let known = &mut self.known[usize::from(writes)];
-        let before = known.iter().rev().find(|region| region.start <= address);
+        let before = known[..known.partition_point(|region| region.start <= address)].last();
         if let Some(span) = before.copied().map(span).filter(|span| span.holds(address, len)) {
             return Some(span);
         }

@@ -81,10 +81,10 @@ impl Block {
     }
 
     /// Roughly how many bytes it holds.
-    pub fn footprint(&self, warps: usize) -> usize {
+    pub fn footprint(&self) -> usize {
         let checker = self.checker.as_ref().map_or(0, |checker| checker.footprint());
         self.shared.capacity()
-            + self.registers.footprint(warps)
+            + self.registers.footprint()
             + self.stacks.len() * self.stack_bytes
             + checker
     }

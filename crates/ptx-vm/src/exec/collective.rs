@@ -3,13 +3,15 @@
 //! An exchange happens once every lane that it names has exited or is waiting for the same
 //! exchange, though not necessarily at the same instruction. Usually they all come together.
 
+use super::route::Route;
 use super::step::Runner;
 use super::strand::{State, Strand};
 use super::threads::{Active, Threads};
 use super::{Outcome, POISON, stop};
 use crate::FaultKind;
-use crate::ir::{Collective, Control, Exchange, Op, Reduction, Shuffle};
+use crate::ir::{Collective, Control, Exchange, Op, Reduction};
 use crate::lanes::{Mask, Row, Rows, WARP_SIZE, lanes, lanes_where};
+use crate::simd::Simd;
 
 /// The rows that an exchange reads: the value's low and high words, and two more operands.
 type Inputs<R> = [R; 4];
@@ -63,15 +65,21 @@ impl Runner<'_, '_> {
             }
             _ => None,
         };
-        for warp in active.warps.clone() {
-            let (group, outputs) =
-                (active.threads.0[warp], [&mut results[warp], &mut predicates[warp]]);
-            match &route {
-                Some(route) if group == Mask::MAX => route.apply(low.of(warp), outputs),
-                _ => {
-                    carry_out(op.exchange, group, [low, high, b, c].map(|it| it.of(warp)), outputs)
-                }
+        let mut rest = active.threads.warps();
+        if let Some((simd, route)) = Simd::detect().zip(route) {
+            let whole = lanes_where(|warp| active.threads.0[warp] == Mask::MAX);
+            route.apply(simd, whole, low, results);
+            if op.outputs[1].is_some_and(|it| self.scope.slots[it.index as usize].is_read) {
+                lanes(whole).for_each(|warp| predicates[warp] = route.in_range);
             }
+            rest &= !whole;
+        }
+        for warp in lanes(rest) {
+            let (inputs, outputs) = (
+                [low, high, b, c].map(|it| it.of(warp)),
+                [&mut results[warp], &mut predicates[warp]],
+            );
+            carry_out(op.exchange, active.threads.0[warp], inputs, outputs);
         }
         self.deliver(op, active);
         strand.pc += 1;
@@ -81,7 +89,9 @@ impl Runner<'_, '_> {
     /// Moves the workspace's first two results to the outputs.
     fn deliver(&mut self, op: &Collective, active: &Active) {
         for (nth, dst) in op.outputs.into_iter().enumerate() {
-            dst.into_iter().for_each(|dst| self.commit(dst, nth, active));
+            if let Some(dst) = dst.filter(|it| self.scope.slots[it.index as usize].is_read) {
+                self.commit(dst, nth, active);
+            }
         }
         self.note_warp_sync(active);
     }
@@ -144,52 +154,6 @@ impl Runner<'_, '_> {
     }
 }
 
-/// The routes of the shuffles whose operands were the same in every lane.
-#[derive(Default)]
-pub struct Routes(Vec<((Shuffle, [u64; 2]), Route)>);
-
-impl Routes {
-    const MOST: usize = 64;
-
-    fn get(&mut self, shuffle: Shuffle, operands: [u64; 2]) -> &Route {
-        let position =
-            self.0.iter().position(|(key, _)| *key == (shuffle, operands)).unwrap_or_else(|| {
-                self.0.truncate(Self::MOST - 1);
-                self.0.push(((shuffle, operands), Route::new(shuffle, |_| operands)));
-                self.0.len() - 1
-            });
-        &self.0[position].1
-    }
-}
-
-/// Which lane each lane of a shuffle reads.
-struct Route {
-    sources: [u8; WARP_SIZE],
-    /// 0 where that would lie outside the lane's segment, so that it reads itself.
-    in_range: Row,
-}
-
-impl Route {
-    #[inline]
-    fn new(shuffle: Shuffle, operands: impl Fn(usize) -> [u64; 2]) -> Self {
-        let mut route = Self { sources: [0; _], in_range: Row::ZERO };
-        for lane in 0..WARP_SIZE {
-            let [b, c] = operands(lane);
-            let source = shuffle_source(shuffle, lane, b, c);
-            route.sources[lane] = source.unwrap_or(lane) as u8;
-            route.in_range.0[lane] = source.is_some().into();
-        }
-        route
-    }
-
-    fn apply(&self, values: &Row, [results, predicates]: [&mut Row; 2]) {
-        for (result, &source) in results.0.iter_mut().zip(&self.sources) {
-            *result = values.0[usize::from(source) % WARP_SIZE];
-        }
-        *predicates = self.in_range;
-    }
-}
-
 fn carry_out(exchange: Exchange, group: Mask, inputs: Inputs<&Row>, outputs: [&mut Row; 2]) {
     let ([low, high, b, c], [results, predicates]) = (inputs.map(|row| &row.0), outputs);
     let (results, predicates) = (&mut results.0, &mut predicates.0);
@@ -201,7 +165,7 @@ fn carry_out(exchange: Exchange, group: Mask, inputs: Inputs<&Row>, outputs: [&m
         Exchange::Shuffle(shuffle) => {
             let route = Route::new(shuffle, |lane| [b[lane].into(), c[lane].into()]);
             for lane in lanes(group) {
-                let from = usize::from(route.sources[lane]);
+                let from = route.sources.0[lane] as usize;
                 let takes_part = group >> from & 1 != 0;
                 results[lane] =
                     if takes_part { low[from] } else { u32::from_le_bytes([POISON; 4]) };
@@ -221,20 +185,6 @@ fn carry_out(exchange: Exchange, group: Mask, inputs: Inputs<&Row>, outputs: [&m
     };
     for lane in lanes(group) {
         (results[lane], predicates[lane]) = (result, predicate.into());
-    }
-}
-
-/// The lane that `lane` reads, unless that is outside its segment of the warp.
-fn shuffle_source(shuffle: Shuffle, lane: usize, operand: u64, packed: u64) -> Option<usize> {
-    let (operand, clamp, segment) =
-        (operand as usize % 32, packed as usize % 32, (packed >> 8) as usize % 32);
-    let first = lane & segment;
-    let bound = first | clamp & !segment;
-    match shuffle {
-        Shuffle::Up => lane.checked_sub(operand).filter(|&source| source >= bound),
-        Shuffle::Down => Some(lane + operand).filter(|&source| source <= bound),
-        Shuffle::Butterfly => Some(lane ^ operand).filter(|&source| source <= bound),
-        Shuffle::Index => Some(first | operand & !segment).filter(|&source| source <= bound),
     }
 }
 

@@ -8,9 +8,10 @@ use std::ops::Range;
 use super::offsets::{OffsetTable, Value};
 use super::step::Runner;
 use super::threads::Active;
+use super::workspace::Workspace;
 use crate::bits::ones;
 use crate::ir::{Compute, Law, Src};
-use crate::lanes::{Rows, WARP_SIZE, join};
+use crate::lanes::{Rows, join, lanes};
 use crate::simd::Simd;
 use crate::types::Type;
 
@@ -64,32 +65,45 @@ fn key(law: Law, mut operands: [Value; 4], table: &OffsetTable) -> [Value; 4] {
 impl Runner<'_, '_> {
     #[inline(always)]
     pub fn compute(&mut self, pc: usize, op: &Compute, active: &Active) {
-        let (mut operands, mut forms) = ([Value::uniform(0); 4], Value::UNIFORM);
-        for (operand, &src) in operands.iter_mut().zip(op.inputs()) {
-            *operand = self.value(src);
-            forms |= operand.offsets;
+        let mut forms = Value::UNIFORM;
+        for &src in op.inputs() {
+            forms |= self.value(src).offsets;
         }
-        if op.law == Law::Copy && self.is_moved_by_name(op, operands[0]) {
-            return self.set(op.dst, operands[0], active);
+        if matches!(op.law, Law::Copy) && self.is_moved_by_name(op, forms & Value::DENSE != 0) {
+            return self.set(op.dst, self.value(op.inputs[0]), active);
         }
-        if forms & Value::DENSE == 0 && (forms == Value::UNIFORM || op.law != Law::Unknown) {
-            let of_bases = op.f.one(&operands.map(|operand| operand.base)) & ones(op.dst.bits);
-            if forms == Value::UNIFORM {
-                return self.set(op.dst, Value::uniform(of_bases), active);
-            }
-            if let Some(result) = self.by_offsets(pc, op, &operands, of_bases, active) {
-                return self.set(op.dst, result, active);
-            }
+        if forms & Value::DENSE == 0
+            && (forms == Value::UNIFORM || !matches!(op.law, Law::Unknown))
+            && self.compute_once(pc, op, active)
+        {
+            return;
         }
-        self.evaluate(op, &operands, active.warps.clone());
+        match Simd::detect().filter(|_| !active.is_sparse) {
+            Some(simd) => self.evaluate(simd, op, active.warps.clone()),
+            None => self.evaluate_each(op, active),
+        }
         self.commit(op.dst, 0, active);
+    }
+
+    /// For operands that are not dense. Says whether one evaluation was enough.
+    #[inline(never)]
+    fn compute_once(&mut self, pc: usize, op: &Compute, active: &Active) -> bool {
+        let [a, b, c, d] = &op.inputs;
+        let operands @ [a, b, c, d] =
+            [self.value(*a), self.value(*b), self.value(*c), self.value(*d)];
+        let of_bases = op.f.one(a.base, b.base, c.base, d.base) & ones(op.dst.bits);
+        let result = match a.offsets | b.offsets | c.offsets | d.offsets {
+            Value::UNIFORM => Some(Value::uniform(of_bases)),
+            _ => self.by_offsets(pc, op, &operands, of_bases, active),
+        };
+        result.map(|result| self.set(op.dst, result, active)).is_some()
     }
 
     /// Whether a copy's result is its operand's value as it stands, with no rows to move.
     #[inline(always)]
-    fn is_moved_by_name(&self, op: &Compute, value: Value) -> bool {
+    fn is_moved_by_name(&self, op: &Compute, is_dense: bool) -> bool {
         let slot = |index: u32| self.scope.slots[index as usize].index;
-        matches!(op.inputs[0], Src::Reg(src) if !value.is_dense() || slot(src) == slot(op.dst.index))
+        matches!(op.inputs[0], Src::Reg(src) if !is_dense || slot(src) == slot(op.dst.index))
     }
 
     #[inline(always)]
@@ -108,25 +122,18 @@ impl Runner<'_, '_> {
             && (a[1] < b[0] || b[1] < a[0])
         {
             let chosen = operands[usize::from(of_bases != operands[0].base & ones(ty.bits))];
-            let keeps_offsets = op.law == Law::Choice(ty) && !chosen.is_uniform();
+            let keeps_offsets = matches!(op.law, Law::Choice(_)) && !chosen.is_uniform();
             return Some(if keeps_offsets { chosen } else { Value::uniform(of_bases) });
         }
         let (key, tag) = (key(op.law, *operands, table), pc as u32 + 1);
         let position = pc & (self.workspace.memos.len() - 1);
         let memo = &self.workspace.memos[position];
-        if memo.tag == tag && memo.key == key {
+        if memo.tag == tag && memo.key.iter().zip(&key).fold(true, |all, (a, b)| all & (a == b)) {
             let base = of_bases.wrapping_add(memo.result.base) & ones(op.dst.bits);
             return Some(Value { base, ..memo.result });
         }
 
-        self.find_offsets(
-            op,
-            operands,
-            of_bases,
-            Memo { tag, key, ..Memo::default() },
-            position,
-            active,
-        )
+        self.find_offsets(op, of_bases, Memo { tag, key, ..Memo::default() }, position, active)
     }
 
     /// Evaluates an instruction whose memo does not apply, and replaces the memo.
@@ -134,7 +141,6 @@ impl Runner<'_, '_> {
     fn find_offsets(
         &mut self,
         op: &Compute,
-        operands: &[Value; 4],
         of_bases: u64,
         Memo { tag, key, .. }: Memo,
         position: usize,
@@ -147,7 +153,7 @@ impl Runner<'_, '_> {
             return None;
         }
         let (guess, known) = (memo.result.offsets, table.len());
-        self.evaluate(op, operands, 0..self.workspace.warps);
+        self.evaluate(Simd::detect()?, op, 0..self.workspace.warps);
         let workspace = &mut *self.workspace;
         let words = workspace.results[0].words(op.dst.bits > 32);
         let result = workspace.offsets.compress(words, op.dst.bits, guess);
@@ -163,29 +169,65 @@ impl Runner<'_, '_> {
     }
 
     /// Leaves the results of the threads of `warps` in the workspace's first.
-    fn evaluate(&mut self, op: &Compute, operands: &[Value; 4], warps: Range<usize>) {
-        let workspace = &mut *self.workspace;
-        let (mut inputs, mut is_wide) = ([[Rows::ZERO; 2]; 4], op.dst.bits > 32);
-        for (nth, (&src, spare)) in op.inputs().iter().zip(&mut workspace.operands).enumerate() {
-            inputs[nth] =
-                self.block.registers.words(&self.scope, src, &workspace.offsets, &warps, spare);
-            is_wide |= operands[nth].is_wide();
+    #[inline(always)]
+    fn evaluate(&mut self, simd: Simd, op: &Compute, warps: Range<usize>) {
+        let (workspace, registers) = (&mut *self.workspace, &self.block.registers);
+        let (mut inputs, mut is_wide) = (const { [Rows::ZERO; 4] }, op.dst.bits > 32);
+        for ((input, &src), spare) in
+            inputs.iter_mut().zip(op.inputs()).zip(&mut workspace.operands)
+        {
+            is_wide |= registers.value(&self.scope, src).is_wide();
+            if is_wide {
+                return self.evaluate_wide(simd, op, warps);
+            }
+            [*input, _] = registers.words(&self.scope, src, &workspace.offsets, &warps, spare);
         }
-        let (results, keep) = (&mut workspace.results[0], ones(op.dst.bits));
-        match Simd::detect() {
-            Some(simd) if !is_wide => {
-                let out = &mut results.half(0, workspace.warps)[warps.clone()];
-                op.f.narrow(simd, &inputs, warps.start, out, keep as u32);
-            }
-            Some(simd) => {
-                let out = results.halves(workspace.warps).map(|half| &mut half[warps.clone()]);
-                op.f.wide(simd, &inputs, warps.start, out, keep);
-            }
-            None => {
-                for thread in warps.start * WARP_SIZE..warps.end * WARP_SIZE {
-                    let inputs = inputs.map(|[low, high]| join(low.at(thread), high.at(thread)));
-                    results.put(thread, op.f.one(&inputs) & keep, workspace.warps);
+        let out = &mut workspace.results[0].half(0, workspace.warps)[warps.clone()];
+        op.f.narrow(simd, &inputs, warps.start, out, ones(op.dst.bits) as u32);
+    }
+
+    #[inline(never)]
+    fn evaluate_wide(&mut self, simd: Simd, op: &Compute, warps: Range<usize>) {
+        let (workspace, mut inputs) = (&mut *self.workspace, [[Rows::ZERO; 2]; 4]);
+        for ((input, &src), spare) in
+            inputs.iter_mut().zip(op.inputs()).zip(&mut workspace.operands)
+        {
+            *input =
+                self.block.registers.words(&self.scope, src, &workspace.offsets, &warps, spare);
+        }
+        let out = workspace.results[0].halves(workspace.warps).map(|half| &mut half[warps.clone()]);
+        op.f.wide(simd, &inputs, warps.start, out, ones(op.dst.bits));
+    }
+
+    /// The same for the active threads, one by one.
+    #[inline(never)]
+    fn evaluate_each(&mut self, op: &Compute, active: &Active) {
+        let (Workspace { offsets, results, warps, .. }, keep) =
+            (&mut *self.workspace, ones(op.dst.bits));
+        let [lows, highs] = results[0].halves(*warps);
+        let mut sources = [([Rows::ZERO; 2], 0, 0); 4];
+        for (source, &src) in sources.iter_mut().zip(op.inputs()) {
+            let value = self.block.registers.value(&self.scope, src);
+            *source = match self.block.registers.dense(&self.scope, src, value) {
+                Some(words) => (words, 0, u64::MAX),
+                None => (
+                    [Rows::each(&offsets.of(value).rows), Rows::ZERO],
+                    value.base,
+                    ones(value.bits),
+                ),
+            };
+        }
+        for warp in active.warps.clone() {
+            for lane in lanes(active.threads.0[warp]) {
+                let mut inputs = [0; 4];
+                for (input, &([low, high], base, mask)) in
+                    inputs.iter_mut().zip(&sources[..op.inputs().len()])
+                {
+                    *input =
+                        join(low.of(warp).0[lane], high.of(warp).0[lane]).wrapping_add(base) & mask;
                 }
+                let result = op.f.one(inputs[0], inputs[1], inputs[2], inputs[3]) & keep;
+                (lows[warp].0[lane], highs[warp].0[lane]) = (result as u32, (result >> 32) as u32);
             }
         }
     }

@@ -48,7 +48,8 @@ pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
         return;
     }
     let (mut workspace, mut regions) = (Workspace::take(machine), Regions::new(machine));
-    let (mut set_aside, mut held, mut executed) = (VecDeque::<Box<Block>>::new(), 0, 0);
+    // Each block that spins waits here with its size.
+    let (mut set_aside, mut held, mut executed) = (VecDeque::<(Box<Block>, usize)>::new(), 0, 0);
     loop {
         let failed_block = machine.failed_block.load(Relaxed);
         if claimed.is_empty() {
@@ -68,11 +69,10 @@ pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
             block.start(machine, &workspace, blocks);
             checker.iter_mut().for_each(|checker| checker.start(machine, &mut block));
             executed += (block.shared.len() >> 10) as u64;
-            held += block.footprint(workspace.warps);
-            set_aside.push_back(block);
+            set_aside.push_back((block, 0));
         }
-        let Some(mut block) = set_aside.pop_front() else { break };
-        held -= block.footprint(workspace.warps);
+        let Some((mut block, bytes)) = set_aside.pop_front() else { break };
+        held -= bytes;
         let checker = checker.as_deref_mut();
         match Runner::run(machine, &mut workspace, &mut regions, &mut block, checker, &mut executed)
         {
@@ -80,8 +80,9 @@ pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
             // It may be waiting for the block that failed.
             Ok(Progress::Spinning) if failed_block != u64::MAX => break,
             Ok(Progress::Spinning) => {
-                held += block.footprint(workspace.warps);
-                set_aside.push_back(block);
+                let bytes = block.footprint();
+                held += bytes;
+                set_aside.push_back((block, bytes));
             }
             Err(fault) => break machine.fail(block.number, fault),
         }

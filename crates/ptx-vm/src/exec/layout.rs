@@ -7,14 +7,13 @@ use super::offsets::GROUP;
 use super::threads::{Threads, WARPS};
 use super::volume;
 use crate::Launch;
+use crate::ir::Slots;
 use crate::lanes::{Row, WARP_SIZE};
-use crate::slots::Slots;
 
-/// Blocks run together only while their registers take less than this, most of which is idle at any
-/// time. Beyond it they would push each other out of the CPU's first cache.
-const REGISTER_BYTES: usize = 128 << 10;
+/// Blocks run together only while their registers stay within this.
+const REGISTER_BYTES: usize = 4 << 20;
 /// Each host thread should get at least this many batches, so that all finish at the same time.
-const BATCHES_PER_THREAD: u64 = 4;
+const BATCHES_PER_THREAD: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Layout {

@@ -19,6 +19,7 @@ mod offsets;
 mod pool;
 mod printf;
 mod registers;
+mod route;
 mod step;
 mod strand;
 mod threads;

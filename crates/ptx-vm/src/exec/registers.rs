@@ -5,10 +5,9 @@ use std::ops::Range;
 use super::offsets::{OffsetTable, Value};
 use super::threads::{Active, Owns, Threads};
 use crate::bits::ones;
-use crate::ir::{Reg, Src};
+use crate::ir::{Reg, RegisterSlot, Src};
 use crate::lanes::{Mask, Row, Rows, WARP_SIZE, Words, join};
 use crate::simd::vectorized;
-use crate::slots::Slot;
 
 /// Room for the low and the high words of each thread. Each half is allocated when first needed.
 #[derive(Default)]
@@ -44,6 +43,7 @@ impl Storage {
     }
 
     /// Writes out a value that is not dense, for the threads of `warps`.
+    #[inline(never)]
     fn expand(&mut self, value: Value, table: &OffsetTable, warps: Range<usize>, is_wide: bool) {
         let (offsets, keep) = (&table.of(value).rows, ones(value.bits));
         for nth in 0..=usize::from(is_wide) {
@@ -82,7 +82,7 @@ pub struct Expanded {
 #[derive(Clone, Copy)]
 pub struct Scope<'p> {
     pub constants: &'p [u64],
-    pub slots: &'p [Slot],
+    pub slots: &'p [RegisterSlot],
     pub first_value: usize,
     pub first_storage: usize,
 }
@@ -105,9 +105,9 @@ impl Registers {
         self.values.fill(Value::uniform(0));
     }
 
-    /// The most bytes that they may hold.
-    pub fn footprint(&self, warps: usize) -> usize {
-        size_of_val(&*self.values) + self.storage.len() * 2 * warps * size_of::<Row>()
+    pub fn footprint(&self) -> usize {
+        let halves = self.storage.iter().flat_map(|storage| &storage.0);
+        size_of_val(&*self.values) + halves.map(|half| size_of_val(&**half)).sum::<usize>()
     }
 
     #[inline(always)]

@@ -88,6 +88,8 @@ pub struct Active {
     pub warps: Range<usize>,
     /// How many warps have one.
     pub weight: u64,
+    /// Whether no warp has more than two, so that a loop over all lanes would mostly be wasted.
+    pub is_sparse: bool,
     /// Which registers a write may overwrite in the other lanes too.
     pub owns: Owns,
 }
@@ -107,6 +109,9 @@ impl Active {
     pub fn new(threads: Threads, owns: Owns) -> Self {
         let present = threads.warps();
         let warps = present.trailing_zeros() as usize..WARPS - present.leading_zeros() as usize;
-        Self { threads, warps, weight: present.count_ones().into(), owns }
+        let without_lowest = |mask: Mask| mask & mask.wrapping_sub(1);
+        let is_sparse =
+            Threads::from_fn(|warp| without_lowest(without_lowest(threads.0[warp]))).is_empty();
+        Self { threads, warps, is_sparse, weight: present.count_ones().into(), owns }
     }
 }

@@ -192,6 +192,18 @@ fn group_of<const SIZE: usize, const WORDS: usize>(
     group
 }
 
+#[inline(always)]
+fn side_by_side<const SIZE: usize, const WORDS: usize>(
+    simd: Simd,
+    bytes: &[u8],
+) -> [[u32; GROUP]; WORDS] {
+    if WORDS != 4 {
+        return group_of::<SIZE, WORDS>(bytes, false);
+    }
+    let words = simd.transpose(bytemuck::pod_read_unaligned(bytes));
+    std::array::from_fn(|nth| words[nth])
+}
+
 /// Reads the whole groups of `rest` for which `read` gives words, by warp and group.
 #[inline(always)]
 fn gather_groups<const WORDS: usize>(
@@ -256,9 +268,9 @@ fn gather_sized<const SIZE: usize, const WORDS: usize>(
                         |warp, group| {
                             // Kernels mostly go on to the bytes after those of all their threads.
                             span.prefetch(at(warp, group).wrapping_add(ahead), GROUP * SIZE);
-                            Some(group_of::<SIZE, WORDS>(
+                            Some(side_by_side::<SIZE, WORDS>(
+                                simd,
                                 span.get(at(warp, group), GROUP * SIZE)?,
-                                false,
                             ))
                         },
                     ),
@@ -273,7 +285,7 @@ fn gather_sized<const SIZE: usize, const WORDS: usize>(
                                 let offset = offsets.rows[warp].0[group * GROUP + thread];
                                 bytes.copy_from_slice(span.get(base + u64::from(offset), SIZE)?);
                             }
-                            Some(group_of::<SIZE, WORDS>(bytes.as_flattened(), false))
+                            Some(side_by_side::<SIZE, WORDS>(simd, bytes.as_flattened()))
                         },
                     ),
                 }

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 
 use super::Machine;
 use super::block::Block;
-use super::collective::Routes;
 use super::compute::Memo;
 use super::layout::Layout;
 use super::offsets::{OffsetTable, Value};
 use super::registers::{Expanded, Storage};
+use super::route::Routes;
 use super::strand::Frame;
 use super::threads::Threads;
 use crate::ir::{Body, Program};
@@ -23,6 +23,7 @@ pub const MOST_OPERANDS: usize = 8;
 
 thread_local! {
     /// The latest comes last.
+    #[expect(clippy::vec_box, reason = "a workspace is kilobytes, and moves at each launch")]
     static IDLE: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -48,6 +49,8 @@ pub struct Workspace {
     pub kernel_frame: (Frame, usize),
     /// One that has finished, for its memory.
     pub spare_block: Option<Box<Block>>,
+    /// What it held when it was last put aside.
+    idle_bytes: usize,
 }
 
 impl Workspace {
@@ -77,6 +80,7 @@ impl Workspace {
             storage: 0,
             kernel_frame: Default::default(),
             spare_block: None,
+            idle_bytes: 0,
         });
         if let Body::Code { start, .. } = program.functions[kernel].body {
             workspace.kernel_frame = (workspace.frame(program, kernel, 0, Frame::default()), start);
@@ -86,11 +90,13 @@ impl Workspace {
 
     pub fn keep(mut self: Box<Self>) {
         self.spare_block.iter_mut().for_each(|block| block.clear());
+        self.idle_bytes = self.bytes();
         // This fails only while the thread ends.
         let _ = IDLE.try_with(|idle| {
             let mut idle = idle.borrow_mut();
             idle.push(self);
-            while idle.len() > KEPT || idle.iter().map(|it| it.bytes()).sum::<usize>() > KEPT_BYTES
+            while idle.len() > KEPT
+                || idle.iter().map(|it| it.idle_bytes).sum::<usize>() > KEPT_BYTES
             {
                 idle.remove(0);
             }
@@ -98,7 +104,7 @@ impl Workspace {
     }
 
     fn bytes(&self) -> usize {
-        let block = self.spare_block.as_ref().map_or(0, |block| block.footprint(self.warps));
+        let block = self.spare_block.as_ref().map_or(0, |block| block.footprint());
         block + self.offsets.bytes() + size_of_val(&*self.memos)
     }
 

@@ -29,6 +29,7 @@ const INSTRUCTIONS: &str = "
     setp.le.u64 p, w, W | not.pred p, p | setp.lt.u32 p, id, S | and.b32 t, id, S; setp.ne.u32 p, t, 0
     add.s32 t, n, N; mul.wide.s32 u, t, S; add.s64 w, u, W | shl.b32 t, n, S; xor.b32 n, t, n
     and.b32 t, n, 60; cvt.u64.u32 u, t; add.s64 u, u, base; ld.global.s16 n, [u+2]
+    and.b32 t, n, 3; mad.wide.u32 u, t, 16, base; ld.v4.u32 {t, n, v, _}, [u]; add.s32 n, t, v
     and.b32 t, n, 7; mad.wide.u32 u, t, 8, base; ld.v2.u32 {n, t}, [u]; add.s32 n, n, t";
 
 fn number(rng: &mut Rng, bits: u32) -> u64 {

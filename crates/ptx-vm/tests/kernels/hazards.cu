@@ -50,7 +50,9 @@ KERNEL last_block(int *data, bool mended) {
     if (threadIdx.x != 0) return;
     data[blockIdx.x] = blockIdx.x + 5;  // last_block
     if (mended) __threadfence();
-    if (atomicAdd(&data[1023], 1) == gridDim.x - 1) data[512] = data[0];  // last_block
+    if (atomicAdd(&data[1023], 1) != gridDim.x - 1) return;
+    data[512] = data[0];  // last_block
+    data[1023] = 0;
 }
 
 KERNEL one_total(int *data, bool mended) {

@@ -4,7 +4,7 @@
 //! when a kernel streams through it. After that each of its lines has a list.
 //!
 //! Blocks order themselves with a fence and then an atomic. The checker does not follow which atomic:
-//! what a block did before a fence counts as visible to any block that later uses the result of an
+//! what a block did before a fence, or atomically, counts as visible to any block that later uses the result of an
 //! atomic or volatile read. So it can miss a race in such a kernel, but does not invent one.
 
 use std::collections::{BTreeMap, HashMap};
@@ -58,8 +58,8 @@ struct Interval {
 #[derive(Default)]
 pub struct Clock {
     interval: Option<u32>,
-    /// It comes after this many of the launch's fences.
-    fences_seen: u64,
+    /// Once it has polled, it comes after this many of the launch's fences, and after any atomic.
+    fences_seen: Option<u64>,
 }
 
 /// An earlier access that an instruction of `later_block` races with.
@@ -103,7 +103,7 @@ impl GlobalShadow {
     }
 
     pub fn poll(&self, clock: &mut Clock) {
-        clock.fences_seen = self.fences;
+        clock.fences_seen = Some(self.fences);
     }
 
     #[inline]
@@ -144,7 +144,9 @@ impl GlobalShadow {
             let units = u64::MAX >> (UNITS - ((end - at) >> shift)) << ((at - start) >> shift);
             let passed = records.add(list, Record::new(units, interval, pc, touch), |earlier| {
                 let Interval { block: other, ended } = self.intervals[earlier.interval as usize];
-                if other != block && ended.is_none_or(|fence| fence > clock.fences_seen) {
+                let covers =
+                    |seen| earlier.touch().is_atomic() || ended.is_some_and(|it| it <= seen);
+                if other != block && !clock.fences_seen.is_some_and(covers) {
                     let (later_block, pc, touch) = (block, earlier.pc(), earlier.touch());
                     let conflict = |range| Conflict { range, later_block, block: other, pc, touch };
                     conflicts.extend(addresses(start, unit, earlier.units).map(conflict));

@@ -57,6 +57,8 @@ pub struct SharedShadow {
     /// For each warp.
     known: Box<[Times; WARPS]>,
     fenced: Times,
+    /// When each warp last polled, which puts it after the atomics until then.
+    polled: Times,
     /// What the warps that have arrived at each barrier bring to it.
     arrived: Vec<(u32, Times)>,
 }
@@ -71,6 +73,7 @@ impl SharedShadow {
             settled: 0,
             known: Box::default(),
             fenced: Times::default(),
+            polled: Times::default(),
             arrived: Vec::new(),
         }
     }
@@ -131,7 +134,11 @@ impl SharedShadow {
     }
 
     pub fn poll(&mut self, warps: u32) {
-        lanes(warps).for_each(|warp| merge(&mut self.known[warp], &self.fenced));
+        let time = self.tick();
+        for warp in lanes(warps) {
+            merge(&mut self.known[warp], &self.fenced);
+            self.polled[warp] = time;
+        }
     }
 
     pub fn stamp(&self, pc: usize, touch: Touch) -> Stamp {
@@ -176,6 +183,7 @@ impl SharedShadow {
                 && earlier.thread != access.thread
                 && access.touch.races_with(earlier.touch)
                 && earlier.time > known[earlier.warp()]
+                && !(earlier.touch.is_atomic() && earlier.time <= self.polled[access.warp()])
         };
         let (shift, mut conflict) = (self.cell_bytes.trailing_zeros(), None);
         for (nth, cell) in self.cells[offset >> shift..][..size >> shift].iter_mut().enumerate() {

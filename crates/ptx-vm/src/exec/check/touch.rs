@@ -36,6 +36,11 @@ impl Touch {
     }
 
     #[inline]
+    pub fn is_atomic(self) -> bool {
+        !matches!(self, Self::Read | Self::Write)
+    }
+
+    #[inline]
     pub fn stores(self) -> bool {
         matches!(self, Self::Write | Self::AtomicWrite)
     }

@@ -161,9 +161,11 @@ impl Call<'_> {
         let (from, to) = (self.rows(&source, copy.extent())?, self.rows(&target, copy.extent())?);
         // The end on a device goes first. Its bounds are known, and so limit the number of rows.
         let is_upload = window_of(from.start).is_none();
-        let early = is_upload.then(|| self.end_of_copy(site, &target, to, Access::Write)).transpose()?;
+        let early =
+            is_upload.then(|| self.end_of_copy(site, &target, to, Access::Write)).transpose()?;
         let source = self.end_of_copy(site, &source, from, Access::Read)?;
-        let target = early.map_or_else(|| self.end_of_copy(site, &target, to, Access::Write), Ok)?;
+        let target =
+            early.map_or_else(|| self.end_of_copy(site, &target, to, Access::Write), Ok)?;
         if from.start != to.start && from.overlaps(to) {
             // A driver takes such a copy, and leaves any mixture of old and new bytes.
             let (bytes, to, from) = (from.bytes(), to.start, from.start);

@@ -81,7 +81,10 @@ fn a_bad_box_is_refused() {
             (box_copy([to, 2, 1], [from, 2, 2], [2, 2, 2]), &[]),
             (box_copy([to, 1 << 61, 0], [from, 2, 0], [2, 4, 1]), &[]),
             (box_copy([to, 7, 0], [from, 2, 0], [2, 2, 1]), &[Kind::OutOfBounds]),
-            (box_copy([to, 2, 0], [PTX.as_ptr() as u64, 2, 0], [1, 1 << 36, 1]), &[Kind::OutOfBounds]),
+            (
+                box_copy([to, 2, 0], [PTX.as_ptr() as u64, 2, 0], [1, 1 << 36, 1]),
+                &[Kind::OutOfBounds],
+            ),
         ] {
             assert_eq!((cu!(cuMemcpy3D_v2(&raw const copy)), &gpu.kinds()[..]), (1, findings));
         }

@@ -70,14 +70,21 @@ impl<T: Pod> DeviceBuffer<T> {
     /// than the view was, so capture it while it is empty, or [slice](View::slice) the view to `..least`.
     pub fn as_growing(&self) -> View<'_, T> {
         let mut view = self.as_view();
-        view.is_growing = true;
+        view.is_growing = self.has_own_address();
         view
     }
 
     /// [`Self::as_growing`], for reading and writing.
     pub fn as_growing_mut(&mut self) -> ViewMut<'_, T> {
+        let is_growing = self.has_own_address();
         let mut view = self.as_view_mut();
-        view.is_growing = true;
+        view.is_growing = is_growing;
         view
+    }
+
+    /// A replay finds growing arguments by their address, which an empty part of a split buffer has
+    /// in common with its neighbour.
+    fn has_own_address(&self) -> bool {
+        self.capacity() > 0
     }
 }

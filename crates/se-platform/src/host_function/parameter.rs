@@ -51,7 +51,7 @@ impl Kind {
             (Self::Slice { element_bytes, alignment, .. }, Some(_)) => {
                 let fits = given.is_multiple_of(element_bytes)
                     && argument.word.is_multiple_of(alignment as u64);
-                (given > 0 && !fits).then(|| {
+                ((given > 0 || argument.is_growing) && !fits).then(|| {
                     format!(
                         "has {given} bytes at {:#x}, which is no run of {element_bytes}-byte \
                          elements aligned to {alignment}",

@@ -207,6 +207,19 @@ on_every_platform!(
 
 // Only the host has kernels that are given slices, and streams that fail alone.
 on_host!(
+    fn an_empty_part_does_not_grow_with_the_neighbour_at_its_address(rig: &Rig) -> Result<()> {
+        let [stream] = streams(&device(rig));
+        let fill = HostKernel::new("fill", |written: &mut [u32], _: &[u32]| written.fill(7));
+        let mut empty = stream.zeros::<u32>(4)?;
+        let rest = empty.split_off(0)?;
+        let mut graph = stream.capture_shared(|stream| {
+            stream.launch_host(&fill, ONE, (empty.as_growing_mut(), rest.as_growing()))
+        })?;
+        stream.replay_shared(&mut graph, &rest)?;
+        assert_eq!(stream.download(&rest)?, [0; 4]);
+        Ok(())
+    }
+
     fn a_host_kernel_sees_the_length_of_its_own_replay(rig: &Rig) -> Result<()> {
         let [stream] = streams(&device(rig));
         let note = HostKernel::new("note", |all: &[u32], first: &[u32], seen: &mut [usize]| {

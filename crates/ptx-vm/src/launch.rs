@@ -12,6 +12,7 @@ pub struct Launch<'a> {
     pub(crate) params: &'a [u8],
     pub(crate) variable_addresses: &'a [u64],
     pub(crate) instruction_budget: u64,
+    pub(crate) stall_budget: u64,
     pub(crate) threads: usize,
     pub(crate) cooperative: bool,
 }
@@ -28,6 +29,7 @@ impl<'a> Launch<'a> {
             params: &[],
             variable_addresses: &[],
             instruction_budget: Self::DEFAULT_INSTRUCTION_BUDGET,
+            stall_budget: u64::MAX,
             threads: 1,
             cooperative: false,
         }
@@ -60,6 +62,13 @@ impl<'a> Launch<'a> {
     /// a `printf`, count several times.
     pub fn instruction_budget(mut self, instructions: u64) -> Self {
         self.instruction_budget = instructions;
+        self
+    }
+
+    /// Sets how many instructions a host thread may run without finishing a block. Unlike the
+    /// [whole budget](Self::instruction_budget), it need not grow with the grid. By default there is none.
+    pub fn stall_budget(mut self, instructions: u64) -> Self {
+        self.stall_budget = instructions;
         self
     }
 

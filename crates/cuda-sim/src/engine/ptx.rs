@@ -13,10 +13,8 @@ use crate::code::Code;
 use crate::memory::{Class, Piece, Refusal, Region};
 use crate::{Kind, Source};
 
-/// A kernel counts as endless after this many instructions, and more for each warp up to the most.
-const BASE_BUDGET: u64 = 500_000_000;
-const BUDGET_PER_WARP: u64 = 1 << 20;
-const MOST_BUDGET: u64 = 1 << 37;
+/// A kernel counts as endless once it has run this many instructions without finishing a block.
+const STALL_BUDGET: u64 = 2_000_000_000;
 
 /// The memory that one launch has asked for.
 struct Lent<'a> {
@@ -52,15 +50,13 @@ unsafe impl GlobalMemory for Lent<'_> {
 }
 
 pub fn run(view: &mut View, launch: &Launch, kernel: &ptx_vm::Kernel, variables: &[u64]) {
-    let warps = u64::from(launch.block.iter().product::<u32>().div_ceil(32));
-    let extra =
-        launch.grid.map(u64::from).into_iter().fold(warps * BUDGET_PER_WARP, u64::saturating_mul);
     let settings = ptx_vm::Launch::new(launch.grid, launch.block)
         .dynamic_shared_bytes(launch.shared_bytes as usize)
         .cooperative(launch.cooperative)
         .params(&launch.arguments)
         .variable_addresses(variables)
-        .instruction_budget(BASE_BUDGET + extra.min(MOST_BUDGET));
+        .instruction_budget(u64::MAX)
+        .stall_budget(STALL_BUDGET);
     let mut lent = Lent { view, regions: BTreeMap::new(), refused: None, freed: Vec::new() };
     let report = kernel.check(&settings, &mut lent);
     let Lent { regions, refused, freed, .. } = lent;

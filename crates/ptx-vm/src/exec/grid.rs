@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::access::Regions;
 use super::block::Block;
 use super::check::Checker;
-use super::step::{Progress, Runner};
+use super::step::{Counts, Progress, Runner};
 use super::workspace::Workspace;
 use super::{Machine, volume};
 use crate::Fault;
@@ -49,7 +49,8 @@ pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
     }
     let (mut workspace, mut regions) = (Workspace::take(machine), Regions::new(machine));
     // Each block that spins waits here with its size.
-    let (mut set_aside, mut held, mut executed) = (VecDeque::<(Box<Block>, usize)>::new(), 0, 0);
+    let (mut set_aside, mut held, mut counts) =
+        (VecDeque::<(Box<Block>, usize)>::new(), 0, Counts::default());
     loop {
         let failed_block = machine.failed_block.load(Relaxed);
         if claimed.is_empty() {
@@ -68,14 +69,13 @@ pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
             let mut block = workspace.spare_block.take().unwrap_or_default();
             block.start(machine, &workspace, blocks);
             checker.iter_mut().for_each(|checker| checker.start(machine, &mut block));
-            executed += (block.shared.len() >> 10) as u64;
+            counts.executed += (block.shared.len() >> 10) as u64;
             set_aside.push_back((block, 0));
         }
         let Some((mut block, bytes)) = set_aside.pop_front() else { break };
         held -= bytes;
         let checker = checker.as_deref_mut();
-        match Runner::run(machine, &mut workspace, &mut regions, &mut block, checker, &mut executed)
-        {
+        match Runner::run(machine, &mut workspace, &mut regions, &mut block, checker, &mut counts) {
             Ok(Progress::Finished) => workspace.spare_block = Some(block),
             // It may be waiting for the block that failed.
             Ok(Progress::Spinning) if failed_block != u64::MAX => break,
@@ -87,6 +87,6 @@ pub fn run_blocks(machine: &Machine<'_>, mut checker: Option<&mut Checker>) {
             Err(fault) => break machine.fail(block.number, fault),
         }
     }
-    machine.executed.fetch_add(executed, Relaxed);
+    machine.executed.fetch_add(counts.executed, Relaxed);
     workspace.keep();
 }

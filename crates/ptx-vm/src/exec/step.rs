@@ -14,7 +14,7 @@ use super::{Machine, Outcome, stop};
 use crate::bits::ones;
 use crate::ir::{Access, Control, Guard, Instruction, Late, Op, Reg, Src, window};
 use crate::lanes::{WARP_SIZE, lanes_where};
-use crate::{Fault, FaultKind};
+use crate::{Fault, FaultKind, Launch};
 
 /// How far the clock registers advance with each instruction.
 const TICKS_PER_INSTRUCTION: u64 = 32;
@@ -26,6 +26,13 @@ pub enum Progress {
     Spinning,
 }
 
+/// What a host thread carries from block to block: see [`Runner`].
+#[derive(Default)]
+pub struct Counts {
+    pub executed: u64,
+    progressed: u64,
+}
+
 /// One turn of one block.
 pub struct Runner<'r, 'm> {
     pub machine: &'r Machine<'m>,
@@ -35,6 +42,8 @@ pub struct Runner<'r, 'm> {
     pub checker: Option<&'r mut Checker>,
     /// The instructions that this host thread has run, counted once for each warp.
     pub executed: u64,
+    /// What that was when it last finished a block.
+    progressed: u64,
     /// The registers that operands name.
     pub scope: Scope<'m>,
 }
@@ -53,13 +62,24 @@ impl<'r, 'm> Runner<'r, 'm> {
         regions: &'r mut Regions<'m>,
         block: &'r mut Block,
         checker: Option<&'r mut Checker>,
-        executed: &mut u64,
+        Counts { executed, progressed }: &mut Counts,
     ) -> Result<Progress, Fault> {
         let scope = machine.scope(workspace.kernel_frame.0);
-        let mut runner =
-            Self { machine, workspace, regions, block, checker, executed: *executed, scope };
+        let mut runner = Self {
+            machine,
+            workspace,
+            regions,
+            block,
+            checker,
+            executed: *executed,
+            progressed: *progressed,
+            scope,
+        };
         let progress = runner.run_rounds();
         *executed = runner.executed;
+        if let Ok(Progress::Finished) = progress {
+            *progressed = runner.executed;
+        }
         progress
     }
 
@@ -181,11 +201,14 @@ impl<'r, 'm> Runner<'r, 'm> {
 
     #[inline]
     fn check_budget(&self, strand: &Strand) -> Outcome {
-        let budget = self.machine.launch.instruction_budget;
-        if self.executed <= budget {
+        let Launch { instruction_budget, stall_budget, .. } = self.machine.launch;
+        let message = if self.executed > instruction_budget {
+            format!("still running after its budget of {instruction_budget} instructions")
+        } else if self.executed - self.progressed > stall_budget {
+            format!("no block has finished in {stall_budget} instructions")
+        } else {
             return Ok(());
-        }
-        let message = format!("still running after its budget of {budget} instructions");
+        };
         Err(stop(FaultKind::BudgetExhausted, strand.threads.first(), message))
     }
 

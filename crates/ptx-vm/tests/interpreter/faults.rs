@@ -125,6 +125,15 @@ fn endless_kernels_and_grids_run_out_of_budget() {
 }
 
 #[test]
+fn the_stall_budget_stops_an_endless_block_but_not_a_long_grid() {
+    let mut device = Device::new(PTX);
+    let (flag, launch) = (device.zeros::<i32>(1), line(5000, 64).stall_budget(2000));
+    assert!(device.try_run("trap_in", launch, &[&-1]).unwrap().instructions > 10 * 2000);
+    let fault = device.try_run("endless", launch, &[&flag]).unwrap_err();
+    assert_eq!(fault.message(), "no block has finished in 2000 instructions");
+}
+
+#[test]
 fn the_budget_is_what_the_statistics_count() {
     let mut device = Device::new(PTX);
     let mut run =

@@ -1,4 +1,4 @@
-//! Runs the release builds of the examples in the ways that are too slow or too large for a test.
+//! Runs the examples in the ways that are too slow or too large for a test.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -17,10 +17,16 @@ const MEMORY_LIMIT_BYTES: u64 = 100_000_000;
 const TOLERANCE: f32 = 1e-4;
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// Run optimised builds, and not those that `cargo test` has made.
+    #[arg(long)]
+    release: bool,
+}
 
-pub fn run(_: Options) -> Result<()> {
-    let bundle = test_gpu::link(&test_gpu::build_examples()?)?;
+pub fn run(options: Options) -> Result<()> {
+    let build =
+        if options.release { test_gpu::build_examples } else { test_gpu::build_unoptimised };
+    let bundle = test_gpu::link(&build()?)?;
     let [classify, library, output] =
         ["bin/classify", "sim", "logits.npy"].map(|name| bundle.path().join(name));
 

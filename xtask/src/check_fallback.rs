@@ -14,7 +14,9 @@ const CASES: [(&str, &str); 3] =
 
 pub fn run() -> Result<()> {
     let build = ["rustc", "--package", "se-platform", "--all-features", "--example", "devices"];
-    shell::run(shell::cargo().args(build).args(["--", "-C", "panic=abort"]))?;
+    // It runs no kernel, and one package alone resolves features that the tests did not build.
+    let unoptimised = "--config=profile.dev.package.ptx-vm.opt-level=0";
+    shell::run(shell::cargo().args(build).args([unoptimised, "--", "-C", "panic=abort"]))?;
     let (program, folder) =
         (shell::target_dir().join("debug/examples/devices"), tempfile::tempdir()?);
     let mut rustc = Command::new("rustc");

@@ -7,34 +7,36 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::programs::Programs;
 use crate::shell;
 
-const PACKAGES: [&str; 3] = ["mypy==1.18.2", "numpy==2.4.6", "safetensors==0.8.0"];
+const PACKAGES: [&str; 4] = ["mypy==1.18.2", "numpy==2.4.6", "ruff==0.14.0", "safetensors==0.8.0"];
 
 pub fn run() -> Result<()> {
     let (target, crates) = (shell::target_dir(), shell::workspace_root().join("crates"));
     let packages = install(&target)?;
-    type_check(&packages)?;
+    lint(&packages)?;
     let python = |script: &str, argument: &Path| {
         let mut python = Command::new("python3");
         shell::run(python.arg(crates.join(script)).arg(argument).env("PYTHONPATH", &packages))
     };
 
-    let bridge = ["--package", "se-memory", "--features", "dlpack", "--example", "numpy_bridge"];
-    shell::run(shell::cargo().arg("build").args(bridge))?;
+    // With the features of `cargo test --workspace --all-features`, whose build this reuses.
+    let programs = Programs::build(&["--example=numpy_bridge", "--example=write_samples"])?;
     let library = target.join(format!("debug/examples/{DLL_PREFIX}numpy_bridge{DLL_SUFFIX}"));
     python("se-memory/scripts/check_dlpack.py", &library)?;
 
     let samples = tempfile::tempdir_in(&target)?;
-    let writer = ["--package", "xla-literal", "--all-features", "--example", "write_samples"];
-    shell::run(shell::cargo().arg("run").args(writer).arg("--").arg(samples.path()))?;
+    shell::run(programs.command("write_samples")?.arg(samples.path()))?;
     python("xla-literal/scripts/check_readback.py", samples.path())
 }
 
-/// Checks the annotations of every Python script in the repository.
-fn type_check(packages: &Path) -> Result<()> {
+/// Runs ruff and mypy on every Python script in the repository.
+fn lint(packages: &Path) -> Result<()> {
     let root = shell::workspace_root();
     let scripts = shell::output(Command::new("git").args(["ls-files", "*.py"]).current_dir(root))?;
+    let mut ruff = Command::new(packages.join("bin/ruff"));
+    shell::run(ruff.args(["check", "--no-cache"]).args(scripts.lines()).current_dir(root))?;
     let mut mypy = Command::new("python3");
     mypy.args(["-m", "mypy", "--disallow-untyped-defs", "--ignore-missing-imports", "--cache-dir"]);
     mypy.arg(packages.join("mypy-cache")).args(scripts.lines());

@@ -15,7 +15,7 @@ pub struct Options {
 
 pub fn run(Options { report }: Options) -> Result<()> {
     ensure!(report.is_file(), "there is no report at {}", report.display());
-    let folder = test_gpu::link(&test_gpu::build_runner()?)?;
+    let folder = test_gpu::link(&test_gpu::build_unoptimised()?)?;
     let mut probe = Command::new(folder.path().join(test_gpu::RUNNER));
     probe.arg("compare").arg("--simulator").arg(folder.path().join("sim")).arg("--").arg(report);
     let status = probe.status().context("cannot start gpu-probe")?;

@@ -51,7 +51,7 @@ enum Task {
     CompareGpu(compare_gpu::Options),
     /// Fuzz the parsers, guided by coverage.
     Fuzz(fuzz::Options),
-    /// Type-check the scripts, and check files and tensors against NumPy and safetensors.
+    /// Lint and type-check the scripts, and check files and tensors against NumPy and safetensors.
     CheckPython,
     /// Run the host platform's tests of buffers, ordering and the allocator under Miri.
     Miri(miri::Options),
@@ -69,7 +69,7 @@ enum Task {
     Soak(soak::Options),
     /// Run the tests, examples, benchmarks and probes on a GPU, or simulated where there is none.
     TestGpu(test_gpu::Options),
-    /// Build and run new projects outside the checkout, from the packages and from git.
+    /// Build and run new projects outside the checkout, from the packages or from git.
     TestInstall(test_install::Options),
     /// Install NVIDIA's NVRTC, and run the tests that compile CUDA C++ with it.
     TestNvrtc(test_nvrtc::Options),

@@ -116,19 +116,15 @@ fn build_tests(chosen: &[String]) -> Result<Vec<Program>> {
     Ok(programs)
 }
 
-const PROBE: [&str; 4] = ["build", "-p=gpu-probe", "-p=cuda-sim", "--bins"];
-
-/// The runner and the simulator, unoptimised.
-pub fn build_runner() -> Result<Vec<Program>> {
-    build(&PROBE)
+/// The runner, the simulator and the examples, with the features that `cargo test` built them with.
+pub fn build_unoptimised() -> Result<Vec<Program>> {
+    build(&["build", "--workspace", "--bins", "--examples"])
 }
 
-/// The examples that use a device, the runner and the simulator, optimised.
+/// The same, optimised.
 pub fn build_examples() -> Result<Vec<Program>> {
-    build(
-        &[&PROBE[..], &["--release", "-p=se-platform", "-p=xla-gpu", "-p=generate", "--examples"]]
-            .concat(),
-    )
+    let packages = ["-p=gpu-probe", "-p=cuda-sim", "-p=se-platform", "-p=xla-gpu", "-p=generate"];
+    build(&[&["build", "--release", "--bins", "--examples"][..], &packages].concat())
 }
 
 pub fn digits(name: &str) -> PathBuf {

@@ -33,7 +33,11 @@ cuda = ["xla-gpu/cuda"]
 "#;
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// Also do it all again from the last commit, by a git URL.
+    #[arg(long)]
+    git: bool,
+}
 
 enum Source {
     /// The folder that holds the unpacked `.crate` files.
@@ -48,14 +52,17 @@ struct Installer {
     source: Source,
 }
 
-pub fn run(_: Options) -> Result<()> {
+pub fn run(options: Options) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let packages = workspace::published()?;
     let source = Source::Packages(unpack(&packages, scratch.path())?);
     let mut installer = Installer { packages, scratch: scratch.path().into(), source };
     installer.try_everything("the packages")?;
-    installer.source = Source::Git;
-    installer.try_everything("git")
+    if options.git {
+        installer.source = Source::Git;
+        installer.try_everything("git")?;
+    }
+    Ok(())
 }
 
 fn unpack(packages: &[Package], scratch: &Path) -> Result<PathBuf> {

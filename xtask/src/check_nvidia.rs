@@ -1,10 +1,11 @@
 //! Holds the CUDA path to the parts of NVIDIA's software that run without a card.
 //!
 //! The backend and the simulator could share a mistake, so both are compared with two real drivers,
-//! with `cuda.h` and with NCCL, and our PTX is given to `ptxas`. Each check then runs again on input
-//! with faults planted in it, and must find them all.
+//! with `cuda.h`, with NCCL and with cuBLAS's header, and our PTX is given to `ptxas`. Each check then
+//! runs again on input with faults planted in it, and must find them all.
 
 mod assembler;
+mod cublas;
 mod declarations;
 mod drivers;
 mod header;
@@ -29,8 +30,9 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     let nvidia = Software::install()?;
-    let mut disagreements =
-        nccl::check(&nvidia, &Programs::build(&["--example=train", "--bin=cuda-sim"])?)?;
+    let mut disagreements = if options.nccl { Vec::new() } else { cublas::check(&nvidia)? };
+    disagreements
+        .extend(nccl::check(&nvidia, &Programs::build(&["--example=train", "--bin=cuda-sim"])?)?);
     if !options.nccl {
         let targets = [
             "--test=interpreter",

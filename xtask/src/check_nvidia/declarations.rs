@@ -191,7 +191,7 @@ impl Visit<'_> for Declarations {
 
     fn visit_item_const(&mut self, item: &syn::ItemConst) {
         let name = item.ident.to_string();
-        if ["CU_", "CUDA_", "nccl"].iter().any(|prefix| name.starts_with(prefix)) {
+        if ["CU_", "CUBLAS_", "CUDA_", "nccl"].iter().any(|prefix| name.starts_with(prefix)) {
             self.constants.push((name, (*item.expr).clone()));
         } else if name == "FATAL" {
             let mut list = Self::default();

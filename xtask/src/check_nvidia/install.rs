@@ -18,6 +18,13 @@ const ASSEMBLER: &str = "nvidia-cuda-nvcc==13.5.79.post1";
 /// 133 MB, where the newest release takes 333 MB. The simulator says that it is this one.
 const NCCL: &str = "nccl=2.27.3.1";
 
+/// Only the headers.
+const CUBLAS: &str = "libcublas-dev=13.3.0.5";
+const CUBLAS_INCLUDE: &str = match cfg!(target_arch = "aarch64") {
+    true => "targets/sbsa-linux/include",
+    false => "targets/x86_64-linux/include",
+};
+
 const NO_MICROMAMBA: &str = "micromamba could not install NVIDIA's software. It must be on PATH: see \
     https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html";
 
@@ -29,6 +36,8 @@ pub struct Software {
     pub ptxas: PathBuf,
     /// Holds `include/nccl.h` and `lib/libnccl.so.2`.
     pub nccl_folder: PathBuf,
+    /// Holds `cublas_api.h`.
+    pub cublas_include_folder: PathBuf,
 }
 
 impl Software {
@@ -39,6 +48,7 @@ impl Software {
             driver_folders: DRIVERS.into_iter().map(driver).collect::<Result<_>>()?,
             include_folder: cached(HEADER, "nvidia/cu13/include", from_pypi)?,
             ptxas: cached(ASSEMBLER, "nvidia/cu13/bin", from_pypi)?.join("ptxas"),
+            cublas_include_folder: cached(CUBLAS, CUBLAS_INCLUDE, from_conda_forge)?,
             nccl_folder: cached(NCCL, "", from_conda_forge)?,
         })
     }

@@ -78,9 +78,9 @@ use crate::{Error, Result};
 
 /// An [`Executable`] made by a [`ProgramBuilder`]. Any number of runs and replicas can share it.
 ///
-/// One with no loop, queue, collective or other wait for the host is queued on the launching thread. Any other holds no thread
-/// while it waits. On a GPU, consecutive steps that only queue work are replayed as a graph once that
-/// saves driver calls.
+/// One with no loop, queue, collective or other wait for the host is queued on the launching thread. Any
+/// other holds no thread while it waits. On a GPU, consecutive steps that only queue work are replayed
+/// as a graph once that saves driver calls.
 pub struct Program {
     name: String,
     signature: Signature,
@@ -109,7 +109,8 @@ struct Loaded {
 
 impl Program {
     /// Checks that every kernel step can run on a device, uploads the constants to it and waits for
-    /// them, and loads cuBLAS if a step needs it. The first run on each device does this unless it has been done.
+    /// them, and loads cuBLAS if a step needs it. The first run on each device does this unless it has
+    /// been done.
     ///
     /// # Errors
     /// `InvalidArgument` if a step has no kernel for the device, `ResourceExhausted`, or the driver's

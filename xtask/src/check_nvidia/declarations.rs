@@ -66,7 +66,11 @@ impl Sources {
         };
         Ok(Self {
             backend: read(&["crates/se-platform/src/cuda/*.rs"])?,
-            simulator: read(&["crates/cuda-sim/src/*.rs", ":!crates/cuda-sim/src/nccl"])?,
+            simulator: read(&[
+                "crates/cuda-sim/src/*.rs",
+                ":!crates/cuda-sim/src/nccl",
+                ":!crates/cuda-sim/src/api/runtime",
+            ])?,
             cust: Rc::new(Declarations::parse(&cust_sources()?)?),
         })
     }

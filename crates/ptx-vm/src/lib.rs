@@ -49,13 +49,13 @@
 //!   `ldmatrix`, `stmatrix` and `movmatrix`.
 //! - Global, constant, shared (static and dynamic), local and generic memory, with vector accesses,
 //!   scalar and vector atomics, `cp.async` and cache hints.
-//! - Divergence, named barriers, shuffles, votes, matches and warp reductions.
+//! - Divergence, named barriers, `mbarrier`, shuffles, votes, matches and warp reductions.
 //! - Device functions, with recursion, pointers to functions, structs by value and `.reg` parameters.
 //! - Vector and 128-bit registers, and constant expressions.
 //! - `printf`, `assert`, `trap` and `alloca`, and `malloc` if the [memory](GlobalMemory::malloc) has a heap.
 //!
 //! These do not: `wgmma`, `tcgen05`, sparse, block-scaled and single-bit matrices, floats narrower than
-//! 8 bits, textures and surfaces, clusters, `mbarrier`, bulk copies, multi-warp tiles of cooperative
+//! 8 bits, textures and surfaces, clusters, bulk copies and `expect_tx`, multi-warp tiles of cooperative
 //! groups, most video instructions, 128-bit atomics, and calls outside the module, such as a launch from
 //! the device. Nothing is guessed: an unknown modifier, or any of the above, makes the kernels that can
 //! reach it [unsupported](Kernel::unsupported), with the line. The rest of the module still runs.

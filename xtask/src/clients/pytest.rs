@@ -79,7 +79,7 @@ impl Pytest<'_> {
 }
 
 /// Whether a file has to be imported. A case's name begins with its file's.
-fn has_cases_in(selection: &Selection, file: &str) -> bool {
+pub fn has_cases_in(selection: &Selection, file: &str) -> bool {
     match selection {
         Selection::Starting(starts) => {
             starts.iter().any(|start| start.starts_with(file) || file.starts_with(start))

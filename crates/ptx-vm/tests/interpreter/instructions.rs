@@ -273,3 +273,21 @@ fn functions_take_and_return_registers() {
     let mut device = Device::new(&kernel_with(body).replace(".entry", function));
     assert_eq!(device.generate::<u64>("k", 5), [10, 10, 7, 60, 240]);
 }
+
+#[test]
+fn an_mbarrier_completes_its_phase_with_the_last_arrival() {
+    let is_complete = |arrivals: &str| {
+        format!(
+            ".shared .b64 m; mbarrier.init.shared.b64 [m], 3; {arrivals}
+             mbarrier.test_wait.parity.shared.b64 p, [m], 0; selp.u32 r, 1, 0, p;"
+        )
+    };
+    let two = "mbarrier.arrive.shared.b64 _, [m], 2;";
+    for (last, expected) in [("", 0), (".noinc", 1)] {
+        let arrivals = format!("{two} cp.async.mbarrier.arrive{last}.shared.b64 [m];");
+        assert_eq!(per_thread(1, &is_complete(&arrivals)), [expected]);
+    }
+    let too_many =
+        kernel_with(&format!(".reg .pred p; .reg .b32 r; {}", is_complete(&two.repeat(2))));
+    assert!(Device::new(&too_many).try_run("k", line(1, 1), &[&0u64]).is_err());
+}

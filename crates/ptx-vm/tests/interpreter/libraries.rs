@@ -30,3 +30,13 @@ fn tiles_reduce_what_an_asynchronous_copy_brought() {
     let expected: Vec<_> = rows.chunks(16).flat_map(least).collect();
     assert_eq!(Device::new(ptx!("libraries")).map::<_, i32>("tile_minimum", &[&rows]), expected);
 }
+
+#[test]
+fn a_barrier_object_orders_each_round_and_lets_threads_drop_out() {
+    let inputs = random(96, |rng| rng.i32(-1000..1000));
+    let mut sums = inputs[32..].to_vec();
+    for _ in 1..3 {
+        sums = (0..64).map(|thread| sums[thread] + sums[thread ^ 32]).collect();
+    }
+    assert_eq!(Device::new(ptx!("arrivals")).map::<_, i32>("relay", &[&inputs])[..64], sums);
+}

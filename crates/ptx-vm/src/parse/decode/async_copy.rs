@@ -12,6 +12,9 @@ use crate::types::Type;
 impl<'a> Decoder<'_, 'a> {
     pub(super) fn async_copy(&mut self) -> Parsed<()> {
         self.one_of("async")?;
+        if self.flag("mbarrier") {
+            return self.arrive_after_copies();
+        }
         if self.flag("commit_group wait_group wait_all") {
             return self.operand_list().map(drop);
         }

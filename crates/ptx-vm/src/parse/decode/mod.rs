@@ -12,6 +12,7 @@ mod convert;
 mod float;
 mod integer;
 mod matrix;
+mod mbarrier;
 mod memory;
 mod moves;
 mod narrow;
@@ -29,7 +30,7 @@ use crate::parse::operand::Operand;
 use crate::types::Type;
 
 /// Instructions of the ISA that the interpreter lacks. Any other unknown word is a mistake.
-const LACKING: &str = "clusterlaunchcontrol getctarank istypep mapa mbarrier multimem suld suq sured \
+const LACKING: &str = "clusterlaunchcontrol getctarank istypep mapa multimem suld suq sured \
     sust tcgen05 tensormap tex tld4 txq vabsdiff vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 \
     vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma";
 
@@ -138,6 +139,7 @@ impl<'a> Decoder<'_, 'a> {
             "applypriority" | "discard" => self.hint(),
 
             "bar" | "barrier" => self.barrier(),
+            "mbarrier" => self.mbarrier(),
             "shfl" => self.shuffle(),
             "vote" | "match" | "redux" => self.vote(),
             "elect" => self.elect(),

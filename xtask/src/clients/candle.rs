@@ -49,10 +49,11 @@ fn write_package(package: &Path, candle: &Path) -> Result<()> {
         "[package]\nname = 'tests'\nedition = '2021'\n[lib]\npath = 'lib.rs'\n[workspace]\n\
          [features]\ndefault = ['cuda']\ncuda = []\n\
          [dependencies]\ncandle-core = {{ version = '={VERSION}', features = ['cuda'] }}\n\
+         cudarc = {{ version = '0.19', default-features = false }}\n\
          anyhow = '1'\nfloat8 = '0.7'\nhalf = '2'\nrand = '0.9'\n"
     );
     install::once(package, &(manifest.clone() + &FILES.join("\n")), || {
-        let mut root = "#![cfg(test)]\n".to_owned();
+        let mut root = "#![cfg(test)]\nuse candle_core::quantized::{self, k_quants};\n".to_owned();
         for file in FILES {
             writeln!(root, "mod {file}_tests;")?;
             let name = format!("{file}_tests.rs");

@@ -4,6 +4,7 @@
 //! before it has seen the tokens of the last one, and the devices never wait for it.
 
 use std::fmt;
+use std::mem::replace;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use crossbeam::channel::{self, Receiver};
@@ -48,6 +49,8 @@ pub struct Engine {
     rows: Vec<Row>,
     /// For each row of the step in the outfeed, the sequence that it sampled for.
     awaited: Option<[Option<u64>; MAX_ROWS]>,
+    /// After a step broke off, the devices may not have the rows and blocks that the host has.
+    has_failed: bool,
 }
 
 impl Engine {
@@ -94,6 +97,7 @@ impl Engine {
             steps: 0,
             rows: Vec::with_capacity(MAX_ROWS),
             awaited: None,
+            has_failed: false,
         };
         Ok((client, engine))
     }
@@ -113,8 +117,9 @@ impl Engine {
     /// Queues one step, and delivers the tokens of the one before. Returns whether there is more to do.
     ///
     /// # Errors
-    /// If a device fails.
+    /// If a device fails, and from then on.
     pub fn step(&mut self) -> Result<bool> {
+        ensure!(!replace(&mut self.has_failed, true), "the engine has failed");
         while self.batch.len() < self.limits.batch
             && let Ok(ticket) = self.tickets.try_recv()
         {
@@ -138,9 +143,10 @@ impl Engine {
             self.steps += 1;
         }
         let queued = (!self.rows.is_empty()).then_some(sampling);
-        if let Some(sampling) = std::mem::replace(&mut self.awaited, queued) {
+        if let Some(sampling) = replace(&mut self.awaited, queued) {
             self.deliver(&sampling)?;
         }
+        self.has_failed = false;
         Ok(!self.batch.is_empty() || !self.tickets.is_empty() || self.awaited.is_some())
     }
 

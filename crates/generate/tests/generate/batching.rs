@@ -167,6 +167,7 @@ on_simulator!(
         rig.lease().fault(ILLEGAL_ADDRESS);
         let failure = (0..3).try_for_each(|_| engine.step().map(drop)).unwrap_err();
         assert_eq!(failure.downcast::<xla_gpu::Error>()?.driver_code(), Some(ILLEGAL_ADDRESS));
+        assert_eq!(engine.step().unwrap_err().to_string(), "the engine has failed");
         drop(engine);
         assert!(replies.into_iter().all(|reply| reply.last().unwrap().is_err()));
         assert!(client.submit(&greedy(&[1], 1)).is_err());

@@ -8,7 +8,7 @@ use llama_reference::{Dtype, Llama};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use test_support::Rig;
-use xla_gpu::se_memory::Device;
+use xla_gpu::se_memory::{CommunicatorId, Device};
 use xla_gpu::xla_literal::safetensors::Checkpoint;
 
 pub const LIMITS: Limits = Limits { batch: 4, context: 64 };
@@ -38,6 +38,9 @@ pub fn saved(model: &Llama) -> Result<TempDir> {
 }
 
 pub fn devices(rig: &Rig, count: usize) -> Vec<Device> {
+    if count > 1 && !rig.is_host() && rig.simulator().is_none() {
+        rig.require(CommunicatorId::new(rig.platform()).is_ok(), "NCCL");
+    }
     (0..count).map(|index| Device::new(rig.executor(index).clone())).collect()
 }
 

@@ -67,11 +67,14 @@ fn check_tokens(
     Ok(())
 }
 
-/// Holds a small model to the reference, whole and, with several devices, in two shards.
+/// Holds a small model to the reference, whole and, with several devices and NCCL, in two shards.
 pub fn check(command: impl Fn() -> Command, devices: usize) -> Result<()> {
     let (model, folder) = (small_model(), tempfile::tempdir()?);
     model.save(folder.path(), 2)?;
-    for shards in ["1", "2"].into_iter().take(devices) {
+    // SAFETY: NCCL and the simulator's stand-in for it are meant to be loaded so.
+    let has_nccl =
+        || unsafe { libloading::Library::new("libnccl.so.2") }.map(std::mem::forget).is_ok();
+    for shards in ["1"].into_iter().chain((devices > 1 && has_nccl()).then_some("2")) {
         check_tokens(command().args(["--shards", shards]), &model, folder.path(), &PROMPTS)?;
         println!("with --shards {shards}, these are the reference tokens");
     }

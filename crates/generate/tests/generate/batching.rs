@@ -83,18 +83,18 @@ on_every_platform!(
         Ok(())
     }
 
-    /// A block of this model's cache is 256 KiB, and one page of the device is left for the cache.
-    #[with(seeds(1))]
+    /// A block of this model's cache is 128 KiB, and one page of the device is left for the cache.
+    #[with(seeds(1), seconds(180))]
     fn when_memory_is_short_requests_wait(rig: &Rig) -> Result<()> {
         const PAGE: usize = 2 << 20;
         let model = tiny(
             Dtype::BF16,
-            json!({"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 256}),
+            json!({"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 256, "num_hidden_layers": 1}),
         );
         let options = DeviceOptions::new().memory(AllocatorOptions::new().limit(8 * PAGE));
         let device = [Device::with_options(rig.executor(0).clone(), options)];
         let (mut client, mut engine) =
-            open(&saved(&model)?, &device, Limits { batch: 12, context: 200 })?;
+            open(&saved(&model)?, &device, Limits { batch: 20, context: 300 })?;
         device[0].trim();
         let mut ballast = device[0].reserve::<u8>(8 * PAGE)?;
         ballast.resize(7 * PAGE - device[0].allocator().stats().reserved_bytes)?;
@@ -102,16 +102,16 @@ on_every_platform!(
         let mut requests = vec![greedy(&[1], 18)];
         let mut replies = vec![client.submit(&requests[0])?];
         (0..15).try_for_each(|_| engine.step().map(drop))?;
-        // Seven of these get a block. A step later the first request needs a second, and takes one back.
-        requests.extend((2..10).map(|token| greedy(&[token], 3)));
+        // Fifteen of these get a block. A step later the first request needs a second, and takes one back.
+        requests.extend((2..18).map(|token| greedy(&[token], 2)));
         for request in &requests[1..] {
             replies.push(client.submit(request)?);
         }
-        let mut too_long = client.submit(&greedy(&prompt(130), 1))?;
-        requests.push(greedy(&[11], 1));
-        replies.push(client.submit(&requests[9])?);
+        let mut too_long = client.submit(&greedy(&prompt(260), 1))?;
+        requests.push(greedy(&[19], 1));
+        replies.push(client.submit(&requests[17])?);
         engine.step()?;
-        assert_eq!(format!("{engine:?}"), "Engine(11 requests, 8 blocks)");
+        assert_eq!(format!("{engine:?}"), "Engine(19 requests, 16 blocks)");
 
         while engine.step()? {}
         let found = replies.into_iter().map(Iterator::collect).collect::<Result<Vec<Vec<_>>>>()?;

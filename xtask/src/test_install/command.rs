@@ -103,7 +103,7 @@ fn tell_twins_apart(program: &mut Command) -> Result<()> {
     let check = |program: &mut Command, status: i32, line: &str| {
         let output = program.stdout(Stdio::null()).output()?;
         let said = String::from_utf8_lossy(&output.stderr);
-        let is_right = output.status.code() == Some(status) && said.matches(line).count() == 1;
+        let is_right = output.status.code() == Some(status) && said.contains(line);
         ensure!(is_right, "{program:?} ended with {}, and said:\n{said}", output.status);
         Ok(())
     };

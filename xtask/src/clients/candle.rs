@@ -69,7 +69,7 @@ fn write_package(package: &Path, candle: &Path) -> Result<()> {
 fn stand_in_libraries(session: &Session) -> Result<PathBuf> {
     let folder = session.simulator_libraries()?;
     let mut cc = Command::new("cc");
-    cc.args(["-shared", "-fPIC", "-o", "libcublas.so"]).arg(data("candle_libraries.c"));
+    cc.args(["-O2", "-shared", "-fPIC", "-o", "libcublas.so"]).arg(data("candle_libraries.c"));
     shell::run(cc.args(["-L.", "-lcuda", "-lm"]).current_dir(&folder))?;
     for empty in ["libcublasLt.so", "libcurand.so", "libnvrtc.so"] {
         fs::write(folder.join(empty), "/* A linker script that adds nothing. */\n")?;

@@ -25,7 +25,7 @@ fn a_malformed_statement_refuses_the_module() {
         ("ld.v2.u32 %r0, [%rd0];", "moves 2 values, not 1"),
         ("mov.u32 %r0, 1 / (2 - 2);", "divides by zero"),
         ("mov.u32 %r0, 1 + 1.0;", "`+` cannot take these constants"),
-        ("{ .reg .v2 .b32 v; mov.b32 %r0, v.z; }", "`v` has no such component"),
+        ("{ .reg .v2 .b32 v; mov.b32 %r0, v.q; }", "`v` has no such component"),
         ("ld.shared.u32 %r0, [out];", "not in the space"),
         ("ld.u32 %r0, [%rd0-4];", "a negative offset is written `+-`"),
         ("st.param.b32 [out], 1;", "`out` is read-only"),

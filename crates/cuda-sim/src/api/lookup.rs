@@ -44,7 +44,7 @@ pub extern "C" fn cuInit(flags: u32) -> Code {
 }
 
 /// The way to the driver's private functions. The table's id is a constant in the caller's file.
-pub extern "C" fn cuGetExportTable(_table: Out<u64>, id: In<u8>) -> Code {
+pub extern "C" fn cuGetExportTable(_table: Out<u64>, id: In<CUuuid>) -> Code {
     guard(|| {
         refuse_inside_callback("cuGetExportTable")?;
         let caller = file_at(id.address()).unwrap_or("the program".into());

@@ -206,9 +206,21 @@ impl Call<'_> {
         let after =
             if joins_devices { self.tails(|it| devices.contains(&it.device)) } else { Vec::new() };
         // An upload from pageable memory and a copy within a device may return before they ran.
+        let is_plain_host = |span: &Span| span.is_host() && !span.0[0].region.is_managed();
         let completes = stages_target
+            || is_plain_host(&source) && is_plain_host(&target)
             || joins_devices
             || stream.is_none() && (target.is_host() || source.is_host() && !stages_source);
+
+        // Unless it is `Async`, such an upload first waits for its stream.
+        if stream.is_none() && stages_source {
+            let mut earlier = self.implicit_order(queue);
+            earlier.push(self.streams[&queue].tail());
+            self.synchronize(site.device, &earlier)?;
+            if self.stream(Handle::NULL)? != queue {
+                return Err(Code::CONTEXT_IS_DESTROYED);
+            }
+        }
 
         let bytes = copy.extent().iter().product();
         let from = if stages_source { source.staged(bytes)? } else { source };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::world::State;
 use super::{Stream, Work};
-use crate::memory::Piece;
+use crate::memory::{Lift, Piece};
 
 /// A driver is not told of the host's writes, so it looks this often.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_micros(200);
@@ -29,6 +29,8 @@ impl State {
         if !flag.word.region.is_live() {
             return false;
         }
+        // A download may be what sets it.
+        let _open = Lift::new(flag.word.range.clone());
         // SAFETY: the word is aligned, and the program keeps it until it frees it or exits.
         let word = || unsafe { AtomicU32::from_ptr(flag.word.pointer().cast()) };
         self.scheduler.exiting || !(flag.condition)(word().load(Ordering::Acquire), flag.value)

@@ -45,7 +45,11 @@ fn reading_a_download_early_is_a_race_even_if_it_has_run() {
 
 #[test]
 fn every_way_of_knowing_frees_the_buffer() {
-    let ways: [fn(u64); 6] = [
+    let ways: [fn(u64); 7] = [
+        |queue| {
+            order(queue, 0);
+            ok!(cuMemcpyHtoD_v2(fresh(1), [0_u32].as_ptr(), 4));
+        },
         |queue| ok!(cuStreamSynchronize(queue)),
         |queue| while cu!(cuStreamQuery(queue)) != 0 {},
         |queue| ok!(cuEventSynchronize(recorded(queue))),
@@ -84,6 +88,33 @@ fn every_way_of_knowing_frees_the_buffer() {
             }
         });
     }
+}
+
+#[test]
+fn a_copy_within_the_host_is_complete_when_its_call_returns() {
+    every_seed(|_| {
+        let (from, to) = (pinned(1), pinned(1));
+        poke(from, 4);
+        ok!(cuMemcpyAsync(to, from, 4, stream()));
+        assert_eq!(peek(to), 4);
+    });
+}
+
+#[test]
+fn a_stream_may_wait_for_a_word_that_is_being_downloaded() {
+    every_seed(|gpu| {
+        let (flag, source, [waiter, setter]) = (pinned(1), holding(&[3]), [stream(), stream()]);
+        let gate = gpu.gate(setter);
+        ok!(cuMemcpyDtoHAsync_v2(flag, source, 4, setter));
+        ok!(cuStreamWaitValue32_v2(waiter, flag, 3, 1));
+        gpu.assert_clean();
+        gate.open();
+        ok!(cuStreamSynchronize(setter));
+        ok!(cuStreamSynchronize(waiter));
+        // Order through a flag is not followed, so the wait itself counts as a race.
+        let findings = gpu.take_findings();
+        assert!(findings.iter().flat_map(|it| &it.operations).all(|it| it.stream.is_some()));
+    });
 }
 
 #[test]

@@ -54,7 +54,9 @@ fn schedule(seed: u64, paused_step: u64, pause: Duration) -> (Vec<u64>, Vec<u32>
     let (sender, outcome) = mpsc::channel();
     on(Lease::builder().seed(seed), move |gpu| {
         let (ran, order_of_steps) = mpsc::channel();
-        gpu.stand_in("tally", move |kernel| Ok(ran.send(kernel.arg::<u64>(0)?).unwrap()));
+        gpu.stand_in("tally", move |kernel| {
+            kernel.arg::<u64>(0).map(|step| ran.send(step).unwrap())
+        });
         let (tally, streams, _pinned) =
             (kernel(c"tally"), [stream(), stream(), stream()], pinned(1));
         let mut answers = Vec::new();

@@ -237,7 +237,10 @@ fn one_thread_that_drives_two_ranks_without_a_group_is_a_deadlock() {
 fn a_mismatch_is_a_finding_and_faults_a_program_that_never_asks() {
     on(two(0).nccl_timeout(Duration::from_millis(200)), |gpu| {
         let ranks @ [a, b] = ranks(gpu, true);
+        // Otherwise the device may find the mismatch soon enough for the call to return it.
+        let gates = [gpu.gate(a.stream), gpu.gate(b.stream)];
         assert_eq!(group(|| assert_eq!([a.sum(2), b.sum(3)], [0, 0])), 0);
+        drop(gates);
         assert_eq!(cu!(cuStreamSynchronize(a.stream)), LAUNCH_TIMEOUT);
         assert_eq!(b.state(), INVALID_USAGE);
         // SAFETY: that is its type, and it gives a C string.

@@ -52,7 +52,7 @@ fn work_finishes_when_nobody_waits_and_after_its_stream_is_destroyed() {
 /// kernels ran and what the queries answered. The host stops for `pause` before step `paused_step`.
 fn schedule(seed: u64, paused_step: u64, pause: Duration) -> (Vec<u64>, Vec<u32>) {
     let (sender, outcome) = mpsc::channel();
-    on(Lease::builder().seed(seed), move |gpu| {
+    on(Lease::builder().seed(seed).without_mode(cuda_sim::Mode::SharedQueue), move |gpu| {
         let (ran, order_of_steps) = mpsc::channel();
         gpu.stand_in("tally", move |kernel| {
             kernel.arg::<u64>(0).map(|step| ran.send(step).unwrap())

@@ -40,6 +40,11 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
     fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {
         None
     }
+    /// Lets a device of the same platform reach this one's memory from now on, if the hardware can.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only NCCL needs it"))]
+    fn admit(&self, _peer: &dyn DeviceBackend) -> Result<()> {
+        Ok(())
+    }
     fn is_pinned(&self, _start: DeviceAddress, _bytes: usize) -> bool {
         true
     }

@@ -147,21 +147,28 @@ pub struct CollectiveSignature {
 impl CollectiveSignature {
     /// Describes it as a rank's operation `number`: `all-reduce #3 (sum of 1024 f32)`.
     pub fn numbered(self, number: u64) -> impl fmt::Display {
-        fmt::from_fn(move |f| {
-            let Self { kind, element, count } = self;
-            write!(f, "{} #{number} (", kind.name())?;
-            match kind {
-                CollectiveKind::AllReduce(by) => write!(f, "{by} of {count} {element})"),
-                CollectiveKind::ReduceScatter(by) => write!(f, "{by} of {count} {element} a rank)"),
-                CollectiveKind::AllGather | CollectiveKind::AllToAll => {
-                    write!(f, "{count} {element} a rank)")
-                }
-                CollectiveKind::Send(peer) => write!(f, "{count} {element} to rank {peer})"),
-                CollectiveKind::Broadcast(peer) | CollectiveKind::Receive(peer) => {
-                    write!(f, "{count} {element} from rank {peer})")
-                }
+        fmt::from_fn(move |f| write!(f, "{} #{number} ({})", self.kind.name(), self.details()))
+    }
+
+    fn details(self) -> impl fmt::Display {
+        let Self { kind, element, count } = self;
+        fmt::from_fn(move |f| match kind {
+            CollectiveKind::AllReduce(by) => write!(f, "{by} of {count} {element}"),
+            CollectiveKind::ReduceScatter(by) => write!(f, "{by} of {count} {element} a rank"),
+            CollectiveKind::AllGather | CollectiveKind::AllToAll => {
+                write!(f, "{count} {element} a rank")
+            }
+            CollectiveKind::Send(peer) => write!(f, "{count} {element} to rank {peer}"),
+            CollectiveKind::Broadcast(peer) | CollectiveKind::Receive(peer) => {
+                write!(f, "{count} {element} from rank {peer}")
             }
         })
+    }
+}
+
+impl fmt::Display for CollectiveSignature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.kind.name(), self.details())
     }
 }
 

@@ -101,6 +101,7 @@ fn literals() -> Result<Vec<Text>> {
 fn modules_in(source: &str) -> Option<Vec<String>> {
     let doc_lines = source.lines().map(str::trim_start);
     let doc_lines = doc_lines.filter_map(|it| it.strip_prefix("//!").or(it.strip_prefix("///")));
+    let doc_lines = doc_lines.map(|it| it.strip_prefix(" # ").unwrap_or(it));
     let docs = Vec::from_iter(doc_lines).join("\n");
     let examples = docs.split("```").skip(1).step_by(2).filter_map(|code| code.parse().ok());
     let all = [source.parse().ok()?].into_iter().chain(examples).flat_map(strings);

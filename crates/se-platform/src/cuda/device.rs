@@ -159,6 +159,10 @@ impl DeviceBackend for CudaDevice {
         release::spawn(self.context.device, move || drop(value));
     }
 
+    fn admit(&self, peer: &dyn DeviceBackend) -> Result<()> {
+        self.pages.admit(&crate::backend::downcast::<Self>(peer)?.context)
+    }
+
     fn is_pinned(&self, start: DeviceAddress, bytes: usize) -> bool {
         use CUpointer_attribute::*;
         let get = |attribute| {

@@ -1,6 +1,11 @@
 //! Queueing one group of collectives on the streams of all its ranks.
 
-use se_platform::{Error, RawCollective, RawCommunicator, RawGroupPart, Result};
+use std::sync::Arc;
+
+use se_platform::{
+    CollectiveKind, CollectiveSignature, Error, RawCollective, RawCommunicator, RawGroupPart,
+    Result,
+};
 use smallvec::SmallVec;
 
 use super::sequence::{Batch, in_sequence};
@@ -33,6 +38,37 @@ impl Part<'_> {
             _ => "group of collectives",
         };
         Activity::Collective { name, bytes: self.collectives.iter().map(bytes).sum() }
+    }
+
+    /// Its sends or its receives of that kind, or with `None` its other collectives.
+    fn signatures_like(
+        &self,
+        kind: Option<CollectiveKind>,
+    ) -> impl Iterator<Item = CollectiveSignature> {
+        let is_like = move |it: &CollectiveSignature| match it.kind {
+            CollectiveKind::Send(_) | CollectiveKind::Receive(_) => kind == Some(it.kind),
+            _ => kind.is_none(),
+        };
+        self.collectives.iter().map(|it| it.signature).filter(is_like)
+    }
+
+    /// Compares it with the part of another rank of its communicator, which NCCL would not.
+    fn check_agrees(&self, other: &Self) -> Result<()> {
+        let (own, peer) = (self.communicator.rank(), other.communicator.rank());
+        let collectives = self.signatures_like(None).zip(other.signatures_like(None));
+        let sends = self.signatures_like(Some(CollectiveKind::Send(peer)));
+        let messages = sends.zip(other.signatures_like(Some(CollectiveKind::Receive(own))));
+        let differs = |(a, b): &(CollectiveSignature, CollectiveSignature)| {
+            (a.element, a.count) != (b.element, b.count)
+        };
+        let Some((a, b)) =
+            collectives.filter(|(a, b)| a != b).chain(messages.filter(differs)).next()
+        else {
+            return Ok(());
+        };
+        Err(Error::invalid(format_args!(
+            "the ranks disagree: rank {own} has {a}, and rank {peer} has {b}"
+        )))
     }
 
     /// Refuses mistakes before any stream of the group has changed.
@@ -73,6 +109,10 @@ pub(super) fn submit<'a>(
     }
     for (part, uses) in parts.iter().zip(&uses) {
         part.check(uses, &parts[0]).map_err(|error| error.context(part.activity()))?;
+        let watchdog = &part.communicator.0.watchdog;
+        let mut made_together =
+            parts.iter().filter(|it| Arc::ptr_eq(&it.communicator.0.watchdog, watchdog));
+        made_together.try_for_each(|other| part.check_agrees(other))?;
     }
 
     let is_live = |part: &&Part<'_>| matches!(part.stream.0.mode, Mode::Live { .. });

@@ -164,7 +164,8 @@ impl Communicator {
     /// for each other, many small ones, or the parts of several ranks.
     ///
     /// # Errors
-    /// As [`Self::submit`], and `InvalidArgument` if one rank's collectives are on two streams.
+    /// As [`Self::submit`], and `InvalidArgument` if one rank's collectives are on two streams, or if
+    /// the parts of ranks that were made together disagree.
     pub fn submit_group<'a>(
         group: impl IntoIterator<Item = (&'a Self, &'a Stream, Collective<'a>)>,
     ) -> Result<()> {

@@ -23,6 +23,9 @@ on_every_platform!(
         std::thread::scope(|scope| {
             let other = scope.spawn(|| run(1));
             assert_eq!([run(0)?, other.join().expect("the other rank")?], [[3], [3]]);
+            // NCCL may use a peer's buffers directly, so each device has been opened to the other.
+            let links = rig.simulator().map(|lease| lease.calls().count("cuCtxEnablePeerAccess"));
+            assert!(links.is_none_or(|count| count == 2), "{links:?}");
             Ok(())
         })
     }

@@ -87,6 +87,22 @@ fn failures(rig: &Rig) -> Result<()> {
         Code::InvalidArgument,
         &["disagree"],
     );
+
+    // In a ring with one bad edge, the good ones must not be left half started.
+    for _ in 0..if rig.is_host() { 8 } else { 0 } {
+        let [ring] = connected(&CommunicatorOptions::new())?;
+        let own = ring.communicator.rank();
+        let sent = ring.stream.zeros::<u8>((1 << 16) + usize::from(is_last))?;
+        let mut received = ring.stream.allocate::<u8>(1 << 16)?;
+        Communicator::submit_group([
+            ring.part(Collective::send(&sent, (own + 1) % (last + 1))),
+            ring.part(Collective::receive(&mut received, (own + last) % (last + 1))),
+        ])?;
+        let outcome = ring.stream.block_host_until_done();
+        if is_last || own == 0 {
+            assert_says(outcome, Code::InvalidArgument, &["disagree"]);
+        }
+    }
     rig.simulator().map(|lease| lease.take_findings());
     finish_sum(&gate, 1)
 }
@@ -161,8 +177,8 @@ fn assert_all_pass(processes: impl IntoIterator<Item = Child>) {
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }
 
-/// Answers one client as torchrun's store does, for a job that sets one key.
-fn serve_as_torchrun(mut client: TcpStream, stored: &OnceLock<[Vec<u8>; 2]>) -> io::Result<()> {
+/// Answers one client as torchrun's store does, for a job that sets one key. Says if it deleted that.
+fn serve_as_torchrun(mut client: TcpStream, stored: &OnceLock<[Vec<u8>; 2]>) -> io::Result<bool> {
     fn take<const N: usize>(client: &mut TcpStream) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         client.read_exact(&mut bytes).map(|()| bytes)
@@ -185,10 +201,14 @@ fn serve_as_torchrun(mut client: TcpStream, stored: &OnceLock<[Vec<u8>; 2]>) -> 
                 let is_missing = value_of(field(&mut client)?).is_none();
                 client.write_all(&[is_missing.into()])?;
             }
+            8 => {
+                assert!(value_of(field(&mut client)?).is_some());
+                return client.write_all(&1u64.to_ne_bytes()).map(|()| true);
+            }
             other => panic!("request {other}"),
         }
     }
-    Ok(())
+    Ok(false)
 }
 
 on_simulator!(
@@ -202,7 +222,9 @@ on_simulator!(
                 let process =
                     start("results::cuda", &format!("RANK={rank} {job} MASTER_PORT={port}"));
                 let (client, stored) = (store.accept().unwrap().0, &stored);
-                scope.spawn(move || serve_as_torchrun(client, stored).unwrap());
+                scope.spawn(move || {
+                    assert_eq!(serve_as_torchrun(client, stored).unwrap(), rank == 0)
+                });
                 process
             });
             assert_all_pass(processes);

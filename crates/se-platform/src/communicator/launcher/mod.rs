@@ -44,18 +44,22 @@ pub(super) fn with_shared_id<R>(
     let rendezvous = Rendezvous { process, serial, id, timeout };
 
     let is_set = |name| std::env::var_os(name).is_some();
-    let mut _file_removed_after_joining = None;
+    // Process 0 removes what it has stored once every rank has joined.
+    let (mut _file, mut _key) = (None, None);
     let shared = match launcher {
         Launcher::Mpirun => rendezvous.broadcast(),
         Launcher::Srun if !(is_set("MASTER_ADDR") && is_set("MASTER_PORT")) => {
             rendezvous.through_file().map(|(id, file)| {
-                _file_removed_after_joining = file;
+                _file = file;
                 id
             })
         }
         // There torchrun's own store holds the port.
         _ if variable("TORCHELASTIC_USE_AGENT_STORE").is_ok_and(|it| it == "True") => {
-            rendezvous.through_torch_store()
+            rendezvous.through_torch_store().map(|(id, key)| {
+                _key = key;
+                id
+            })
         }
         _ => rendezvous.through_socket(),
     };

@@ -13,12 +13,24 @@ const VALIDATE: u8 = 0;
 const SET: u8 = 1;
 const GET: u8 = 3;
 const CHECK: u8 = 5;
+const DELETE_KEY: u8 = 8;
 
 /// The store drops a client that does not open with this.
 const VALIDATION: u32 = 0x3c85_f7ce;
 const READY: u8 = 0;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Deletes the key when it is dropped, so that the job's next program does not read this id.
+pub(super) struct StoredId(TcpStream, Vec<u8>);
+
+impl Drop for StoredId {
+    fn drop(&mut self) {
+        let Self(store, key) = self;
+        let asked = store.write_all(&[&[DELETE_KEY], &key[..]].concat());
+        let _ = asked.and_then(|()| store.read_exact(&mut [0; 8]));
+    }
+}
 
 fn with_length(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u64).to_ne_bytes(), bytes].concat()
@@ -41,12 +53,12 @@ fn get(store: &mut TcpStream, key: &[u8]) -> io::Result<Option<IdBytes>> {
 }
 
 impl Rendezvous {
-    pub(super) fn through_torch_store(&self) -> Result<IdBytes> {
+    pub(super) fn through_torch_store(&self) -> Result<(IdBytes, Option<StoredId>)> {
         // The store outlives a restart of the workers.
         let attempt = variable("TORCHELASTIC_RESTART_COUNT").unwrap_or_default();
         let key = with_length(format!("/se-platform/{attempt}/{}", self.serial).as_bytes());
         let (addresses, mut kept) = (master()?, None);
-        self.retry(&format!("the id in torchrun's store at {addresses:?}"), || {
+        let id = self.retry(&format!("the id in torchrun's store at {addresses:?}"), || {
             let mut store = match kept.take() {
                 Some(store) => store,
                 None => {
@@ -62,6 +74,7 @@ impl Rendezvous {
             let id = get(&mut store, &key)?;
             kept = Some(store);
             id.ok_or_else(|| io::Error::other("process 0 has not put it there"))
-        })
+        })?;
+        Ok((id, kept.filter(|_| self.id.is_some()).map(|store| StoredId(store, key))))
     }
 }

@@ -15,6 +15,10 @@ use crate::communicator::host::{Channel, Numbered, late};
 use crate::communicator::pause::Pause;
 use crate::{Code, Error, RawCollective, Result};
 
+/// How long a group goes on with its other channels after one has failed. A peer that has our offer
+/// starts the transfer, and would be stuck in MPI if we withdrew while its own offer was on the way.
+const LINGER: Duration = Duration::from_millis(250);
+
 pub(super) struct Endpoint {
     transfers: Transfers,
     pub(super) timeout: Duration,
@@ -136,18 +140,22 @@ impl Endpoint {
         unstarted: &mut Unstarted,
         requests: &mut Vec<(Numbered, Handle)>,
     ) -> Result<()> {
-        let pause = Pause::until(Instant::now() + self.timeout);
+        let (pause, mut refusal) = (Pause::until(Instant::now() + self.timeout), None);
         loop {
             let fronts = unstarted.values().map(|queue| queue[0].0);
             let Some(oldest) = fronts.min_by_key(|operation| operation.number) else {
                 return Ok(());
             };
             self.state.lock().mailbox.poll().map_err(|error| error.context(oldest))?;
-            let mut has_progressed = false;
+            let (mut has_progressed, mut refused_channels) = (false, 0);
             for queue in unstarted.values_mut() {
                 while let Some(&(operation, collective)) = queue.front() {
                     let accepted = self.state.lock().mailbox.accept(&operation);
-                    if !accepted.map_err(|error| error.context(operation))? {
+                    if let Err(error) = &accepted {
+                        refusal.get_or_insert((error.clone().context(operation), Instant::now()));
+                        refused_channels += 1;
+                    }
+                    if !matches!(accepted, Ok(true)) {
                         break;
                     }
                     queue.pop_front();
@@ -158,7 +166,12 @@ impl Endpoint {
                 }
             }
             unstarted.retain(|_, queue| !queue.is_empty());
-            if !has_progressed {
+            if let Some((error, since)) = &refusal {
+                if refused_channels == unstarted.len() || since.elapsed() > LINGER {
+                    return Err(error.clone());
+                }
+                std::thread::yield_now();
+            } else if !has_progressed {
                 self.health().map_err(|error| error.context(oldest))?;
                 if !pause.again() {
                     let missing: Vec<_> = self.state.lock().mailbox.missing(&oldest).collect();

@@ -22,6 +22,9 @@ use crate::{Code, CollectiveKind, Error, RawCollective, RawStream, Result, Strea
 /// Handles up to this are the default streams, which mean something only within a context.
 const LAST_DEFAULT_STREAM: usize = 2;
 
+/// The devices of this process that are waiting to join a communicator.
+static JOINING: Mutex<Vec<(CommunicatorId, StreamExecutor)>> = Mutex::new(Vec::new());
+
 thread_local! {
     static HAS_BOUND_A_CONTEXT: Cell<bool> = const { Cell::new(false) };
 }
@@ -42,6 +45,19 @@ pub(super) fn unique_id() -> Result<CommunicatorId> {
     Ok(CommunicatorId::from_bytes(id.internal))
 }
 
+/// Within a process NCCL's kernels may use a peer's buffers directly. The peer access that it enables
+/// does not cover mapped memory, which ours is.
+fn link_with_earlier_ranks(id: &CommunicatorId, device: &StreamExecutor) -> Result<()> {
+    let mut joining = JOINING.lock();
+    let earlier = joining.iter().filter(|(other, peer)| other == id && peer != device);
+    let earlier: Vec<_> = earlier.map(|(_, peer)| peer.clone()).collect();
+    joining.push((*id, device.clone()));
+    drop(joining);
+    earlier.iter().map(StreamExecutor::backend).try_for_each(|peer| {
+        device.backend().admit(peer).and_then(|()| peer.admit(device.backend()))
+    })
+}
+
 /// Makes `calls` within a group, which is ended whatever they answer.
 fn in_group(nccl: &Nccl, calls: impl FnOnce() -> Result<()>) -> Result<()> {
     // SAFETY: neither function has a precondition, and they are paired on one thread.
@@ -60,7 +76,12 @@ impl NcclRank {
         first: Place,
         timeout: Duration,
     ) -> Result<Vec<Self>> {
-        let (nccl, id) = (Nccl::get()?, ncclUniqueId { internal: id.to_bytes() });
+        let nccl = Nccl::get()?;
+        let _joining = scopeguard::guard((), |()| {
+            JOINING.lock().retain(|(other, device)| other != id || !devices.contains(device));
+        });
+        devices.iter().try_for_each(|device| link_with_earlier_ranks(id, device))?;
+        let id = ncclUniqueId { internal: id.to_bytes() };
         let handles: Vec<_> = devices.iter().map(|device| Handle::new(nccl, device)).collect();
         let mut config = NON_BLOCKING;
         let init = |(handle, rank): (&Arc<Handle>, usize)| {

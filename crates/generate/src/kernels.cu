@@ -16,7 +16,7 @@ constexpr u32 ALL_LANES = 0xffffffff;
 // How many positions a block of the KV cache holds.
 constexpr u32 BLOCK_TOKENS = 16;
 
-// For how many rows a warp reads its weights once.
+// For how many tokens a team of threads reads its weights once.
 constexpr u32 TILE_ROWS = 4;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
@@ -87,8 +87,11 @@ struct Max {
     __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// ---- Products with a matrix: a warp takes two of its rows, for a tile of tokens at once. ----
-// A batch has one row, which is its own tile, or a multiple of TILE_ROWS.
+// ---- Products with a matrix ----
+//
+// A team of `lanes` threads (8, 16 or a whole warp) takes two of its rows, for a tile of tokens at once.
+// A block has its teams along y. A batch has one row, which is its own tile, or a multiple of TILE_ROWS.
+// Teams past the matrix's end repeat its last rows and write nothing, so that whole warps shuffle.
 
 // The weights in one 16-byte load.
 template <typename W>
@@ -116,11 +119,11 @@ struct Chunk {
 
 template <typename W, u32 TILE>
 __device__ void accumulate(const void* weights, size_t first, size_t second, const float* x,
-                           u32 columns, float2 (&sums)[TILE]) {
+                           u32 columns, u32 lanes, float2 (&sums)[TILE]) {
     constexpr u32 SIZE = Chunk<W>::SIZE;
     const W* matrix = static_cast<const W*>(weights);
 #pragma unroll 1
-    for (u32 column = threadIdx.x % LANES * SIZE; column < columns; column += LANES * SIZE) {
+    for (u32 column = threadIdx.x * SIZE; column < columns; column += lanes * SIZE) {
         Chunk<W> a(matrix + first + column), b(matrix + second + column);
 #pragma unroll
         for (u32 token = 0; token < TILE; token++) {
@@ -137,24 +140,24 @@ __device__ void accumulate(const void* weights, size_t first, size_t second, con
     }
 }
 
-__device__ u32 warp_in_grid() { return blockIdx.x * WARPS + threadIdx.x / LANES; }
+__device__ u32 team_in_grid() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
-// The first lanes of a warp each finish one token of the tile.
+// The first lanes of a team each finish one token of the tile.
 __device__ bool finishes_token(u32 count, u32* token) {
-    *token = blockIdx.y * TILE_ROWS + threadIdx.x % LANES;
-    return threadIdx.x % LANES < min(count, TILE_ROWS);
+    *token = blockIdx.y * TILE_ROWS + threadIdx.x;
+    return threadIdx.x < min(count, TILE_ROWS);
 }
 
 template <u32 TILE>
 __device__ float2 multiply_tile(const void* weights, WeightType type, u32 first_row, u32 second_row,
-                                const float* x, u32 columns) {
+                                const float* x, u32 columns, u32 lanes) {
     size_t first = size_t(first_row) * columns, second = size_t(second_row) * columns;
     float2 sums[TILE] = {};
     x += blockIdx.y * TILE * columns;
     if (columns % 8 != 0) {
         // Such rows are not aligned for wide loads.
 #pragma unroll 1
-        for (u32 column = threadIdx.x % LANES; column < columns; column += LANES) {
+        for (u32 column = threadIdx.x; column < columns; column += lanes) {
             float a = weight_at(weights, type, first + column);
             float b = weight_at(weights, type, second + column);
 #pragma unroll
@@ -164,17 +167,25 @@ __device__ float2 multiply_tile(const void* weights, WeightType type, u32 first_
             }
         }
     } else if (type == BF16) {
-        accumulate<nv_bfloat16>(weights, first, second, x, columns, sums);
+        accumulate<nv_bfloat16>(weights, first, second, x, columns, lanes, sums);
     } else if (type == F16) {
-        accumulate<half>(weights, first, second, x, columns, sums);
+        accumulate<half>(weights, first, second, x, columns, lanes, sums);
     } else {
-        accumulate<float>(weights, first, second, x, columns, sums);
+        accumulate<float>(weights, first, second, x, columns, lanes, sums);
     }
-    float2 own;
 #pragma unroll
-    for (u32 token = 0; token < TILE; token++) {
-        float2 total = {reduce_warp(sums[token].x, Sum()), reduce_warp(sums[token].y, Sum())};
-        if (token == 0 || token == threadIdx.x % LANES) own = total;
+    for (u32 distance = 1; distance < LANES; distance *= 2) {
+        if (distance >= 8 && distance >= lanes) break;
+#pragma unroll
+        for (float2& sum : sums) {
+            sum.x += __shfl_xor_sync(ALL_LANES, sum.x, distance);
+            sum.y += __shfl_xor_sync(ALL_LANES, sum.y, distance);
+        }
+    }
+    float2 own = sums[0];
+#pragma unroll
+    for (u32 token = 1; token < TILE; token++) {
+        if (token == threadIdx.x) own = sums[token];
     }
     return own;
 }
@@ -182,9 +193,9 @@ __device__ float2 multiply_tile(const void* weights, WeightType type, u32 first_
 // The products of two rows of the matrix with the token that this lane finishes. A token's sums are
 // made in the same order whatever the tile, so its result does not depend on the rest of the batch.
 __device__ float2 multiply(const void* weights, WeightType type, u32 first_row, u32 second_row,
-                           const float* x, u32 columns, u32 count) {
-    return count == 1 ? multiply_tile<1>(weights, type, first_row, second_row, x, columns)
-                      : multiply_tile<TILE_ROWS>(weights, type, first_row, second_row, x, columns);
+                           const float* x, u32 columns, u32 count, u32 lanes) {
+    return count == 1 ? multiply_tile<1>(weights, type, first_row, second_row, x, columns, lanes)
+                      : multiply_tile<TILE_ROWS>(weights, type, first_row, second_row, x, columns, lanes);
 }
 
 // Where a KV head's keys start in the block that holds a position. They are stored [dim][position],
@@ -195,16 +206,15 @@ __device__ size_t keys_at(const u32* table, CacheLayout cache, Heads heads, u32 
     return ((block * cache.layers + layer) * heads.kv + kv_head) * 2 * BLOCK_TOKENS * heads.dim;
 }
 
-// The matrix has the query heads' rows, then the keys', then the values'. A warp takes the two rows
+// The matrix has the query heads' rows, then the keys', then the values'. A team takes the two rows
 // that RoPE mixes.
 KERNEL project_qkv(const void* weights, WeightType type, const float* x, const Row* rows,
                    const float2* rotations, const u32* table, float* queries, float* cache,
-                   u32 columns, u32 count, Heads heads, CacheLayout layout, u32 layer) {
-    u32 pairs = heads.dim / 2, head = warp_in_grid() / pairs, i = warp_in_grid() % pairs, token;
-    if (head >= heads.queries + 2 * heads.kv) return;
-    u32 first = head * heads.dim + i;
-    float2 y = multiply(weights, type, first, first + pairs, x, columns, count);
-    if (!finishes_token(count, &token)) return;
+                   u32 columns, u32 count, u32 lanes, Heads heads, CacheLayout layout, u32 layer) {
+    u32 pairs = heads.dim / 2, team = min(team_in_grid(), (heads.queries + 2 * heads.kv) * pairs - 1);
+    u32 head = team / pairs, i = team % pairs, first = head * heads.dim + i, token;
+    float2 y = multiply(weights, type, first, first + pairs, x, columns, count, lanes);
+    if (team != team_in_grid() || !finishes_token(count, &token)) return;
 
     bool is_value = head >= heads.queries + heads.kv;
     if (!is_value) {
@@ -225,21 +235,20 @@ KERNEL project_qkv(const void* weights, WeightType type, const float* x, const R
 
 // The matrix has the gate's rows and then those of the up projection.
 KERNEL project_gated(const void* weights, WeightType type, const float* x, float* y, u32 columns,
-                     u32 outputs, u32 count) {
-    u32 output = warp_in_grid(), token;
-    if (output >= outputs) return;
-    float2 pair = multiply(weights, type, output, outputs + output, x, columns, count);
-    if (!finishes_token(count, &token)) return;
+                     u32 outputs, u32 count, u32 lanes) {
+    u32 output = min(team_in_grid(), outputs - 1), token;
+    float2 pair = multiply(weights, type, output, outputs + output, x, columns, count, lanes);
+    if (output != team_in_grid() || !finishes_token(count, &token)) return;
     y[token * outputs + output] = pair.x / (1 + __expf(-pair.x)) * pair.y;
 }
 
 // y = W x, plus the old y if `adds`. When shards sum their y afterwards, only one of them adds.
 KERNEL project_residual(const void* weights, WeightType type, const float* x, float* y, u32 columns,
-                        u32 outputs, u32 count, u32 adds) {
-    u32 output = 2 * warp_in_grid(), token;
-    if (output >= outputs) return;
-    float2 pair = multiply(weights, type, output, min(output + 1, outputs - 1), x, columns, count);
-    if (!finishes_token(count, &token)) return;
+                        u32 outputs, u32 count, u32 lanes, u32 adds) {
+    u32 output = 2 * team_in_grid(), token;
+    u32 first = min(output, outputs - 1), second = min(output + 1, outputs - 1);
+    float2 pair = multiply(weights, type, first, second, x, columns, count, lanes);
+    if (output >= outputs || !finishes_token(count, &token)) return;
     y += token * outputs + output;
     y[0] = pair.x + (adds ? y[0] : 0);
     if (output + 1 < outputs) y[1] = pair.y + (adds ? y[1] : 0);
@@ -247,19 +256,17 @@ KERNEL project_residual(const void* weights, WeightType type, const float* x, fl
 
 // A tile in which no row samples gets zeros, and reads no weight.
 KERNEL project_logits(const void* weights, WeightType type, const float* x, const Row* rows, float* y,
-                      u32 columns, u32 outputs, u32 count) {
-    u32 output = 2 * warp_in_grid(), token;
-    if (output >= outputs) return;
+                      u32 columns, u32 outputs, u32 count, u32 lanes) {
+    u32 output = 2 * team_in_grid(), token;
+    u32 first = min(output, outputs - 1), second = min(output + 1, outputs - 1);
     bool samples = false;
 #pragma unroll 1
     for (u32 i = 0; i < min(count, TILE_ROWS); i++) {
         samples |= rows[blockIdx.y * TILE_ROWS + i].role == SAMPLES;
     }
     float2 pair = {};
-    if (samples) {
-        pair = multiply(weights, type, output, min(output + 1, outputs - 1), x, columns, count);
-    }
-    if (!finishes_token(count, &token)) return;
+    if (samples) pair = multiply(weights, type, first, second, x, columns, count, lanes);
+    if (output >= outputs || !finishes_token(count, &token)) return;
     y += token * outputs + output;
     y[0] = pair.x;
     if (output + 1 < outputs) y[1] = pair.y;

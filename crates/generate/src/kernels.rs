@@ -5,7 +5,6 @@ use xla_gpu::Result;
 use xla_gpu::se_memory::{Device, Value, kernel};
 
 pub const THREADS: u32 = 256;
-const WARPS: u32 = THREADS / 32;
 pub const BLOCK_TOKENS: usize = 16;
 pub const TILE_ROWS: u32 = 4;
 
@@ -54,7 +53,7 @@ impl Heads {
         self.queries * self.dim
     }
 
-    fn qkv_width(&self) -> u32 {
+    pub fn qkv_width(&self) -> u32 {
         (self.queries + 2 * self.kv) * self.dim
     }
 }
@@ -106,13 +105,18 @@ kernel! {
         cache: &mut [f32],
         columns: u32,
         count: u32,
+        lanes: u32,
         heads: Value<Heads>,
         layout: Value<CacheLayout>,
         layer: u32,
     ) {
-        grid: [heads.field(Heads::qkv_width).div_ceil(2 * WARPS), count.div_ceil(TILE_ROWS)],
-        block: [THREADS],
-        requires: [count == 1 || count % TILE_ROWS == 0, weights.is_aligned_to(16), x.is_aligned_to(16)],
+        grid: [heads.field(Heads::qkv_width).div_ceil(2 * THREADS / lanes), count.div_ceil(TILE_ROWS)],
+        block: [lanes, THREADS / lanes],
+        requires: [
+            count == 1 || count % TILE_ROWS == 0,
+            lanes >= 8 && 32 % lanes == 0,
+            weights.is_aligned_to(16) && x.is_aligned_to(16),
+        ],
     }
 
     pub unsafe struct Attend(
@@ -138,10 +142,15 @@ kernel! {
         columns: u32,
         outputs: u32,
         count: u32,
+        lanes: u32,
     ) {
-        grid: [outputs.div_ceil(WARPS), count.div_ceil(TILE_ROWS)],
-        block: [THREADS],
-        requires: [count == 1 || count % TILE_ROWS == 0, weights.is_aligned_to(16), x.is_aligned_to(16)],
+        grid: [outputs.div_ceil(THREADS / lanes), count.div_ceil(TILE_ROWS)],
+        block: [lanes, THREADS / lanes],
+        requires: [
+            count == 1 || count % TILE_ROWS == 0,
+            lanes >= 8 && 32 % lanes == 0,
+            weights.is_aligned_to(16) && x.is_aligned_to(16),
+        ],
     }
 
     pub struct ProjectResidual(
@@ -152,11 +161,16 @@ kernel! {
         columns: u32,
         outputs: u32,
         count: u32,
+        lanes: u32,
         adds: u32,
     ) {
-        grid: [outputs.div_ceil(2 * WARPS), count.div_ceil(TILE_ROWS)],
-        block: [THREADS],
-        requires: [count == 1 || count % TILE_ROWS == 0, weights.is_aligned_to(16), x.is_aligned_to(16)],
+        grid: [outputs.div_ceil(2 * THREADS / lanes), count.div_ceil(TILE_ROWS)],
+        block: [lanes, THREADS / lanes],
+        requires: [
+            count == 1 || count % TILE_ROWS == 0,
+            lanes >= 8 && 32 % lanes == 0,
+            weights.is_aligned_to(16) && x.is_aligned_to(16),
+        ],
     }
 
     pub struct ProjectLogits(
@@ -168,10 +182,15 @@ kernel! {
         columns: u32,
         outputs: u32,
         count: u32,
+        lanes: u32,
     ) {
-        grid: [outputs.div_ceil(2 * WARPS), count.div_ceil(TILE_ROWS)],
-        block: [THREADS],
-        requires: [count == 1 || count % TILE_ROWS == 0, weights.is_aligned_to(16), x.is_aligned_to(16)],
+        grid: [outputs.div_ceil(2 * THREADS / lanes), count.div_ceil(TILE_ROWS)],
+        block: [lanes, THREADS / lanes],
+        requires: [
+            count == 1 || count % TILE_ROWS == 0,
+            lanes >= 8 && 32 % lanes == 0,
+            weights.is_aligned_to(16) && x.is_aligned_to(16),
+        ],
     }
 
     pub struct FindBest(
@@ -203,6 +222,7 @@ pub struct Kernels {
     pub project_logits: ProjectLogits,
     pub find_best: FindBest,
     pub advance: Advance,
+    multiprocessors: u32,
 }
 
 impl Kernels {
@@ -220,7 +240,15 @@ impl Kernels {
                 project_logits: ProjectLogits::load(&module, "project_logits")?,
                 find_best: FindBest::load(&module, "find_best")?,
                 advance: Advance::load(&module, "advance")?,
+                multiprocessors: device.executor().description().multiprocessors,
             })
         }
+    }
+
+    /// How many threads share two of a matrix's `rows`. Fewer do less work in all, as long as there are
+    /// still blocks enough for the device. The batch has no say, since this decides the order of sums.
+    pub fn lanes_for(&self, rows: u32) -> u32 {
+        let fills_device = |lanes: &u32| rows / 2 * lanes / THREADS >= 2 * self.multiprocessors;
+        [8, 16].into_iter().find(fills_device).unwrap_or(32)
     }
 }

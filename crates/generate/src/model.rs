@@ -177,6 +177,7 @@ impl Model {
                     cache.as_growing_mut(),
                     hidden,
                     count,
+                    kernels.lanes_for(self.heads.qkv_width()),
                     heads,
                     layout,
                     index,
@@ -198,9 +199,17 @@ impl Model {
             let (normed, mut gated) =
                 (self.normalize(stream, &layer.mlp_norm, &x)?, activations(neurons)?);
             let (gate_up, stored) = weights.get(&layer.gate_up)?;
-            kernels
-                .project_gated
-                .launch(stream, gate_up, stored, &normed, &mut gated, hidden, neurons, count)?;
+            kernels.project_gated.launch(
+                stream,
+                gate_up,
+                stored,
+                &normed,
+                &mut gated,
+                hidden,
+                neurons,
+                count,
+                kernels.lanes_for(2 * neurons),
+            )?;
             self.add_projection(stream, &layer.down, &gated, &mut x)?;
         }
 
@@ -217,6 +226,7 @@ impl Model {
             hidden,
             vocabulary,
             count,
+            kernels.lanes_for(vocabulary),
         )?;
         let mut best = stream.allocate(len)?;
         kernels.find_best.launch(
@@ -267,6 +277,7 @@ impl Model {
             columns,
             self.hidden,
             count,
+            self.kernels.lanes_for(self.hidden),
             adds,
         )?;
         self.sum_over_shards(stream, x)

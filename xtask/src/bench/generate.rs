@@ -34,6 +34,7 @@ pub fn measure(figures: &mut Figures, rounds: usize) -> Result<()> {
             let Candle { dtype, tokens, seconds_per_token } = serde_json::from_str(line)?;
             // With sums in 16 bits, it may choose other tokens.
             ensure!(dtype != "f32" || tokens == case.tokens, "candle gave {tokens:?}");
+            eprintln!("candle in {dtype}: {:.1} ms a token", 1e3 * seconds_per_token);
             figures.add_time("generate/baseline", 1e9 * seconds_per_token);
         }
     }

@@ -30,7 +30,7 @@ on_every_platform!(
     #[with(seeds(1))]
     fn each_stored_type_and_a_mixture(rig: &Rig) -> Result<()> {
         for dtype in [Dtype::F32, Dtype::F16, Dtype::BF16] {
-            // More neurons than a warp loads at once.
+            // More neurons than a warp loads at once, and enough for teams of less than a warp.
             agrees(
                 rig,
                 &tiny(dtype, json!({"intermediate_size": 264, "num_hidden_layers": 1})),

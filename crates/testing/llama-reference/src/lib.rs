@@ -3,6 +3,8 @@
 //! It shares no code with the runtime or with `generate`. Files are written by the safetensors library,
 //! and the forward pass is the textbook's, in `f64`, one token at a time.
 
+#![forbid(unsafe_code)]
+
 mod checkpoint;
 mod forward;
 

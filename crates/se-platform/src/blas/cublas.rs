@@ -24,9 +24,10 @@ unsafe impl Send for Handle {}
 
 impl Cublas {
     pub(super) fn new(executor: &StreamExecutor) -> Result<Self> {
-        let cublas =
-            Self { functions: load()?, executor: executor.clone(), idle: Mutex::default() };
-        cublas.with_handle(|_| Ok(())).map(|()| cublas)
+        start_newest(|functions| {
+            let cublas = Self { functions, executor: executor.clone(), idle: Mutex::default() };
+            cublas.with_handle(|_| Ok(())).map(|()| cublas)
+        })
     }
 
     /// # Safety

@@ -7,8 +7,8 @@ use libloading::Library;
 
 use crate::{Code, Error, Result};
 
-/// Newest first. The declarations here are the same in both.
-const NAMES: [&str; 2] = ["libcublas.so.13", "libcublas.so.12"];
+/// A library's name, and its functions once it is loaded.
+type Release = (&'static str, OnceLock<Functions>);
 
 pub(super) const CUBLAS_STATUS_SUCCESS: u32 = 0;
 pub(super) const CUBLAS_STATUS_NOT_INITIALIZED: u32 = 1;
@@ -68,29 +68,36 @@ functions! {
     ) -> u32;
 }
 
-/// The library is never unloaded. A failure is not kept.
-pub(super) fn load() -> Result<&'static Functions> {
-    static LOADED: OnceLock<Functions> = OnceLock::new();
-    match LOADED.get() {
-        Some(functions) => Ok(functions),
-        None => load_first(&NAMES).map(|functions| LOADED.get_or_init(|| functions)),
-    }
+/// Gives what `start` makes of the newest release that loads and starts. One may be too new for the driver.
+pub(super) fn start_newest<T>(start: impl Fn(&'static Functions) -> Result<T>) -> Result<T> {
+    static RELEASES: [Release; 2] =
+        [("libcublas.so.13", OnceLock::new()), ("libcublas.so.12", OnceLock::new())];
+    start_first(&RELEASES, start)
 }
 
-fn load_first(names: &[&str]) -> Result<Functions> {
+/// A library that has been loaded stays so. A failure is not kept.
+fn start_first<T>(
+    releases: &'static [Release],
+    start: impl Fn(&'static Functions) -> Result<T>,
+) -> Result<T> {
     let mut complaints = Vec::new();
-    for &name in names {
-        // SAFETY: cuBLAS is made to be loaded this way.
-        match unsafe { Library::new(name) }.and_then(Functions::find_in) {
-            Ok(functions) => return Ok(functions),
-            Err(error) => complaints.push(match std::error::Error::source(&error) {
+    for (name, loaded) in releases {
+        let functions = loaded.get().map(Ok).unwrap_or_else(|| {
+            // SAFETY: cuBLAS is made to be loaded this way.
+            let found = unsafe { Library::new(*name) }.and_then(Functions::find_in);
+            found.map(|functions| loaded.get_or_init(|| functions))
+        });
+        complaints.push(match functions.map(&start) {
+            Ok(Err(error)) if error.code() == Code::Unavailable => format!("{name}: {error}"),
+            Ok(outcome) => return outcome,
+            Err(error) => match std::error::Error::source(&error) {
                 Some(cause) => cause.to_string(),
                 None => format!("{name}: {error}"),
-            }),
-        }
+            },
+        });
     }
     let message = format_args!(
-        "cuBLAS cannot be loaded ({}). It comes with the CUDA toolkit, `pip install nvidia-cublas` \
+        "cuBLAS cannot be used ({}). It comes with the CUDA toolkit, `pip install nvidia-cublas` \
          or conda-forge's `libcublas`, and its folder must be on LD_LIBRARY_PATH",
         complaints.join("; ")
     );
@@ -101,7 +108,9 @@ fn load_first(names: &[&str]) -> Result<Functions> {
 mod tests {
     #[test]
     fn a_missing_or_wrong_library_is_named_with_how_to_install_it() {
-        let error = super::load_first(&["libcublas.so.0", "libm.so.6"]).err().unwrap();
+        static RELEASES: [super::Release; 2] =
+            [("libcublas.so.0", super::OnceLock::new()), ("libm.so.6", super::OnceLock::new())];
+        let error = super::start_first(&RELEASES, |_| Ok(())).unwrap_err();
         assert_eq!(error.code(), crate::Code::Unavailable);
         for fact in ["libcublas.so.0", "cublasCreate_v2", "pip install nvidia-cublas"] {
             assert!(error.to_string().contains(fact), "{error}");

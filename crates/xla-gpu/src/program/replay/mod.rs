@@ -39,6 +39,10 @@ pub(super) fn try_replay(
     if device.executor().platform().kind() == PlatformKind::Host || device.is_recorded() {
         return Ok(false);
     }
+    // Its wait for the whole device would fail if it came during a capture.
+    if device.is_used_by_other_code() {
+        return Ok(false);
+    }
     let (Some(cache), caches) = (Caches::of(stream), &frame.program.caches) else {
         return Ok(false);
     };

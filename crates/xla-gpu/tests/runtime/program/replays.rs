@@ -171,6 +171,36 @@ on_simulator!(
         Ok(())
     }
 
+    fn a_spoiled_capture_still_runs_the_steps(rig: &Rig) -> Result<()> {
+        const CAPTURE_INVALIDATED: u32 = 901;
+        let bench = Bench::new(rig)?;
+        for call in [Call::named("cuLaunchKernel").nth(22), Call::named("cuStreamEndCapture")] {
+            let (program, x) = (multiple(&bench, 4)?, bench.upload(&[5])?);
+            let trigger = rig.lease().fail(call, CAPTURE_INVALIDATED);
+            (0..4).try_for_each(|_| bench.check_multiple(&program, x, false))?;
+            assert!(trigger.fired());
+        }
+        Ok(())
+    }
+
+    fn nothing_is_captured_on_a_device_that_other_code_uses(rig: &Rig) -> Result<()> {
+        for adopts in [false, true] {
+            let bench = Bench::new(rig)?;
+            let (device, nowhere) = (bench.device(0), se_memory::DeviceAddress::NULL);
+            // SAFETY: null is the default stream, and no element lies at the address.
+            unsafe {
+                match adopts {
+                    true => drop(device.adopt::<u8>(nowhere, 0, || ())?),
+                    false => drop(device.wrap_stream(std::ptr::null_mut())?),
+                }
+            }
+            let (program, count) = (counter(&bench)?, bench.zero()?);
+            let runs = || (0..5).try_for_each(|_| bench.run(&program, &[count]).map(drop));
+            assert_eq!(calls_of(rig, runs)?, [5 * u64::from(STEPS), 0, 0, 0]);
+        }
+        Ok(())
+    }
+
     fn a_fault_in_a_replay_names_its_kernels(rig: &Rig) -> Result<()> {
         let bench = Bench::new(rig)?;
         let (program, count) = (counter(&bench)?, bench.zero()?);

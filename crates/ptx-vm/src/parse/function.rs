@@ -14,6 +14,9 @@ struct Parameter<'a> {
     is_register: bool,
 }
 
+/// The slots of some parameters, and the register of each that has one.
+type Passed = (Vec<Slot>, Vec<(Reg, Slot)>);
+
 impl<'a> Parser<'a> {
     /// Reads a declaration or definition, from its `.entry` or `.func`.
     pub(super) fn function(&mut self) -> Parsed<()> {
@@ -123,8 +126,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// Gives the slots, and the register of each that has one.
-    fn frame_params(&mut self, params: &[Parameter<'a>]) -> Parsed<(Vec<Slot>, Vec<(Reg, Slot)>)> {
+    fn frame_params(&mut self, params: &[Parameter<'a>]) -> Parsed<Passed> {
         let (line, mut slots, mut registers) = (self.lexer.line(), Vec::new(), Vec::new());
         for Parameter { declared, is_register } in params {
             let slot = self.locals.allocate(declared, line)?;

@@ -80,5 +80,5 @@ fn the_footprint_says_which_line_wrote_where() {
     let footprint = check("reverse", 1, true).footprint;
     let [extent] = &footprint.lines[..] else { panic!("{:?}", footprint.lines) };
     assert_eq!((extent.source.1, extent.writes), (marked_lines("reverse")[1], true));
-    assert_eq!([extent.range.clone()], *footprint.written);
+    assert_eq!(std::slice::from_ref(&extent.range), footprint.written);
 }

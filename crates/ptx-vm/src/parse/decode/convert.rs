@@ -11,6 +11,16 @@ use crate::types::Type;
 const SOURCES: &str = "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64";
 const RESULTS: &str = "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64 f16x2 bf16x2";
 
+/// Rounds two `f32`s to a pair of 16-bit floats. All is inlined, so that its loop vectorizes.
+fn nearest_halves<const IS_BF16: bool>() -> impl Fn([u64; 2]) -> u64 {
+    #[inline(always)]
+    |[high, low]| {
+        let format = if IS_BF16 { Format::Bf16 } else { Format::F16 };
+        let (high, low) = (f32::from_bits(high as u32), f32::from_bits(low as u32));
+        format.nearest(high.into()) << 16 | format.nearest(low.into())
+    }
+}
+
 impl Decoder<'_, '_> {
     pub(super) fn convert(&mut self) -> Parsed<()> {
         let (to, from) = (self.ty(RESULTS)?, self.ty(SOURCES)?);
@@ -96,17 +106,17 @@ impl Decoder<'_, '_> {
         let rounder = Rounder { format, rounding: rounding.unwrap_or(Rounding::Nearest) };
         let is_plain = !(input.flush || output.saturate || output.relu || finite);
         if narrow && is_plain && rounder.rounding == Rounding::Nearest {
-            let half = move |a| format.nearest(Format::F32.decode(a));
-            return if output.ty.is_pair() {
-                self.map(
-                    output.ty,
-                    [input.ty; 2],
-                    #[inline(always)]
-                    move |[high, low]| half(high) << 16 | half(low),
-                )
+            let (dst, sources) = if output.ty.is_pair() {
+                self.signature(output.ty, [input.ty; 2])?
             } else {
-                self.conversion(output.ty, input.ty, half)
+                let (dst, low) = self.conversion_operands(output.ty, input.ty)?;
+                (dst, [Src::ZERO, low])
             };
+            match format {
+                Format::Bf16 => self.compute(dst, sources, nearest_halves::<true>()),
+                _ => self.compute(dst, sources, nearest_halves::<false>()),
+            }
+            return Ok(());
         }
         let scalar = move |a| {
             let value = input.input(a);

@@ -91,16 +91,21 @@ pub fn extremum(format: Format, [a, b]: [u64; 2], wants_min: bool, keeps_nan: bo
     }
 }
 
-/// `fma.rn` on `COUNT` floats of 16 bits side by side, in a form that vectorizes.
-#[inline(always)]
-fn half_fma<const IS_BF16: bool, const COUNT: u32>([a, b, c]: [u64; 3]) -> u64 {
-    let (format, mut packed) = (if IS_BF16 { Format::Bf16 } else { Format::F16 }, 0);
-    let value = |bits| f64::from(if IS_BF16 { from_bf16(bits) } else { from_f16(bits) });
-    for nth in 0..COUNT {
-        let at = 16 * nth;
-        packed |= format.nearest_fma(value(a >> at), value(b >> at), value(c >> at)) << at;
+/// `fma.rn` on floats of 16 bits, alone or in pairs. All is inlined, so that its loop vectorizes.
+fn half_fma<const IS_BF16: bool, const IS_PAIR: bool>() -> impl Fn([u64; 3]) -> u64 {
+    #[inline(always)]
+    fn one<const IS_BF16: bool>(a: u64, b: u64, c: u64) -> u64 {
+        let (format, [a, b, c]) = match IS_BF16 {
+            true => (Format::Bf16, [from_bf16(a), from_bf16(b), from_bf16(c)]),
+            false => (Format::F16, [from_f16(a), from_f16(b), from_f16(c)]),
+        };
+        format.nearest_fma(a.into(), b.into(), c.into())
     }
-    packed
+    #[inline(always)]
+    |[a, b, c]| {
+        let high = if IS_PAIR { one::<IS_BF16>(a >> 16, b >> 16, c >> 16) } else { 0 };
+        high << 16 | one::<IS_BF16>(a, b, c)
+    }
 }
 
 impl Decoder<'_, '_> {
@@ -202,10 +207,10 @@ impl Decoder<'_, '_> {
         let is_plain =
             to.rounding == Rounding::Nearest && !(floats.flush || floats.saturate || floats.relu);
         match (is_plain.then_some(to.format), ty.is_pair()) {
-            (Some(Format::F16), false) => self.compute(dst, sources, half_fma::<false, 1>),
-            (Some(Format::F16), true) => self.compute(dst, sources, half_fma::<false, 2>),
-            (Some(Format::Bf16), false) => self.compute(dst, sources, half_fma::<true, 1>),
-            (Some(Format::Bf16), true) => self.compute(dst, sources, half_fma::<true, 2>),
+            (Some(Format::F16), false) => self.compute(dst, sources, half_fma::<false, false>()),
+            (Some(Format::F16), true) => self.compute(dst, sources, half_fma::<false, true>()),
+            (Some(Format::Bf16), false) => self.compute(dst, sources, half_fma::<true, false>()),
+            (Some(Format::Bf16), true) => self.compute(dst, sources, half_fma::<true, true>()),
             _ => self.compute_rare(dst, sources, move |sources| {
                 floats.apply(sources, |[a, b, c]| to.fma(a, b, c))
             }),

@@ -10,12 +10,12 @@ use super::{Client, install, rust_tests};
 pub(super) const CLIENT: Client = Client {
     name: "cudarc",
     run,
+    // None of those that time something, or spin for a billion iterations.
     sample: &[
         "driver::result",
-        "driver::safe::core",
         "driver::safe::graph",
-        "driver::safe::unified",
         "driver::safe::launch::tests::test_launch",
+        "driver::safe::unified_memory",
         "nvrtc",
     ],
     devices: 2,

@@ -61,7 +61,8 @@ pub fn run_doc_tests(session: &Session, folder: &Path, mut cargo_test: Command) 
         let flags = ["--cap-lints=allow", "-Zunstable-options", "--no-run", "--persist-doctests"];
         let flags = format!("{}\x1f{}", flags.join("\x1f"), built.display());
         cargo_test.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTDOCFLAGS", flags);
-        shell::output(cargo_test.arg("--doc"))?;
+        // An example that does not compile fails later, as a case.
+        cargo_test.arg("--doc").output()?;
         Ok(fs::write(&list, shell::output(cargo_test.args(["--", "--list"]))?)?)
     })?;
     for case in fs::read_to_string(list)?.lines().filter_map(|line| line.strip_suffix(": test")) {

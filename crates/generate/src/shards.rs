@@ -5,7 +5,7 @@ use std::thread;
 use xla_gpu::se_memory::{Communicator, CommunicatorOptions, Device, Graph, Stream, View};
 use xla_gpu::xla_literal::Shape;
 use xla_gpu::xla_literal::safetensors::Checkpoint;
-use xla_gpu::{OutfeedProducer, Result};
+use xla_gpu::{Error, OutfeedProducer, Result};
 
 use crate::kernels::Row;
 use crate::model::{Model, State};
@@ -120,13 +120,19 @@ fn in_parallel(shards: &mut [Shard], work: impl Fn(&mut Shard) -> Result<()> + S
     if let [only] = shards {
         return work(only);
     }
-    let work = |shard: &mut Shard| {
-        // The other ranks then fail at once, instead of waiting for this one.
-        work(shard)
-            .inspect_err(|error| shard.model.peers.iter().for_each(|it| it.abort(error.clone())))
+    // The other ranks then fail at once, instead of waiting for the one that failed.
+    let abort = |peers: &Option<Communicator>, error: Error| {
+        peers.iter().for_each(|it| it.abort(error.clone()));
+        error
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = shards.iter_mut().map(|shard| scope.spawn(|| work(shard))).collect();
+        let mut threads = Vec::new();
+        for shard in shards {
+            let peers = shard.model.peers.clone();
+            let run = || work(shard).map_err(|error| abort(&shard.model.peers, error));
+            let thread = thread::Builder::new().spawn_scoped(scope, run);
+            threads.push(thread.map_err(|error| abort(&peers, error.into()))?);
+        }
         threads.into_iter().try_for_each(|thread| thread.join().expect("a shard's thread panicked"))
     })
 }

@@ -34,7 +34,7 @@ impl Split {
         ensure!(ranks <= most, "this model splits into at most {most} shards, not {ranks}");
         // In whole units if there are enough of them.
         let share = |total: usize, unit: usize| {
-            let unit = if total % unit == 0 && total / unit >= ranks { unit } else { 1 };
+            let unit = if total.is_multiple_of(unit) && total / unit >= ranks { unit } else { 1 };
             let start = |rank| total / unit * rank / ranks * unit;
             start(rank)..start(rank + 1)
         };

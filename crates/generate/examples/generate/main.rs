@@ -90,7 +90,7 @@ fn run(flags: &Flags) -> Result<()> {
     };
     let (client, engine) = Engine::new(&config, &checkpoint, &devices, limits)?;
     let recording = flags.trace.as_ref().map(|_| Recording::start(&devices)).transpose()?;
-    let engine = thread::spawn(|| engine.run());
+    let engine = thread::Builder::new().spawn(|| engine.run())?;
     let outcome = converse(flags, client, &text, prompts, &folder, &devices);
     engine.join().map_err(|_| anyhow!("the engine panicked"))??;
     if let Some((recording, path)) = recording.zip(flags.trace.as_ref()) {

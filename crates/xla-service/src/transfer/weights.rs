@@ -101,7 +101,8 @@ impl WeightLoader {
         let (own, others) = self.readers[..count].split_at_mut(1);
         thread::scope(|scope| {
             for reader in others {
-                scope.spawn(|| run(reader));
+                // If the system refuses a thread, the other readers take its pieces.
+                let _ = thread::Builder::new().spawn_scoped(scope, || run(reader));
             }
             run(&mut own[0]);
         });

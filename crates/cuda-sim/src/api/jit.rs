@@ -4,51 +4,36 @@ use super::call::Call;
 use super::header::*;
 use super::pointer::{In, Out};
 use crate::code::{Code, Result, valid};
+use crate::engine::{JitLog, JitOptions};
 use crate::image::Rejection;
 
-#[derive(Clone, Copy)]
-pub struct JitOptions {
-    count: u32,
-    options: In<u32>,
-    values: Out<usize>,
-}
-
 impl JitOptions {
-    pub const NONE: Self = Self { count: 0, options: In::NULL, values: Out::NULL };
+    pub(super) const NONE: Self = Self { info: None, errors: None };
 
-    pub fn new(count: u32, options: In<u32>, values: Out<usize>) -> Result<Self> {
-        valid(count == 0 || !options.is_null() && !values.is_null())?;
-        Ok(Self { count, options, values })
-    }
-
-    pub fn addresses(self) -> (u32, u64, u64) {
-        (self.count, self.options.address(), self.values.input().address())
-    }
-
-    /// # Safety
-    ///
-    /// They must come from [`Self::addresses`], and the program must still keep the arrays.
-    pub unsafe fn from_addresses((count, options, values): (u32, u64, u64)) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self { count, options: Out::at(options).input(), values: Out::at(values) } }
-    }
-
-    fn value(self, option: u32) -> Option<Out<usize>> {
-        let position = (0..self.count as usize).find(|&at| self.options.at(at) == Ok(option));
-        position.map(|at| self.values.add(at))
+    pub(super) fn new(count: u32, options: In<u32>, values: Out<usize>) -> Result<Self> {
+        valid(count == 0 || !values.is_null())?;
+        let options = options.list(count as usize)?;
+        let value = |option| Some(values.add(options.iter().position(|&it| it == option)?).input());
+        let log = |buffer, size| {
+            let (buffer, size) = (value(buffer)?.get().ok()? as u64, value(size)?);
+            Some(JitLog { buffer, capacity: size.get().ok()?, size_at: size.address() })
+        };
+        Ok(Self {
+            info: log(CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES),
+            errors: log(CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES),
+        })
     }
 
     /// Ends the logs. Each one's size comes back as the length used.
-    pub fn write_logs(self, errors: &str) {
-        for (log, log_size, text) in [
-            (CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, ""),
-            (CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, errors),
-        ] {
-            if let (Some(buffer), Some(size)) = (self.value(log), self.value(log_size))
-                && let (Ok(buffer), Ok(capacity)) =
-                    (buffer.cast::<Out<u8>>().input().get(), size.input().get())
-            {
-                size.put_if_wanted(buffer.put_text(text, capacity as u32 as usize).unwrap_or(0));
+    pub(super) fn write_logs(self, errors: &str) {
+        for (log, text) in [(self.info, ""), (self.errors, errors)] {
+            let Some(JitLog { buffer, capacity, size_at }) = log else { continue };
+            // SAFETY: the caller of the C API keeps the buffer and the values until the link ends.
+            let (buffer, size) = unsafe { (Out::<u8>::at(buffer), Out::<usize>::at(size_at)) };
+            let used = buffer.put_text(text, capacity as u32 as usize).unwrap_or(0);
+            // Some clients free the values earlier, so one that has changed is left alone.
+            if size.input().get() == Ok(capacity) {
+                size.put_if_wanted(used);
             }
         }
     }

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use super::call::{Bound, Call, Via, enter};
 use super::header::*;
-use super::jit::JitOptions;
 use super::module::{extent, put_variable, read_file};
 use super::pointer::{In, Out};
 use crate::code::{Code, Result, valid};
-use crate::engine::{Library, LibraryKernel, Settings};
+use crate::engine::{JitOptions, Library, LibraryKernel, Settings};
 use crate::handle::Handle;
 use crate::image::Signature;
 use crate::memory::Class;

@@ -6,11 +6,10 @@ use parking_lot::MutexGuard;
 
 use super::call::{Call, Via, enter};
 use super::header::*;
-use super::jit::JitOptions;
 use super::module::read_file;
 use super::pointer::{In, Out};
 use crate::code::{Code, Result};
-use crate::engine::Link;
+use crate::engine::{JitOptions, Link};
 use crate::handle::Handle;
 use crate::image;
 
@@ -20,8 +19,7 @@ impl Call<'_> {
             return Err(self.stale("link", handle));
         }
         let link = self.links.get_mut(&handle).ok_or(Code::INVALID_HANDLE)?;
-        // SAFETY: `cuLinkCreate` requires its options to stay valid for the life of the link.
-        let options = unsafe { JitOptions::from_addresses(link.options) };
+        let options = link.options;
         Ok((link, options))
     }
 
@@ -54,7 +52,7 @@ pub extern "C" fn cuLinkCreate_v2(
         let (options, handle) =
             (JitOptions::new(count, options.input(), values)?, call.new_handle());
         link.put(handle)?;
-        call.links.insert(handle, Link { options: options.addresses(), ..Link::default() });
+        call.links.insert(handle, Link { options, ..Link::default() });
         Ok(())
     })
 }

@@ -9,12 +9,11 @@ use parking_lot::MutexGuard;
 
 use super::call::{Bound, Call, Via, enter, global};
 use super::header::*;
-use super::jit::JitOptions;
 use super::memory::ALIGNMENT;
 use super::pointer::{In, Out};
 use crate::Mode;
 use crate::code::{Code, Result, valid};
-use crate::engine::{Function, Module, Settings};
+use crate::engine::{Function, JitOptions, Module, Settings};
 use crate::handle::Handle;
 use crate::image::{self, Image};
 use crate::memory::{Class, Region};

@@ -35,7 +35,8 @@ pub use heap::HEAP_BYTES;
 pub use kernel::Kernel;
 pub use replay::{Executable, Step, exits};
 pub use resources::{
-    Array, Event, Function, Library, LibraryKernel, Link, Module, Pool, Record, Settings,
+    Array, Event, Function, JitLog, JitOptions, Library, LibraryKernel, Link, Module, Pool, Record,
+    Settings,
 };
 pub use stream::{Role, Stream};
 pub use view::View;

@@ -107,10 +107,24 @@ pub struct LibraryKernel {
     pub settings: Vec<Settings>,
 }
 
+/// What is kept of the options for loading or linking code.
+#[derive(Clone, Copy, Default)]
+pub struct JitOptions {
+    pub info: Option<JitLog>,
+    pub errors: Option<JitLog>,
+}
+
+/// The addresses of a buffer of the program, and of the option's value that gave its size.
+#[derive(Clone, Copy)]
+pub struct JitLog {
+    pub buffer: u64,
+    pub capacity: usize,
+    pub size_at: u64,
+}
+
 #[derive(Default)]
 pub struct Link {
-    /// The addresses of the options and of their values, which the program keeps until the end.
-    pub options: (u32, u64, u64),
+    pub options: JitOptions,
     /// The name and the PTX of each input.
     pub inputs: Vec<(String, String)>,
     pub output: CString,

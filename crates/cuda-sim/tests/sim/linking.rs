@@ -179,3 +179,16 @@ fn the_blocks_of_a_cooperative_launch_meet_at_a_grid_barrier() {
         assert_eq!(download(out, 3, 0), [2, 1, 0]);
     });
 }
+
+#[test]
+fn a_link_does_not_go_back_to_options_whose_memory_was_reused() {
+    once(|_| {
+        let (mut log, mut link, mut image) = ([0_u8; 100], 0_u64, 0_u64);
+        let (mut options, mut values) = ([5_u32, 6], [log.as_mut_ptr() as usize, log.len()]);
+        ok!(cuLinkCreate_v2(2, options.as_ptr(), values.as_mut_ptr(), &raw mut link));
+        options.reverse();
+        values.fill(8);
+        assert_eq!(cu!(cuLinkComplete(link, &raw mut image, 0)), 218);
+        assert!(log.starts_with(b"there is no PTX") && values == [8; 2]);
+    });
+}

@@ -102,7 +102,7 @@ fn time_kernel(case: &Case, wanted: impl Fn(&str) -> bool, loops: &Loops, pocl: 
     }
     if let Some(key) = plain {
         measure(&format!("{key}/ours/{input}"), cpu, || {
-            drop(kernel.run(&launch, &mut memory).unwrap())
+            assert!(kernel.run(&launch, &mut memory).is_ok())
         });
     }
     if let Some(key) = checked {
@@ -114,7 +114,7 @@ fn time_kernel(case: &Case, wanted: impl Fn(&str) -> bool, loops: &Loops, pocl: 
     if let Some(key) = two_cores {
         for (side, threads) in [("baseline", 1), ("ours", 2)] {
             let launch = launch.host_threads(NonZeroUsize::new(threads).unwrap());
-            let run = || drop(kernel.run(&launch, &mut memory).unwrap());
+            let run = || assert!(kernel.run(&launch, &mut memory).is_ok());
             measure(&format!("{key}/{side}/{input}"), ClockId::Monotonic, run);
         }
     }

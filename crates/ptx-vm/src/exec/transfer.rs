@@ -1,5 +1,7 @@
 //! Copies between rows and memory, a group of threads at a time where their addresses allow.
 
+#![expect(clippy::needless_range_loop, reason = "loops over constant ranges unroll and vectorize")]
+
 use std::ops::Range;
 
 use super::offsets::{GROUP, GROUPS, Offsets};

@@ -128,8 +128,8 @@ pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -
 
 pub extern "C" fn cuEventQuery(event: Handle) -> Code {
     enter("cuEventQuery", Via::Handle(event), |call| {
-        let (_, mark) = call.event_mark(event)?;
-        if call.poll(mark.as_slice()) { Ok(()) } else { Err(Code::NOT_READY) }
+        let (device, mark) = call.event_mark(event)?;
+        call.query(device, mark.as_slice())
     })
 }
 

@@ -138,7 +138,8 @@ pub extern "C" fn cuStreamQuery(stream: Handle) -> Code {
     enter("cuStreamQuery", Via::Handle(stream), |call| {
         let stream = call.stream(stream)?;
         let marks = call.stream_marks(stream)?;
-        if call.poll(&marks) { Ok(()) } else { Err(Code::NOT_READY) }
+        let device = call.streams[&stream].device;
+        call.query(device, &marks)
     })
 }
 

@@ -1,6 +1,7 @@
 //! Runs a kernel on `ptx-vm`, and turns that crate's report into touches and findings.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -38,6 +39,11 @@ unsafe impl GlobalMemory for Lent<'_> {
         }
         let whole = self.regions.entry(piece.region.end()).or_insert(piece.region).whole();
         Some(ptx_vm::Region::new(whole.range.start, whole.pointer(), whole.len()))
+    }
+
+    /// `print!` would panic on a closed pipe, and so fault the device.
+    fn print(&mut self, text: &str) {
+        let _ = std::io::stdout().write_all(text.as_bytes());
     }
 
     fn malloc(&mut self, bytes: u64) -> Option<u64> {

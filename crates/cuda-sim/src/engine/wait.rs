@@ -10,7 +10,7 @@ use super::world::{Locked, State};
 use super::{Stream, Work};
 use crate::Mode;
 use crate::checker::{Clock, Mark, Point};
-use crate::code::Result;
+use crate::code::{Code, Result};
 use crate::handle::Handle;
 
 /// How long the program's own code may block before settling gives up on it.
@@ -60,6 +60,13 @@ impl Locked<'_> {
         }
         self.trim_pools(|_, pool| (pool.device == device).then_some(pool.release_threshold));
         self.health(device)
+    }
+
+    /// [`Self::poll`] as a driver's answer. The device may fault meanwhile, and skip the work.
+    pub fn query(&mut self, device: usize, marks: &[Mark]) -> Result {
+        let finished = self.poll(marks);
+        self.health(device)?;
+        if finished { Ok(()) } else { Err(Code::NOT_READY) }
     }
 
     /// Says whether all of `marks` have finished, in which case this was a host wait.

@@ -10,6 +10,8 @@ use super::Trace;
 use crate::support::*;
 
 on_every_platform!(
+    // Behind a shared queue the wait would take no time, and tie with the copy.
+    #[with(overtaking)]
     fn every_kind_of_work_is_on_its_streams_track(rig: &Rig) -> Result<()> {
         let device = device(rig);
         let [uploads, compute] = streams(&device);

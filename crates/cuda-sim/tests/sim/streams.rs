@@ -330,3 +330,23 @@ fn events_show_streams_side_by_side_although_one_runs_after_the_other() {
         }
     });
 }
+
+#[test]
+fn a_query_that_waits_for_work_which_then_faults_gives_the_fault() {
+    for by_event in [false, true] {
+        once(move |gpu| {
+            let (queue, flag) = (stream(), pinned(1));
+            poke(flag, 0);
+            gpu.stand_in("bump", |_| panic!("on purpose"));
+            ok!(cuStreamWaitValue32_v2(queue, flag, 1, 1));
+            assert_eq!(launch(kernel(c"bump"), 1, queue, &[]), 0);
+            let event = recorded(queue);
+            let query =
+                || if by_event { cu!(cuEventQuery(event)) } else { cu!(cuStreamQuery(queue)) };
+            assert_eq!([query(), query()], [600; 2]);
+            poke(flag, 1);
+            assert_eq!(std::iter::repeat_with(query).find(|&code| code != 600), Some(719));
+            assert_eq!(gpu.take_findings().len(), 1);
+        });
+    }
+}

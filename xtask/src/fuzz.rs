@@ -58,7 +58,13 @@ pub fn run(options: Options) -> Result<()> {
     fs::copy(root.join("Cargo.lock"), root.join("xtask/fuzz/Cargo.lock"))?;
     if options.lint {
         shell::run(cargo().args(["fmt", "--check"]))?;
-        return shell::run(cargo().args(["clippy", "--config=profile.dev.opt-level=0", "--", "-D", "warnings"]));
+        return shell::run(cargo().args([
+            "clippy",
+            "--config=profile.dev.opt-level=0",
+            "--",
+            "-D",
+            "warnings",
+        ]));
     }
     let program = build()?;
     let mut failed = Vec::new();

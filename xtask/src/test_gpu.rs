@@ -174,8 +174,9 @@ fn bundle(folder: &Path, programs: &[Program]) -> Result<()> {
     lay_out(folder, programs, |built, place| {
         shell::run(Command::new("strip").arg(built).arg("-o").arg(place))
     })?;
-    // The tests are unoptimised, and would take most of the limit.
-    shell::run(Command::new("gzip").args(["--recursive", "--no-name"]).arg(folder.join("tests")))?;
+    // Either would take most of the limit otherwise. The runner unpacks them.
+    let packed = ["tests", "bin"].map(|part| folder.join(part));
+    shell::run(Command::new("gzip").args(["--recursive", "--no-name"]).args(packed))?;
     let mut total = 0;
     for name in [RUNNER, "bin", "tests", "sim", "data"] {
         let bytes = size(&folder.join(name))?;

@@ -1,6 +1,6 @@
 //! What a bundle runs, and in what order.
 //!
-//! A bundle's folder holds `tests` (test binaries, gzipped or not), `bin` (examples), `data` (the
+//! A bundle's folder holds `tests` and `bin` (test binaries and examples, gzipped or not), `data` (the
 //! digits), `sim` (the simulator, for a machine with no GPU) and a file `commit`.
 
 use std::fs::{self, File};
@@ -100,6 +100,7 @@ pub fn run(options: Options) -> Result<()> {
     let mut report = Report { format: FORMAT, commit, seed: options.seed, ..Report::default() };
     report.save(&options.report)?;
 
+    unpack_examples(&folder.join("bin"))?;
     let deadline = started + budget;
     let (setting, machine) = match choose_driver(&options, &folder, deadline)? {
         Ok(chosen) => chosen,
@@ -277,6 +278,20 @@ fn test_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
         }));
     }
     Ok(jobs)
+}
+
+/// In place, so that they can also be run by hand afterwards.
+fn unpack_examples(folder: &Path) -> Result<()> {
+    for (name, packed) in files(folder)? {
+        let Some(program) = name.strip_suffix(".gz").map(|stem| folder.join(stem)) else {
+            continue;
+        };
+        // A run that was killed may have left part of it.
+        let _ = fs::remove_file(&program);
+        gunzip(&packed, &program).with_context(|| format!("cannot unpack {name}"))?;
+        fs::remove_file(packed)?;
+    }
+    Ok(())
 }
 
 fn gunzip(packed: &Path, program: &Path) -> io::Result<u64> {

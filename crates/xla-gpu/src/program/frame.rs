@@ -18,7 +18,10 @@ pub(super) type Buffer = Arc<DeviceBuffer<u8>>;
 
 pub(super) struct Frame<'a> {
     pub(super) program: &'a Program,
-    #[cfg_attr(not(feature = "blas"), expect(dead_code, reason = "only a matrix product needs it"))]
+    #[cfg_attr(
+        not(feature = "blas"),
+        expect(dead_code, reason = "only a matrix product needs it")
+    )]
     pub(super) loaded: Arc<Loaded>,
     pub(super) sizes: Sizes<'a>,
     /// The collectives that the run's stream has not been made to wait for.

@@ -96,8 +96,7 @@ on_host!(
     }
 
     fn an_instruction_that_the_host_lacks_spoils_only_its_kernel(rig: &Rig) -> Result<()> {
-        let lacking =
-            ".entry video() { .reg .b32 a; vadd.u32.u32.u32 a, a, a; }";
+        let lacking = ".entry video() { .reg .b32 a; vadd.u32.u32.u32 a, a, a; }";
         let module = rig.executor(0).load_ptx(&format!("{PTX}{lacking}"))?;
         assert_error(module.kernel("video"), Code::Unimplemented, &["`video`", "vadd"]);
         module.kernel("axpy").map(drop)

@@ -59,6 +59,7 @@ fn wrong_logits_fail_classify() {
 fn what_the_sanitizer_finds_fails_an_example() {
     let bundle = Bundle::new();
     bundle.add_script("bin/quiet", "true");
+    assert!(Command::new("gzip").arg(bundle.path("bin/quiet")).status().unwrap().success());
     bundle.add_script("sanitizer", r#"echo "$2: invalid write"; exit 1"#);
     let parts = "--only=examples,sanitizer";
     let (passed, text) = outcome(&mut bundle.run(&[parts]));

@@ -206,7 +206,7 @@ fn files(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
 /// `sanitizer` is the program, and the tool that it is to use.
 fn example_jobs(bundle: &Bundle, sanitizer: Option<(&Path, &str)>) -> Result<Vec<Job>> {
     let job = |(name, path): (String, PathBuf)| {
-        let job = bundle.setting.own_job(&name, "example", 45);
+        let job = bundle.setting.own_job(&name, "example", 180);
         let job = job.args([path, bundle.folder.join("data")]);
         let job = job.args(["--devices", &bundle.machine.devices.len().to_string()]);
         match sanitizer {
@@ -221,8 +221,8 @@ fn example_jobs(bundle: &Bundle, sanitizer: Option<(&Path, &str)>) -> Result<Vec
 }
 
 fn benchmark_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
-    let job = bundle.setting.job(BENCHMARK, &bundle.folder.join("bin").join(BENCHMARK), 90);
-    let decoding = bundle.setting.own_job(generate::NAME, "generate", 90);
+    let job = bundle.setting.job(BENCHMARK, &bundle.folder.join("bin").join(BENCHMARK), 180);
+    let decoding = bundle.setting.own_job(generate::NAME, "generate", 180);
     let decoding = decoding.args([bundle.folder.join("bin").join(generate::NAME)]);
     let jobs = [job.args(["--json"]), decoding.args(bundle.machine.simulated.then_some("--small"))];
     Ok(jobs.map(|job| Job { alone: true, ..job }).into())

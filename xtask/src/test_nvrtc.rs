@@ -1,8 +1,8 @@
 //! Runs the tests that need NVIDIA's NVRTC, which it installs from PyPI.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -33,9 +33,7 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 fn install() -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
-    let cache = cache.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.context("neither XDG_CACHE_HOME nor HOME is set")?;
+    let cache = shell::cache_dir()?;
     let folder = cache.join(format!("test-nvrtc-{VERSION}"));
     if !folder.exists() {
         fs::create_dir_all(&cache)?;

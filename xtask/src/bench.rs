@@ -5,6 +5,8 @@ mod generate;
 mod keys;
 mod pocl;
 mod report;
+mod row;
+mod space;
 
 use std::fs;
 use std::path::{Path, PathBuf};

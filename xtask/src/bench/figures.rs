@@ -5,47 +5,20 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::keys::{Key, Measure, Space};
+use super::keys::{Key, Measure};
+use super::row::Row;
+use super::space::Traces;
 
 #[derive(Default)]
 pub struct Figures {
     /// The lowest median time of each criterion id, for one element where it counts them.
     nanoseconds: BTreeMap<String, f64>,
     calls: BTreeMap<String, u64>,
-    traces: Vec<Trace>,
+    pub traces: Traces,
     /// The most of the machine that other programs were seen to use.
     pub busy_share: f64,
-}
-
-#[derive(Deserialize)]
-struct Trace {
-    trace: String,
-    completes_under_tight_limit: bool,
-    paged_efficiency: f64,
-    paged_unmaps: u64,
-    arena_efficiency: f64,
-    xalloc_arena_efficiency: f64,
-}
-
-pub struct Row {
-    pub key: &'static Key,
-    pub ours: String,
-    pub baseline: String,
-    pub ratio: f64,
-    /// Ours and the baseline's.
-    pub calls: Option<[u64; 2]>,
-    /// PoCL's time for the same input, and that over the baseline's.
-    pub pocl: Option<(String, f64)>,
-    pub is_met: bool,
-}
-
-impl Row {
-    fn new(key: &'static Key, ours: String, baseline: String, ratio: f64) -> Self {
-        Self { key, ours, baseline, ratio, calls: None, pocl: None, is_met: ratio <= key.target }
-    }
 }
 
 impl Figures {
@@ -58,11 +31,8 @@ impl Figures {
                 (line["id"].as_str(), line["nanoseconds"].as_f64())
             {
                 self.add_time(id, time);
-            } else if let Ok(trace) = Trace::deserialize(line) {
-                // The targets are for the recorded traces, not for their variations.
-                if !trace.trace.contains('~') && !trace.trace.starts_with("churn") {
-                    self.traces.push(trace);
-                }
+            } else {
+                self.traces.read(&line);
             }
         }
     }
@@ -96,7 +66,15 @@ impl Figures {
             Measure::TimeAndCalls(most) => self.with_calls(key, most),
             Measure::TimeIfAwake(seconds) => self.against_capped_baseline(key, seconds * 1e9),
             Measure::Budget(seconds) => self.against_budget(key, seconds * 1e9),
-            Measure::Space(space) => self.space(key, space),
+            Measure::Rate => self.worst_input(key).map(|row| Row {
+                others: row.others,
+                ..Row::new(key, row.ours, row.baseline, 1.0 / row.ratio)
+            }),
+            Measure::Calls => self.with_calls(key, u64::MAX).and_then(|row| {
+                let ratio = row.calls?[0] as f64;
+                Some(Row { ratio, is_met: key.target.is_met_by(ratio), ..row })
+            }),
+            Measure::Space(space) => self.traces.row(key, space),
         };
         row.with_context(|| format!("{} gave no figure for {}", key.suite.bench, key.name))
     }
@@ -109,14 +87,24 @@ impl Figures {
             let Some(input) = id.strip_prefix(&ours) else { continue };
             let own = self.nanoseconds.get(&format!("{baseline}{input}"));
             let &theirs = own.or(self.nanoseconds.get(&baseline))?;
-            let pocl = self.nanoseconds.get(&format!("{}/PoCL{input}", key.name));
-            let pocl = pocl.map(|&time| (duration(time), time / theirs));
+            let others = self.others(key, input);
             rows.push(Row {
-                pocl,
+                others,
                 ..Row::new(key, duration(time), duration(theirs), time / theirs)
             });
         }
         rows.into_iter().max_by(|a, b| a.ratio.total_cmp(&b.ratio))
+    }
+
+    /// The times of every side but ours and the baseline, for one input.
+    fn others(&self, key: &Key, input: &str) -> Vec<(String, String)> {
+        let other = |(id, &time): (&String, &f64)| {
+            let side = id.strip_prefix(key.name)?.strip_prefix('/')?;
+            let side = side.strip_suffix(input).unwrap_or(side);
+            let is_other = !side.contains('/') && !["ours", "baseline"].contains(&side);
+            is_other.then(|| (side.to_owned(), duration(time)))
+        };
+        self.nanoseconds.iter().filter_map(other).collect()
     }
 
     fn with_calls(&self, key: &'static Key, most: u64) -> Option<Row> {
@@ -137,31 +125,6 @@ impl Figures {
     fn against_budget(&self, key: &'static Key, budget: f64) -> Option<Row> {
         let &time = self.nanoseconds.get(&format!("{}/ours", key.name))?;
         Some(Row::new(key, duration(time), duration(budget), time / budget))
-    }
-
-    fn space(&self, key: &'static Key, space: Space) -> Option<Row> {
-        let (traces, count) = (self.traces.iter(), self.traces.len());
-        let least = traces.clone().map(|trace| trace.paged_efficiency).reduce(f64::min)?;
-        let mean = |of: fn(&Trace) -> f64| traces.clone().map(of).sum::<f64>() / count as f64;
-        let live = |share: f64| format!("{:.1}% live", 100.0 * share);
-        Some(match space {
-            Space::TightLimit => {
-                let failed = traces.filter(|trace| !trace.completes_under_tight_limit).count();
-                let ratio = failed as f64 / count as f64;
-                Row::new(key, format!("{failed} fail"), format!("{count} traces"), ratio)
-            }
-            Space::Reserved => {
-                let unmaps: u64 = traces.map(|trace| trace.paged_unmaps).sum();
-                let ours = format!("{}, {unmaps} unmaps", live(least));
-                let row = Row::new(key, ours, live(1.0), 1.0 / least);
-                Row { is_met: row.is_met && unmaps == 0, ..row }
-            }
-            Space::Arena => {
-                let ours = mean(|trace| trace.arena_efficiency);
-                let xalloc = mean(|trace| trace.xalloc_arena_efficiency);
-                Row::new(key, live(ours), live(xalloc), xalloc / ours)
-            }
-        })
     }
 }
 

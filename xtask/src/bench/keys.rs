@@ -2,6 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+use self::Target::{AtLeast, AtMost, NoTarget};
+use super::space::Space;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Suite {
     pub package: &'static str,
@@ -20,9 +23,10 @@ const DIGITS: Suite = Suite { package: "cuda-sim", bench: "digits" };
 /// No criterion benchmark: `generate.rs` times two programs.
 pub const GENERATE: Suite = Suite { package: "generate", bench: "generate" };
 
+/// What a key's ratio is. Where a key has several inputs, the worst counts.
 #[derive(Clone, Copy)]
 pub enum Measure {
-    /// The time of `<key>/ours` over that of `<key>/baseline`, for the worst input.
+    /// The time of `<key>/ours` over that of `<key>/baseline`.
     Time,
     /// The same, with the most driver calls that ours may make.
     TimeAndCalls(u64),
@@ -30,68 +34,79 @@ pub enum Measure {
     TimeIfAwake(f64),
     /// The time of `<key>/ours` over this many seconds.
     Budget(f64),
+    /// The rate of `<key>/ours` over that of `<key>/baseline`.
+    Rate,
+    /// The driver calls of `<key>/ours`.
+    Calls,
     Space(Space),
 }
 
-#[derive(Clone, Copy)]
-pub enum Space {
-    TightLimit,
-    Reserved,
-    Arena,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+    /// For times of nanoseconds, which a real launch of 2 to 4 microseconds dwarfs.
+    NoTarget,
+}
+
+impl Target {
+    pub fn is_met_by(self, ratio: f64) -> bool {
+        match self {
+            AtMost(most) => ratio <= most,
+            AtLeast(least) => ratio >= least,
+            NoTarget => true,
+        }
+    }
 }
 
 pub struct Key {
     pub name: &'static str,
     pub suite: Suite,
     pub measure: Measure,
-    /// The highest ratio that meets it.
-    pub target: f64,
+    pub target: Target,
 }
 
-/// For times of nanoseconds, which a real launch of 2 to 4 microseconds dwarfs. It is null in JSON.
-pub const NO_TARGET: f64 = f64::INFINITY;
-
-const fn key(name: &'static str, suite: Suite, measure: Measure, target: f64) -> Key {
+const fn key(name: &'static str, suite: Suite, measure: Measure, target: Target) -> Key {
     Key { name, suite, measure, target }
 }
 
 pub const KEYS: &[Key] = &[
-    key("launch", HOST_COST, Measure::TimeAndCalls(1), NO_TARGET),
-    key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), NO_TARGET),
-    key("pipeline_step", HOST_COST, Measure::TimeAndCalls(7), NO_TARGET),
-    key("decode_step", HOST_COST, Measure::TimeAndCalls(3), NO_TARGET),
-    key("host_enqueue", HOST_ENQUEUE, Measure::Time, NO_TARGET),
-    key("execute", RUNTIME, Measure::TimeIfAwake(1e-6), 8.0),
-    key("infeed_small", RUNTIME, Measure::Time, 1.5),
-    key("infeed_large", RUNTIME, Measure::Time, 1.1),
-    key("overlap", RUNTIME, Measure::Time, 1.1),
-    key("relayout", RELAYOUT, Measure::Time, 2.0),
-    key("load_weights", RUNTIME, Measure::Time, 1.3),
-    key("all_reduce", ALL_REDUCE, Measure::Time, 1.15),
-    key("classify", RUNTIME, Measure::Time, 1.1),
-    key("generate", GENERATE, Measure::Time, 3.0),
-    key("flat_streams", HOST_COST, Measure::Time, 1.25),
-    key("flat_buffers", HOST_COST, Measure::Time, 1.25),
-    key("flat_executions", HOST_COST, Measure::Time, 1.25),
-    key("flat_capture", HOST_COST, Measure::Time, 1.5),
-    key("shared_replay", HOST_COST, Measure::TimeAndCalls(1), NO_TARGET),
-    key("allocate_free", ALLOCATOR, Measure::Time, NO_TARGET),
-    key("typed_buffer", ALLOCATOR, Measure::Time, NO_TARGET),
-    key("live_blocks", ALLOCATOR, Measure::Time, NO_TARGET),
-    key("paged_limit", ALLOCATOR, Measure::Space(Space::TightLimit), 0.0),
-    key("paged_reserved", ALLOCATOR, Measure::Space(Space::Reserved), 1.0 / 0.9),
-    key("arena", ALLOCATOR, Measure::Space(Space::Arena), 1.0),
-    key("sim_digits", DIGITS, Measure::Budget(2.0), 1.0),
-    key("vm_saxpy", VM, Measure::Time, 3.0),
-    key("vm_matmul", VM, Measure::Time, 2.0),
-    key("vm_tiled", VM, Measure::Time, 4.0),
-    key("vm_matvec", VM, Measure::Time, 3.0),
-    key("vm_checked_saxpy", VM, Measure::Time, 5.0 * 3.0),
-    key("vm_checked_matmul", VM, Measure::Time, 5.0 * 2.0),
-    key("vm_checked_tiled", VM, Measure::Time, 5.0 * 4.0),
-    key("vm_checked_matvec", VM, Measure::Time, 5.0 * 3.0),
-    key("vm_two_cores", VM, Measure::Time, 1.0 / 1.7),
-    key("vm_load", VM, Measure::Time, 1.1),
+    key("launch", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
+    key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
+    key("pipeline_step", HOST_COST, Measure::Calls, AtMost(6.0)),
+    key("decode_step", HOST_COST, Measure::TimeAndCalls(3), NoTarget),
+    key("host_enqueue", HOST_ENQUEUE, Measure::Time, NoTarget),
+    key("execute", RUNTIME, Measure::TimeIfAwake(1e-6), AtMost(8.0)),
+    key("infeed_small", RUNTIME, Measure::Time, AtMost(1.5)),
+    key("infeed_large", RUNTIME, Measure::Time, AtMost(1.1)),
+    key("overlap", RUNTIME, Measure::Time, AtMost(1.1)),
+    key("relayout", RELAYOUT, Measure::Time, AtMost(2.0)),
+    key("load_weights", RUNTIME, Measure::Time, AtMost(1.3)),
+    key("all_reduce", ALL_REDUCE, Measure::Time, AtMost(1.15)),
+    key("classify", RUNTIME, Measure::Time, AtMost(1.1)),
+    key("generate", GENERATE, Measure::Time, AtMost(3.0)),
+    key("flat_streams", HOST_COST, Measure::Time, AtMost(1.25)),
+    key("flat_buffers", HOST_COST, Measure::Time, AtMost(1.25)),
+    key("flat_executions", HOST_COST, Measure::Time, AtMost(1.25)),
+    key("flat_capture", HOST_COST, Measure::Time, AtMost(1.5)),
+    key("shared_replay", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
+    key("allocate_free", ALLOCATOR, Measure::Time, NoTarget),
+    key("typed_buffer", ALLOCATOR, Measure::Time, NoTarget),
+    key("live_blocks", ALLOCATOR, Measure::Time, NoTarget),
+    key("paged_limit", ALLOCATOR, Measure::Space(Space::TightLimit), AtMost(0.0)),
+    key("paged_reserved", ALLOCATOR, Measure::Space(Space::Reserved), AtMost(1.0 / 0.9)),
+    key("arena", ALLOCATOR, Measure::Space(Space::Arena), AtMost(1.0)),
+    key("sim_digits", DIGITS, Measure::Budget(2.0), AtMost(1.0)),
+    key("vm_saxpy", VM, Measure::Time, AtMost(3.0)),
+    key("vm_matmul", VM, Measure::Time, AtMost(2.0)),
+    key("vm_tiled", VM, Measure::Time, AtMost(4.0)),
+    key("vm_matvec", VM, Measure::Time, AtMost(3.0)),
+    key("vm_checked_saxpy", VM, Measure::Time, AtMost(5.0 * 3.0)),
+    key("vm_checked_matmul", VM, Measure::Time, AtMost(5.0 * 2.0)),
+    key("vm_checked_tiled", VM, Measure::Time, AtMost(5.0 * 4.0)),
+    key("vm_checked_matvec", VM, Measure::Time, AtMost(5.0 * 3.0)),
+    key("vm_two_cores", VM, Measure::Time, AtMost(1.0 / 1.7)),
+    key("vm_load", VM, Measure::Time, AtMost(1.1)),
 ];
 
 /// The keys that start with any of the prefixes, or all of them if there is none.

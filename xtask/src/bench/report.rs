@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::figures::Row;
-use super::keys::NO_TARGET;
+use super::keys::Target;
+use super::row::Row;
 use crate::shell;
 
 const HEADINGS: [&str; 7] =
@@ -54,16 +54,18 @@ pub fn machine(busy_share: f64) -> Result<String> {
 
 fn cells(row: &Row, quote: &str) -> [String; 7] {
     let label = if is_simulated(row) { " (simulated)" } else { "" };
-    let has_target = row.key.target != NO_TARGET;
+    let has_target = row.key.target != Target::NoTarget;
+    let others = row.others.iter().map(|(name, figure)| format!("; {name} {figure}"));
     [
         format!("{quote}{}{quote}{label}", row.key.name),
         row.ours.clone(),
-        match &row.pocl {
-            Some((time, _)) => format!("{} (PoCL {time})", row.baseline),
-            None => row.baseline.clone(),
-        },
+        row.baseline.clone() + &others.collect::<String>(),
         format!("{:.2}", row.ratio),
-        if has_target { format!("{:.2}", row.key.target) } else { "none".into() },
+        match row.key.target {
+            Target::AtMost(most) => format!("≤ {most:.2}"),
+            Target::AtLeast(least) => format!("≥ {least:.2}"),
+            Target::NoTarget => "none".into(),
+        },
         row.calls.map(|[ours, theirs]| format!("{ours} against {theirs}")).unwrap_or_default(),
         match row.is_met {
             true if has_target || row.calls.is_some() => "met",
@@ -77,7 +79,8 @@ fn cells(row: &Row, quote: &str) -> [String; 7] {
 pub fn plain(rows: &[Row]) -> String {
     let mut lines = vec![HEADINGS.map(String::from)];
     lines.extend(rows.iter().map(|row| cells(row, "")));
-    let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
+    let width =
+        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
     let padded = |line: &[String; 7]| {
         let cells =
             line.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
@@ -100,12 +103,16 @@ pub fn replace_table(page: &str, table: &str) -> Result<String> {
 
 pub fn json(rows: &[Row]) -> Value {
     let entry = |row: &Row| {
-        let mut entry = json!({"ratio": row.ratio, "target": row.key.target, "met": row.is_met});
+        let target = match row.key.target {
+            Target::AtMost(bound) | Target::AtLeast(bound) => Some(bound),
+            Target::NoTarget => None,
+        };
+        let mut entry = json!({"ratio": row.ratio, "target": target, "met": row.is_met});
         if let Some([ours, baseline]) = row.calls {
             (entry["calls"], entry["baseline_calls"]) = (ours.into(), baseline.into());
         }
-        if let Some((_, ratio)) = row.pocl {
-            entry["pocl_ratio"] = ratio.into();
+        if matches!(row.key.target, Target::AtLeast(_)) {
+            entry["higher_is_better"] = true.into();
         }
         if is_simulated(row) {
             entry["simulated"] = true.into();

@@ -30,20 +30,26 @@ impl BlockTable {
         self.held[slot]
     }
 
-    /// Makes a slot hold at least `blocks`. If `grow` cannot make the cache as long as it is asked to,
-    /// nothing changes.
+    /// Makes at least `blocks` free. If `grow` cannot make the cache as long as it is asked to, nothing
+    /// changes.
+    pub fn reserve(&mut self, blocks: usize, grow: impl FnOnce(usize) -> Result<()>) -> Result<()> {
+        let lacking = blocks.saturating_sub(self.free.len());
+        if lacking > 0 {
+            grow(self.len + lacking)?;
+            self.free.extend((self.len..self.len + lacking).map(|block| block as u32));
+            self.len += lacking;
+        }
+        Ok(())
+    }
+
+    /// Makes a slot hold at least `blocks`, or fails as [`Self::reserve`] does.
     pub fn extend(
         &mut self,
         slot: usize,
         blocks: usize,
         grow: impl FnOnce(usize) -> Result<()>,
     ) -> Result<()> {
-        let lacking = blocks.saturating_sub(self.held[slot] + self.free.len());
-        if lacking > 0 {
-            grow(self.len + lacking)?;
-            self.free.extend((self.len..self.len + lacking).map(|block| block as u32));
-            self.len += lacking;
-        }
+        self.reserve(blocks.saturating_sub(self.held[slot]), grow)?;
         while self.held[slot] < blocks
             && let Some(block) = self.free.pop_first()
         {

@@ -1,9 +1,9 @@
 //! The scheduler: which tokens each step takes, and who gets its results.
 //!
 //! Sequences stay on the devices, where each step appends what it samples. So the host queues a step
-//! before it has seen the tokens of the last one, and the devices never wait for it.
+//! before it has seen the tokens of the last one, and has a whole step's time to queue the next.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::mem::replace;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -21,7 +21,7 @@ use crate::{Client, Config, Limits, MAX_ROWS};
 
 /// A request in the batch.
 struct Sequence {
-    /// Unlike its slot, this is never given to another.
+    /// Counts from 1. Unlike its slot, it is never given to another.
     id: u64,
     slot: usize,
     /// How many tokens it has once the queued steps have run, and how many of those are in the cache.
@@ -47,6 +47,8 @@ pub struct Engine {
     admitted: u64,
     steps: usize,
     rows: Vec<Row>,
+    /// What a recording calls the step, such as `decode 1, prompt 2`.
+    step_name: String,
     /// For each row of the step in the outfeed, the sequence that it sampled for.
     awaited: Option<[Option<u64>; MAX_ROWS]>,
     /// After a step broke off, the devices may not have the rows and blocks that the host has.
@@ -96,6 +98,7 @@ impl Engine {
             admitted: 0,
             steps: 0,
             rows: Vec::with_capacity(MAX_ROWS),
+            step_name: String::new(),
             awaited: None,
             has_failed: false,
         };
@@ -139,7 +142,7 @@ impl Engine {
         if !self.rows.is_empty() {
             // SAFETY: the client keeps sequences within the context, and rows are planned only for those
             // that have their blocks.
-            unsafe { self.shards.step(&self.rows, &self.outfeed.0) }?;
+            unsafe { self.shards.step(&self.rows, &self.step_name, &self.outfeed.0) }?;
             self.steps += 1;
         }
         let queued = (!self.rows.is_empty()).then_some(sampling);
@@ -156,9 +159,9 @@ impl Engine {
         let is_free = |slot: &usize| self.batch.iter().all(|sequence| sequence.slot != *slot);
         let slot = (0..self.limits.batch).find(is_free).context("the batch is full")?;
         self.shards.write_prompt(slot, &prompt)?;
+        self.admitted += 1;
         let (id, len, end) = (self.admitted, prompt.len(), prompt.len() + ticket.max_new);
         self.batch.push(Sequence { id, slot, len, cached: 0, end, delivered: 0, ticket });
-        self.admitted += 1;
         Ok(())
     }
 
@@ -166,9 +169,18 @@ impl Engine {
     fn provide_blocks(&mut self) -> Result<usize> {
         // All sequences grow in the same step, so that the steps between take no memory.
         let ahead = BLOCK_TOKENS - 1 - self.steps % BLOCK_TOKENS;
+        let needed = |it: &Sequence| (it.len + ahead).min(it.end - 1).div_ceil(BLOCK_TOKENS);
+        // Mapping memory may wait for the device, which then idles, so it is done once for all.
+        let lacking =
+            self.batch.iter().map(|it| needed(it).saturating_sub(self.blocks.held(it.slot)));
+        if let Err(error) = self.blocks.reserve(lacking.sum(), |len| self.shards.resize_cache(len))
+            && error.code() != Code::ResourceExhausted
+        {
+            return Err(error.into());
+        }
         let mut index = 0;
         while let Some(sequence) = self.batch.get(index) {
-            let blocks = (sequence.len + ahead).min(sequence.end - 1).div_ceil(BLOCK_TOKENS);
+            let blocks = needed(sequence);
             match self.blocks.extend(sequence.slot, blocks, |len| self.shards.resize_cache(len)) {
                 Ok(()) => index += 1,
                 Err(error) if error.code() == Code::ResourceExhausted => {
@@ -197,8 +209,16 @@ impl Engine {
     fn plan_rows(&mut self, ready: usize) -> [Option<u64>; MAX_ROWS] {
         let mut sampling = [None; MAX_ROWS];
         self.rows.clear();
+        self.step_name.clear();
         for sequence in self.batch[..ready].iter_mut().filter(|it| it.len < it.end) {
-            let Ticket { temperature, seed, .. } = sequence.ticket;
+            if self.rows.len() == MAX_ROWS {
+                break;
+            }
+            let Ticket { temperature, seed, max_new, .. } = sequence.ticket;
+            let phase = if sequence.cached < sequence.end - max_new { "prompt" } else { "decode" };
+            let comma = if self.rows.is_empty() { "" } else { ", " };
+            // Writing to a string cannot fail.
+            let _ = write!(self.step_name, "{comma}{phase} {}", sequence.id);
             for position in (sequence.cached..sequence.len).take(MAX_ROWS - self.rows.len()) {
                 let samples = position + 1 == sequence.len;
                 sampling[self.rows.len()] = samples.then_some(sequence.id);

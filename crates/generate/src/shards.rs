@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use xla_gpu::se_memory::recording::Scope;
 use xla_gpu::se_memory::{Communicator, CommunicatorOptions, Device, Graph, Stream, View};
 use xla_gpu::xla_literal::Shape;
 use xla_gpu::xla_literal::safetensors::Checkpoint;
@@ -41,6 +42,7 @@ impl Shards {
         let mut shards = Vec::new();
         for (rank, device) in devices.iter().enumerate() {
             let stream = device.create_stream()?;
+            stream.set_name("model");
             let model = Model::load(&stream, config, checkpoint, peers.get(rank).cloned(), limits)?;
             shards.push(Shard {
                 state: model.new_state(&stream)?,
@@ -82,16 +84,22 @@ impl Shards {
         resize(blocks).or_else(|error| resize(before).and(Err(error)))
     }
 
-    /// Queues one step, and sends the token that each row samples to `outfeed`.
+    /// Queues one step, and sends the token that each row samples to `outfeed`. A recording shows `name`.
     ///
     /// # Safety
     /// As [`Model::forward`], for these rows and the block table that was last written.
-    pub unsafe fn step(&mut self, rows: &[Row], outfeed: &OutfeedProducer) -> Result<()> {
+    pub unsafe fn step(
+        &mut self,
+        rows: &[Row],
+        name: &str,
+        outfeed: &OutfeedProducer,
+    ) -> Result<()> {
         let mut padded = [Row::default(); MAX_ROWS];
         padded[..rows.len()].copy_from_slice(rows);
         // While the same requests decode, the devices have moved their rows on by themselves.
         let is_new = padded != self.rows;
         in_parallel(&mut self.shards, |Shard { stream, model, state, graphs }| {
+            let _scope = Scope::enter(stream, name);
             if is_new {
                 stream.write(&padded, &mut state.rows)?;
             }

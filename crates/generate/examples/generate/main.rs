@@ -11,12 +11,13 @@ use std::io::{Write, stdout};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::thread;
-use std::time::Instant;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{ArgGroup, Parser};
-use generate::{Client, Config, Engine, Limits, MAX_ROWS, Request};
+use generate::{Client, Config, Engine, Limits, MAX_ROWS, Reply, Request};
 use serde_json::json;
 use xla_gpu::se_memory::allocator::AllocatorOptions;
 use xla_gpu::se_memory::recording::Recording;
@@ -47,6 +48,9 @@ struct Flags {
     /// The first request's seed. Each later one adds 1.
     #[arg(long, default_value_t = 0)]
     seed: u32,
+    /// Send each request this long after the one before.
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    interval: u64,
     /// host or cuda [default: cuda if there is a GPU]
     #[arg(long)]
     platform: Option<PlatformKind>,
@@ -62,6 +66,9 @@ struct Flags {
     /// Write a timeline of the devices' work, for Perfetto.
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Write the first device's allocations and frees, for the replay example.
+    #[arg(long, value_name = "FILE")]
+    allocations: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -76,6 +83,9 @@ fn main() -> ExitCode {
 
 fn run(flags: &Flags) -> Result<()> {
     let devices = open_devices(flags)?;
+    if flags.allocations.is_some() {
+        devices[0].allocator().start_recording();
+    }
     let has_text = !flags.prompt.is_empty();
     let folder = hub::locate(&flags.model, has_text)?;
     let (config, checkpoint) = (Config::read(&folder)?, Checkpoint::open(&folder)?);
@@ -91,10 +101,20 @@ fn run(flags: &Flags) -> Result<()> {
     let (client, engine) = Engine::new(&config, &checkpoint, &devices, limits)?;
     let recording = flags.trace.as_ref().map(|_| Recording::start(&devices)).transpose()?;
     let engine = thread::Builder::new().spawn(|| engine.run())?;
-    let outcome = converse(flags, client, &text, prompts, &folder, &devices);
+    let (started, (sender, replies)) = (Instant::now(), mpsc::channel());
+    let outcome = thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || submit(flags, client, prompts, sender))?;
+        show(flags, &text, replies, started, &folder, &devices)
+    });
     engine.join().map_err(|_| anyhow!("the engine panicked"))??;
     if let Some((recording, path)) = recording.zip(flags.trace.as_ref()) {
         recording.finish().save(path)?;
+    }
+    if let Some((trace, path)) =
+        devices[0].allocator().stop_recording().zip(flags.allocations.as_ref())
+    {
+        fs::write(path, trace.to_string())
+            .with_context(|| format!("writing {}", path.display()))?;
     }
     outcome
 }
@@ -126,26 +146,42 @@ fn open_devices(flags: &Flags) -> Result<Vec<Device>> {
         .collect()
 }
 
-/// Submits every request, and then shows the replies in order, each as its tokens come.
-fn converse(
+/// A request's reply and its prompt, or why it was refused.
+type Submitted = Result<(Reply, Vec<u32>)>;
+
+fn submit(
     flags: &Flags,
     mut client: Client,
-    text: &Text,
     prompts: Vec<Result<Vec<u32>>>,
+    replies: mpsc::Sender<Submitted>,
+) {
+    let &Flags { max_new, temperature, seed, interval, .. } = flags;
+    for (prompt, index) in prompts.into_iter().zip(0..) {
+        if index > 0 {
+            thread::sleep(Duration::from_millis(interval));
+        }
+        let submitted = prompt.and_then(|prompt| {
+            let request = Request { prompt, max_new, temperature, seed: seed.wrapping_add(index) };
+            Ok((client.submit(&request)?, request.prompt))
+        });
+        if replies.send(submitted).is_err() {
+            return;
+        }
+    }
+}
+
+/// Shows the replies in order, each as its tokens come.
+fn show(
+    flags: &Flags,
+    text: &Text,
+    replies: mpsc::Receiver<Submitted>,
+    started: Instant,
     folder: &Path,
     devices: &[Device],
 ) -> Result<()> {
-    let &Flags { max_new, temperature, .. } = flags;
-    let (started, mut first_token) = (Instant::now(), None);
-    let submit = |(prompt, index): (Result<Vec<u32>>, u32)| -> Result<_> {
-        let request =
-            Request { prompt: prompt?, max_new, temperature, seed: flags.seed.wrapping_add(index) };
-        Ok((client.submit(&request)?, request.prompt))
-    };
-    let replies: Vec<_> = prompts.into_iter().zip(0..).map(submit).collect();
-
-    let (mut all_tokens, mut failures) = (vec![Vec::<u32>::new(); replies.len()], 0);
-    for (index, (reply, tokens)) in replies.into_iter().zip(&mut all_tokens).enumerate() {
+    let (mut all_tokens, mut first_token, mut failures) = (Vec::new(), None, 0);
+    for (index, reply) in replies.into_iter().enumerate() {
+        let mut tokens = Vec::<u32>::new();
         let shown = reply.and_then(|(reply, prompt)| {
             let mut reply = reply.inspect(|token| {
                 first_token.get_or_insert_with(Instant::now);
@@ -161,6 +197,7 @@ fn converse(
             eprintln!("request {}: {error:#}", index + 1);
             failures += 1;
         }
+        all_tokens.push(tokens);
     }
 
     // Each request's first token comes of its prompt, and the others of decode steps.

@@ -31,6 +31,27 @@ fn tokens_need_no_tokenizer_and_come_back_in_order() -> Result<()> {
 }
 
 #[test]
+fn a_trace_names_the_requests_of_each_step() -> Result<()> {
+    let folder = saved(&plain())?;
+    let [trace, allocations] = ["trace", "allocations"].map(|name| folder.path().join(name));
+    let mut command = example();
+    command.args(["--tokens=1,2", "--tokens=9", "--max-new=3", "--interval=1", "--model"]);
+    command.arg(folder.path()).arg("--trace").arg(&trace).arg("--allocations").arg(&allocations);
+    let (code, _, errors) = finish(&mut command);
+    assert_eq!(code, 0, "{errors}");
+    let trace: Value = serde_json::from_slice(&fs::read(trace)?)?;
+    let steps =
+        trace["traceEvents"].as_array().unwrap().iter().filter(|it| it["cat"] == "execution");
+    let parts = Vec::from_iter(steps.flat_map(|step| step["name"].as_str().unwrap().split(", ")));
+    for request in [" 1", " 2"] {
+        let phases = Vec::from_iter(parts.iter().filter_map(|part| part.strip_suffix(request)));
+        assert_eq!(phases, ["prompt", "decode", "decode"]);
+    }
+    assert!(fs::read_to_string(allocations)?.lines().count() > 10);
+    Ok(())
+}
+
+#[test]
 fn a_bad_request_fails_alone() -> Result<()> {
     let model = plain();
     let (folder, long) = (saved(&model)?, vec!["1"; 513].join(","));

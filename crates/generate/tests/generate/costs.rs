@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::thread;
 
 use anyhow::Result;
 use generate::{Engine, Limits, MAX_ROWS, Reply};
 use llama_reference::Dtype;
 use serde_json::json;
 use tempfile::TempDir;
-use test_support::{Rig, on_every_platform, on_host, on_simulator};
+use test_support::{Rig, eventually, on_every_platform, on_host, on_simulator};
 use xla_gpu::se_memory::Device;
 
 use crate::support::*;
@@ -23,6 +24,8 @@ fn decoding(devices: &[Device]) -> Result<(Engine, Vec<Reply>)> {
     let replies = [1, 6, 12].into_iter().map(|len| client.submit(&greedy(&prompt(len), 50)));
     let replies = replies.collect::<Result<_>>()?;
     (0..17).try_for_each(|_| engine.step().map(drop))?;
+    // That step is longer than the others, and a host stream's queue would grow to hold it and the next.
+    devices[0].executor().synchronize()?;
     Ok((engine, replies))
 }
 
@@ -41,6 +44,37 @@ on_simulator!(
         }
         assert_eq!(devices[0].allocator().stats().allocations, allocations);
         Ok(())
+    }
+
+    fn the_cache_grows_once_for_the_whole_batch(rig: &Rig) -> Result<()> {
+        let (mut engine, _replies) = decoding(&devices(rig, 1))?;
+        (0..STEADY_STEPS).try_for_each(|_| engine.step().map(drop))?;
+        assert_eq!(format!("{engine:?}"), "Engine(3 requests, 8 blocks)");
+        rig.lease().reset_calls();
+        engine.step()?;
+        assert_eq!(format!("{engine:?}"), "Engine(3 requests, 11 blocks)");
+        let calls = rig.lease().calls();
+        assert_eq!(
+            calls.count("cuMemsetD8Async") + calls.count("cuMemsetD32Async"),
+            1,
+            "{calls:?}"
+        );
+        Ok(())
+    }
+
+    /// Only the simulator can stop a stream that the test cannot reach.
+    fn a_step_is_queued_before_the_last_one_has_run(rig: &Rig) -> Result<()> {
+        let (mut engine, _replies) = decoding(&devices(rig, 1))?;
+        rig.lease().reset_calls();
+        thread::scope(|scope| {
+            let gate = rig.lease().stall_all();
+            let steps = scope.spawn(|| (0..3).try_for_each(|_| engine.step().map(drop)));
+            assert!(eventually(|| rig.lease().calls().count("cuGraphLaunch") >= 2));
+            // No further, so that a request that ends or is cancelled wastes at most one step.
+            assert_eq!(rig.lease().calls().count("cuGraphLaunch"), 2);
+            gate.open();
+            steps.join().unwrap()
+        })
     }
 );
 

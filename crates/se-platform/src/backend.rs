@@ -32,6 +32,10 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
     fn loss(&self) -> Option<&Error> {
         None
     }
+    /// Asks the driver for a loss that no call has reported yet, after `library` has failed.
+    fn look_for_fault(&self, _library: &str) -> Result<()> {
+        Ok(())
+    }
     fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
         work();
         Ok(())

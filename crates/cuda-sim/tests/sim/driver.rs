@@ -78,7 +78,7 @@ pub fn call(name: &str, arguments: &[u64]) -> u32 {
 
 /// Runs a test on a lease whose first device's context is current, and fails it if it hangs or
 /// leaves findings that it did not take.
-pub fn on(options: Builder, test: impl FnOnce(&Gpu) + Send + 'static) {
+pub fn on<R: Send + 'static>(options: Builder, test: impl FnOnce(&Gpu) -> R + Send + 'static) -> R {
     let (running, ended) = mpsc::channel::<()>();
     let thread = thread::spawn(move || {
         let _running = running;
@@ -87,12 +87,13 @@ pub fn on(options: Builder, test: impl FnOnce(&Gpu) + Send + 'static) {
         let context = get!(cuDevicePrimaryCtxRetain(lease.ordinal()));
         ok!(cuCtxSetCurrent(context));
         let gpu = Gpu { lease, context };
-        test(&gpu);
+        let result = test(&gpu);
         gpu.assert_clean();
+        result
     });
     let outcome = ended.recv_timeout(Duration::from_secs(120));
     assert_eq!(outcome, Err(mpsc::RecvTimeoutError::Disconnected), "the test hangs");
-    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
 pub fn once(test: impl FnOnce(&Gpu) + Send + 'static) {

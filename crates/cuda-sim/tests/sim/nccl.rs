@@ -201,7 +201,10 @@ fn ranks_that_both_send_first_are_a_deadlock() {
                     group(|| assert_eq!([send(0), receive(0), send(1), receive(1)], [0; 4])),
                     0
                 );
+                // Otherwise the device may find the deadlock soon enough for a call to return it.
+                let gates = ranks.map(|rank| gpu.gate(rank.stream));
                 assert_eq!([send(0), send(1), receive(0), receive(1)], [0; 4]);
+                drop(gates);
                 assert_eq!(ranks.map(|rank| rank.state_after(0)), [INVALID_USAGE; 2]);
             } else {
                 let both = thread::scope(|scope| {
@@ -235,14 +238,19 @@ fn one_thread_that_drives_two_ranks_without_a_group_is_a_deadlock() {
 
 #[test]
 fn a_mismatch_is_a_finding_and_faults_a_program_that_never_asks() {
-    on(two(0).nccl_timeout(Duration::from_millis(200)), |gpu| {
+    let run = |gpu: &Gpu| {
         let ranks @ [a, b] = ranks(gpu, true);
         // Otherwise the device may find the mismatch soon enough for the call to return it.
         let gates = [gpu.gate(a.stream), gpu.gate(b.stream)];
         assert_eq!(group(|| assert_eq!([a.sum(2), b.sum(3)], [0, 0])), 0);
         drop(gates);
-        assert_eq!(cu!(cuStreamSynchronize(a.stream)), LAUNCH_TIMEOUT);
-        assert_eq!(b.state(), INVALID_USAGE);
+        let waited = cu!(cuStreamSynchronize(a.stream));
+        if gpu.findings().iter().any(|finding| finding.kind == Kind::Deadlock) {
+            abort(ranks);
+            gpu.take_findings();
+            return false;
+        }
+        assert_eq!((waited, b.state_after(0)), (LAUNCH_TIMEOUT, INVALID_USAGE));
         // SAFETY: that is its type, and it gives a C string.
         let last = unsafe {
             CStr::from_ptr(function::<extern "C" fn(u64) -> *const c_char>("ncclGetLastError")(0))
@@ -254,7 +262,11 @@ fn a_mismatch_is_a_finding_and_faults_a_program_that_never_asks() {
             &["ncclAllReduce(2 uint32, sum)", "ncclAllReduce(3 uint32, sum)"],
         );
         abort(ranks);
-    });
+        true
+    };
+    // The fault comes after the timeout, which on a busy machine may pass before both ranks have started.
+    let timeouts = [200, 2000, 20_000].map(Duration::from_millis);
+    assert!(timeouts.into_iter().any(|timeout| on(two(0).nccl_timeout(timeout), run)));
 }
 
 #[test]

@@ -231,6 +231,15 @@ impl RawCommunicator {
         }
     }
 
+    /// Asks the driver whether this rank's device is lost, which NCCL reports only as some CUDA error.
+    ///
+    /// # Errors
+    /// The device's fault.
+    pub fn look_for_fault(&self) -> Result<()> {
+        self.executor.check_process()?;
+        self.executor.backend().look_for_fault("NCCL")
+    }
+
     /// Ends the communicator for good, and releases whatever of this rank's is waiting for others.
     /// This does not wait.
     pub fn abort(&self, reason: &Error) {

@@ -127,6 +127,33 @@ impl Context {
         self.check(name, self.status_of(call))
     }
 
+    /// For a call that names another context too, and so may report a fault that is not this one's.
+    pub(super) fn call_across(
+        &self,
+        other: &Self,
+        name: &str,
+        call: impl FnOnce() -> u32,
+    ) -> Result<()> {
+        self.health.check()?;
+        other.health.check()?;
+        let status = self.status_of(call);
+        if status::is_fatal(status) {
+            self.look_for_fault(name)?;
+            return other.check(name, status);
+        }
+        self.check(name, status)
+    }
+
+    /// Asks the driver whether a fault has ruined the context, and reports one as met by `name`.
+    pub(super) fn look_for_fault(&self, name: &str) -> Result<()> {
+        self.health.check()?;
+        // SAFETY: the driver writes two numbers.
+        match self.status_of(|| unsafe { driver::cuMemGetInfo_v2(&mut 0, &mut 0) }) {
+            status if status::is_fatal(status) => self.check(name, status),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn check(&self, name: &str, status: u32) -> Result<()> {
         if status == SUCCESS { Ok(()) } else { Err(self.health.error(name, status)) }
     }

@@ -148,6 +148,10 @@ impl DeviceBackend for CudaDevice {
         self.context.health.loss()
     }
 
+    fn look_for_fault(&self, library: &str) -> Result<()> {
+        self.context.look_for_fault(library)
+    }
+
     fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
         self.context.call("cuCtxSetCurrent", || {
             work();

@@ -238,7 +238,8 @@ impl Pages {
             return Ok(false);
         }
         // SAFETY: we hold both contexts.
-        let enabled = unsafe { call!(peer, cuCtxEnablePeerAccess(self.context.handle.0, 0)) };
+        let enable = || unsafe { driver::cuCtxEnablePeerAccess(self.context.handle.0, 0) };
+        let enabled = peer.call_across(&self.context, "cuCtxEnablePeerAccess", enable);
         enabled.map(|()| true).or_else(|error| match error.driver_code() {
             Some(status::PEER_ACCESS_ALREADY_ENABLED) => Ok(true),
             Some(status::PEER_ACCESS_UNSUPPORTED | status::TOO_MANY_PEERS) => Ok(false),

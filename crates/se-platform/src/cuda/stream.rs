@@ -91,20 +91,6 @@ impl CudaStream {
         unsafe { call!(context, cuStreamBeginCapture_v2(stream.handle.0, mode)) }?;
         Ok(stream)
     }
-
-    /// For a call that names another context too, and so may report a fault that is not ours.
-    fn call_across(&self, other: &Context, name: &str, call: impl FnOnce() -> u32) -> Result<()> {
-        self.context.health.check()?;
-        other.health.check()?;
-        let status = self.context.status_of(call);
-        if driver::status::is_fatal(status) {
-            // SAFETY: the handle is live.
-            let query = || unsafe { driver::cuStreamQuery(self.handle.0) };
-            self.context.poll("cuStreamQuery", query)?;
-            return Err(other.health.error(name, status));
-        }
-        self.context.check(name, status)
-    }
 }
 
 impl StreamBackend for CudaStream {
@@ -152,7 +138,7 @@ impl StreamBackend for CudaStream {
         let (ours, theirs) = (self.context.handle.0, source.context.handle.0);
         // SAFETY: the caller lends both ranges, and we hold both contexts.
         let copy = || unsafe { driver::cuMemcpyPeerAsync(to, ours, from, theirs, bytes, stream) };
-        self.call_across(&source.context, "cuMemcpyPeerAsync", copy)
+        self.context.call_across(&source.context, "cuMemcpyPeerAsync", copy)
     }
 
     unsafe fn fill(&self, to: DeviceAddress, pattern: Pattern, count: usize) -> Result<()> {
@@ -221,7 +207,7 @@ impl StreamBackend for CudaStream {
         let event = downcast::<CudaEvent>(event)?;
         // SAFETY: both handles are live.
         let wait = || unsafe { driver::cuStreamWaitEvent(self.handle.0, event.handle.0, 0) };
-        match self.call_across(&event.context, "cuStreamWaitEvent", wait) {
+        match self.context.call_across(&event.context, "cuStreamWaitEvent", wait) {
             // A lost device has no work left to wait for.
             Err(_) if event.context.health.loss().is_some() => self.context.health.check(),
             outcome => outcome,

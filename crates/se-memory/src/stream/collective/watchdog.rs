@@ -149,6 +149,10 @@ impl Watchdog {
 
     /// Ends the communicator. The error is named after the unproven work of the rank that `met` it.
     pub(super) fn fail(&self, met: Option<usize>, cause: Error) {
+        if self.health().is_err() {
+            return;
+        }
+        let cause = met.and_then(|_| self.lost_device()).unwrap_or(cause);
         // Work that has finished unnoticed keeps its results.
         let count = self.state.lock().ranks.len();
         for index in 0..count {
@@ -175,10 +179,26 @@ impl Watchdog {
             }
         }
         // Without its detail, which may be anything of the caller's, even this communicator.
-        let failure = state.failure.insert(Error::new(failure.code(), &failure)).clone();
-        let ranks: Vec<_> = state.ranks.iter().filter_map(|rank| rank.raw.upgrade()).collect();
+        let plain = Error::new(failure.code(), &failure);
+        let failure = failure.driver_code().into_iter().fold(plain, Error::with_driver_code);
+        state.failure = Some(failure.clone());
         drop(state);
-        ranks.iter().for_each(|rank| rank.abort(&failure));
+        self.live_ranks().iter().for_each(|rank| rank.abort(&failure));
+    }
+
+    fn live_ranks(&self) -> Vec<Arc<RawCommunicator>> {
+        self.state.lock().ranks.iter().filter_map(|rank| rank.raw.upgrade()).collect()
+    }
+
+    /// The fault of any rank's device, which is then the cause of whatever NCCL reports or waits for.
+    fn lost_device(&self) -> Option<Error> {
+        self.live_ranks().iter().find_map(|rank| {
+            Some(
+                rank.look_for_fault()
+                    .err()?
+                    .context(format_args!("rank {} has failed", rank.rank())),
+            )
+        })
     }
 
     /// When a rank's oldest unproven batch was queued, and the fence after it.

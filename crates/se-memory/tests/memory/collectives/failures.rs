@@ -3,9 +3,9 @@
 use se_memory::{
     Code, Collective, Communicator, CommunicatorOptions, Error, Reduction, Result, Stream,
 };
-use test_support::{Rig, eventually, on_every_platform};
+use test_support::{Rig, eventually, on_every_platform, on_simulator};
 
-use super::{Rank, SHORT, assert_says, connect, on_threads, ranks, ranks_with, sum};
+use super::{Rank, assert_says, connect, on_threads, ranks, ranks_with, sum, with_a_short_timeout};
 use crate::support::{add_constant, fail_by_callback, fault, stall};
 
 /// Submits, and waits for the result.
@@ -16,39 +16,43 @@ fn finish(rank: &Rank, collective: Collective<'_>) -> Result<()> {
 on_every_platform!(
     #[with(devices(2), seeds(1))]
     fn a_rank_that_never_arrives_fails_the_collective_and_its_readers(rig: &Rig) -> Result<()> {
-        let ranks = ranks_with::<2>(rig, &CommunicatorOptions::new().timeout(SHORT));
-        connect(&ranks)?;
-        let (a, device) = (&ranks[0], ranks[0].stream.device());
-        let [reader, next_reader, bystander]: [Stream; 3] = crate::support::streams(device);
-        let (mut values, earlier) = (a.stream.zeros(3)?, a.stream.upload(&[5])?);
-        let unrelated = bystander.upload(&[6])?;
-        let mut copy = next_reader.allocate(3)?;
+        with_a_short_timeout(|options, within| {
+            let ranks = ranks_with::<2>(rig, options)?;
+            connect(&ranks)?;
+            let (a, device) = (&ranks[0], ranks[0].stream.device());
+            let [reader, next_reader, bystander]: [Stream; 3] = crate::support::streams(device);
+            let (mut values, earlier) = (a.stream.zeros(3)?, a.stream.upload(&[5])?);
+            let unrelated = bystander.upload(&[6])?;
+            let mut copy = next_reader.allocate(3)?;
 
-        a.submit(sum(&mut values))?;
-        add_constant(rig, &reader, &mut values, 1)?;
-        next_reader.copy(&values, &mut copy)?;
-        let words = ["all-reduce #2 (sum of 3 u32) on rank 0 of 2", "within 1.5s"];
-        assert_says(next_reader.download(&copy), Code::DeadlineExceeded, &words);
-        assert_says(a.stream.block_host_until_done(), Code::DeadlineExceeded, &words);
-        assert_eq!(
-            (bystander.download(&earlier)?, bystander.download(&unrelated)?),
-            (vec![5], vec![6])
-        );
+            a.submit(sum(&mut values))?;
+            add_constant(rig, &reader, &mut values, 1)?;
+            next_reader.copy(&values, &mut copy)?;
+            let words = ["all-reduce #2 (sum of 3 u32) on rank 0 of 2", within];
+            assert_says(next_reader.download(&copy), Code::DeadlineExceeded, &words);
+            assert_says(a.stream.block_host_until_done(), Code::DeadlineExceeded, &words);
+            assert_eq!(
+                (bystander.download(&earlier)?, bystander.download(&unrelated)?),
+                (vec![5], vec![6])
+            );
 
-        let mut late = ranks[1].stream.zeros(3)?;
-        assert_says(ranks[1].submit(sum(&mut late)), Code::DeadlineExceeded, &words);
-        ranks[1].stream.block_host_until_done()
+            let mut late = ranks[1].stream.zeros(3)?;
+            assert_says(ranks[1].submit(sum(&mut late)), Code::DeadlineExceeded, &words);
+            ranks[1].stream.block_host_until_done()
+        })
     }
 
     /// NCCL waits for its first collective in the call, and not on the stream.
     #[with(devices(2), seeds(1))]
     fn the_first_collective_times_out_too(rig: &Rig) -> Result<()> {
-        let [a, _b] = ranks_with(rig, &CommunicatorOptions::new().timeout(SHORT));
-        let values = a.stream.zeros::<f32>(2)?;
-        let words = ["send #1 (2 f32 to rank 1) on rank 0 of 2", "within 1.5s"];
-        assert_says(finish(&a, Collective::send(&values, 1)), Code::DeadlineExceeded, &words);
-        assert_says(a.communicator.health(), Code::DeadlineExceeded, &words);
-        Ok(())
+        with_a_short_timeout(|options, within| {
+            let [a, _b] = ranks_with(rig, options)?;
+            let values = a.stream.zeros::<f32>(2)?;
+            let words = ["send #1 (2 f32 to rank 1) on rank 0 of 2", within];
+            assert_says(finish(&a, Collective::send(&values, 1)), Code::DeadlineExceeded, &words);
+            assert_says(a.communicator.health(), Code::DeadlineExceeded, &words);
+            Ok(())
+        })
     }
 
     #[with(devices(2))]
@@ -124,7 +128,8 @@ on_every_platform!(
 
     #[with(devices(2), seeds(1))]
     fn a_rank_that_is_dropped_fails_those_who_wait_for_it(rig: &Rig) -> Result<()> {
-        let ranks = ranks_with::<2>(rig, &CommunicatorOptions::new().timeout(2 * SHORT));
+        let timeout = std::time::Duration::from_secs(20);
+        let ranks = ranks_with::<2>(rig, &CommunicatorOptions::new().timeout(timeout))?;
         connect(&ranks)?;
         let [a, b] = ranks;
         drop(b);
@@ -167,6 +172,63 @@ on_every_platform!(
                 assert!(!lease.take_findings().is_empty(), "no finding for the {case}");
             }
         }
+        Ok(())
+    }
+);
+
+on_simulator!(
+    /// A GPU's fault is heard of only from a later call, which may be NCCL's or name a healthy GPU too.
+    #[with(devices(2), seeds(2))]
+    fn a_lost_device_is_named_whichever_call_meets_it_first(rig: &Rig) -> Result<()> {
+        const LAUNCH_FAILED: u32 = 719;
+        let meet = |rig: &Rig, call: &str, lost: usize| -> Result<()> {
+            let devices = [0, 1].map(|index| crate::support::warm_device(rig, index));
+            let streams = [devices[0].create_stream()?, devices[1].create_stream()?];
+            let (mut x, mut y) = (streams[0].zeros(1)?, streams[1].zeros(1)?);
+            let (reader, local) = (devices[1 - lost].create_stream()?, || {
+                Communicator::local(&devices, &CommunicatorOptions::new())
+            });
+            let kept = reader.upload(&[7])?;
+            let ranks = if call == "linking" { Vec::new() } else { local()? };
+            let mut exchange = || {
+                let (a, b) =
+                    ((&ranks[0], &streams[0], sum(&mut x)), (&ranks[1], &streams[1], sum(&mut y)));
+                Communicator::submit_group([a, b])
+            };
+            if call == "a later collective" {
+                exchange()?;
+            }
+            fault(rig, &streams[lost])?;
+            // This runs the kernel, and tells the runtime nothing.
+            rig.lease().assert_clean();
+
+            let outcome = if call.ends_with("collective") { exchange() } else { local().map(drop) };
+            let name = format!("{} has failed", devices[lost].executor());
+            assert_says(outcome.clone(), Code::Internal, &[&name, "LAUNCH_FAILED"]);
+            assert_eq!(outcome.unwrap_err().driver_code(), Some(LAUNCH_FAILED), "{call}");
+            for rank in ranks.iter().filter(|_| call.ends_with("collective")) {
+                assert_eq!(rank.health().unwrap_err().driver_code(), Some(LAUNCH_FAILED), "{call}");
+            }
+            assert_eq!(reader.download(&kept)?, [7], "{call}");
+            Ok(())
+        };
+        for call in ["linking", "joining", "the first collective", "a later collective"] {
+            (0..2).try_for_each(|lost| rig.with_fresh(|rig| meet(rig, call, lost)))?;
+        }
+        Ok(())
+    }
+
+    #[with(devices(2))]
+    fn a_first_copy_from_a_lost_device_spares_the_one_that_copies(rig: &Rig) -> Result<()> {
+        let [near, far] = [0, 1].map(|index| crate::support::warm_device(rig, index));
+        let (near, far) = (near.create_stream()?, far.create_stream()?);
+        let (source, kept) = (far.upload(&[1u32])?, near.upload(&[7u32])?);
+        far.block_host_until_done()?;
+        fault(rig, &far)?;
+        rig.lease().assert_clean();
+        let name = format!("{} has failed", far.device().executor());
+        assert_says(near.copy(&source, &mut near.allocate(1)?), Code::Internal, &[&name]);
+        assert_eq!(near.download(&kept)?, [7]);
         Ok(())
     }
 );

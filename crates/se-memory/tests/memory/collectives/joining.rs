@@ -1,9 +1,11 @@
 //! Making a communicator from an id.
 
+use std::time::Duration;
+
 use se_memory::{Code, Communicator, CommunicatorId, CommunicatorOptions, Result};
 use test_support::{Rig, on_every_platform, on_host};
 
-use super::{SHORT, assert_says, require_nccl, sum};
+use super::{assert_says, require_nccl, sum};
 use crate::support::{device, warm_device};
 
 on_every_platform!(
@@ -33,7 +35,7 @@ on_every_platform!(
     #[with(seeds(1))]
     fn joining_alone_times_out(rig: &Rig) -> Result<()> {
         require_nccl(rig);
-        let (id, timeout) = (CommunicatorId::new(rig.platform())?, SHORT / 15);
+        let (id, timeout) = (CommunicatorId::new(rig.platform())?, Duration::from_millis(100));
         let options = CommunicatorOptions::new().timeout(timeout);
         let joined = Communicator::join(&device(rig), &id, 1, 3, &options);
         assert_says(joined, Code::DeadlineExceeded, &["joining as rank 1 of 3", "within 100ms"]);

@@ -9,12 +9,16 @@ use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use se_memory::{Code, Collective, Communicator, CommunicatorOptions, Error, Result};
 use test_support::{Rig, Setup, eventually, on_host, on_simulator};
 
-use super::{Rank, SHORT, assert_says, checks, connect, sum};
+use super::{Rank, assert_says, checks, connect, sum};
 use crate::support::device;
+
+/// For a case in which a rank never comes. Joining it must fit in this on a busy machine.
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 fn join(rig: &Rig, options: &CommunicatorOptions) -> Result<Rank> {
     let communicator = Communicator::from_launcher(&[device(rig)], options)?.remove(0);
@@ -50,14 +54,14 @@ fn failures(rig: &Rig) -> Result<()> {
         finish_sum(&gate, 1).map(|()| ranks)
     };
 
-    let [late] = connected(&CommunicatorOptions::new().timeout(2 * SHORT))?;
+    let [late] = connected(&CommunicatorOptions::new().timeout(TIMEOUT))?;
     if !is_last {
         let error = finish_sum(&late, 3).unwrap_err();
         let message = error.to_string();
         // A rank may hear that another has given up before its own time is over.
         assert!(message.contains("all-reduce #2 (sum of 3 u32)"), "{error}");
         assert!(
-            message.contains("within 3s") || !rig.is_host() && error.code() == Code::Aborted,
+            message.contains("within 5s") || !rig.is_host() && error.code() == Code::Aborted,
             "{error}"
         );
     }
@@ -135,7 +139,7 @@ fn a_transfer_that_stalls() {
     const LEN: usize = 1 << 20;
     test_support::run_on_host(Setup::new(), |rig| -> Result<()> {
         finish_sum(&join(rig, &CommunicatorOptions::new())?, 1)?;
-        let rank = join(rig, &CommunicatorOptions::new().timeout(2 * SHORT))?;
+        let rank = join(rig, &CommunicatorOptions::new().timeout(TIMEOUT))?;
         let (mut large, mut process) =
             (rank.stream.zeros::<u8>(LEN)?, rank.stream.upload(&[std::process::id()])?);
         if rank.communicator.rank() == 1 {

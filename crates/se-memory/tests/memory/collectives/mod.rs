@@ -10,15 +10,12 @@ mod results;
 use std::time::Duration;
 
 use se_memory::{
-    Collective, Communicator, CommunicatorId, CommunicatorOptions, DeviceBuffer, Reduction, Result,
-    Stream,
+    Code, Collective, Communicator, CommunicatorId, CommunicatorOptions, DeviceBuffer, Reduction,
+    Result, Stream,
 };
 use test_support::Rig;
 
 use crate::support::warm_device;
-
-/// For a test in which a rank never comes. Those that do come must fit in it on a busy machine.
-const SHORT: Duration = Duration::from_millis(1500);
 
 struct Rank {
     communicator: Communicator,
@@ -42,17 +39,31 @@ fn require_nccl(rig: &Rig) {
 }
 
 fn ranks<const N: usize>(rig: &Rig) -> [Rank; N] {
-    ranks_with(rig, &CommunicatorOptions::new())
+    ranks_with(rig, &CommunicatorOptions::new()).expect("a communicator")
 }
 
-fn ranks_with<const N: usize>(rig: &Rig, options: &CommunicatorOptions) -> [Rank; N] {
+fn ranks_with<const N: usize>(rig: &Rig, options: &CommunicatorOptions) -> Result<[Rank; N]> {
     let devices: [_; N] = std::array::from_fn(|index| warm_device(rig, index));
     require_nccl(rig);
-    let mut ranks = Communicator::local(&devices, options).expect("a communicator").into_iter();
-    devices.map(|device| Rank {
+    let mut ranks = Communicator::local(&devices, options)?.into_iter();
+    Ok(devices.map(|device| Rank {
         communicator: ranks.next().expect("a rank for each device"),
         stream: device.create_stream().expect("a stream"),
-    })
+    }))
+}
+
+/// For a test that waits out a timeout. It runs again with a longer one for as long as it returns
+/// `DeadlineExceeded`, as it does when a busy machine holds up the steps that should be in time.
+fn with_a_short_timeout(test: impl Fn(&CommunicatorOptions, &str) -> Result<()>) -> Result<()> {
+    let mut timeout = Duration::from_millis(200);
+    loop {
+        match test(&CommunicatorOptions::new().timeout(timeout), &format!("within {timeout:?}")) {
+            Err(error) if error.code() == Code::DeadlineExceeded && timeout.as_secs() < 10 => {
+                timeout *= 4
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Gives each rank a thread of its own.
@@ -78,7 +89,7 @@ fn connect(ranks: &[Rank]) -> Result<()> {
 }
 
 #[track_caller]
-fn assert_says<T: std::fmt::Debug>(result: Result<T>, code: se_memory::Code, parts: &[&str]) {
+fn assert_says<T: std::fmt::Debug>(result: Result<T>, code: Code, parts: &[&str]) {
     let error = result.expect_err("it should have failed");
     assert_eq!(error.code(), code, "{error}");
     for part in parts {

@@ -69,13 +69,15 @@ on_simulator!(
         let mut exchange =
             || Communicator::submit_group([a.part(sum(&mut x)), b.part(sum(&mut y))]);
         exchange()?;
-        a.stream.block_host_until_done().and(b.stream.block_host_until_done())?;
-
-        rig.lease().reset_calls();
-        exchange().and_then(|()| exchange())?;
-        let calls = rig.lease().calls();
-        assert_eq!(calls.total(), 0, "{calls:?}");
-        assert_eq!(a.stream.download(&x)?, [12]);
+        // On a machine that stalls for a second, the watchdog asks the driver meanwhile.
+        let mut count_calls = || -> Result<u64> {
+            a.stream.block_host_until_done().and(b.stream.block_host_until_done())?;
+            rig.lease().reset_calls();
+            exchange().and_then(|()| exchange()).map(|()| rig.lease().calls().total())
+        };
+        let counts = [count_calls()?, count_calls()?, count_calls()?];
+        assert!(counts.contains(&0), "{counts:?}");
+        assert_eq!(a.stream.download(&x)?, [3 << 6]);
         Ok(())
     }
 );

@@ -96,6 +96,7 @@ impl NcclRank {
             .and_then(|()| Handle::wait_until_ready(handles.iter().map(|it| &**it), timeout));
         if !matches!(joined, Ok(true)) {
             handles.iter().for_each(Handle::abort);
+            devices.iter().try_for_each(|device| device.backend().look_for_fault("NCCL"))?;
             joined?;
             let message = format_args!("not every rank arrived within {timeout:?}");
             return Err(Error::new(Code::DeadlineExceeded, message));

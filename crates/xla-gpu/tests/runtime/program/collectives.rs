@@ -289,7 +289,10 @@ on_simulator!(
             builder.all_reduce(y, y, Reduction::Sum);
         })?;
         let x = bench.deal(&[&[1], &[2]])?;
-        assert_fails(bench.service.execute(program, &[x], on(2)), Code::Internal, "has failed");
+        let error = bench.service.execute(program, &[x], on(2)).unwrap_err();
+        let lost = format!("{} has failed", bench.device(1).executor());
+        assert!(error.to_string().contains(&lost), "{error}");
+        assert_eq!((error.code(), error.driver_code()), (Code::Internal, Some(719)), "{error}");
         assert_eq!(bench.read(x)?, [1]);
         Ok(())
     }

@@ -83,7 +83,9 @@ fn build(arguments: &[&str]) -> Result<Vec<Program>> {
         let package = manifest_path.parent()?.file_name()?.to_str()?;
         let place = match (package, target.kind.first()?.as_str()) {
             (_, "test") => format!("tests/{package}-{}", target.name),
-            ("generate" | "se-platform" | "xla-gpu", "example") => format!("bin/{}", target.name),
+            ("classify" | "generate" | "se-platform" | "xla-gpu", "example") => {
+                format!("bin/{}", target.name)
+            }
             ("gpu-probe", "bin") => RUNNER.to_owned(),
             ("cuda-sim", "bin") => SIMULATOR.to_owned(),
             _ => return None,
@@ -123,12 +125,19 @@ pub fn build_unoptimised() -> Result<Vec<Program>> {
 
 /// The same, optimised.
 pub fn build_examples() -> Result<Vec<Program>> {
-    let packages = ["-p=gpu-probe", "-p=cuda-sim", "-p=se-platform", "-p=xla-gpu", "-p=generate"];
+    let packages = [
+        "-p=gpu-probe",
+        "-p=cuda-sim",
+        "-p=se-platform",
+        "-p=xla-gpu",
+        "-p=classify",
+        "-p=generate",
+    ];
     build(&[&["build", "--release", "--bins", "--examples"][..], &packages].concat())
 }
 
 pub fn digits(name: &str) -> PathBuf {
-    shell::workspace_root().join("crates/xla-gpu/examples/data/digits").join(name)
+    shell::workspace_root().join("crates/classify/digits").join(name)
 }
 
 fn lay_out(

@@ -100,19 +100,14 @@ impl Installer {
 
     /// Copies the `classify` example, as its users will.
     fn stream_the_digits(&self, from: &str) -> Result<()> {
-        let ours = ["xla-gpu", "xla-service"].map(|name| self.dependency(name, &[])).concat()
-            + &self.dependency("se-memory", &["ptx"]);
-        let dependencies =
-            ours + &self.dependency("xla-literal", &["npy", "safetensors"]) + CLASSIFY_DEPENDENCIES;
-        let project = self.new_project("digits", &dependencies)?;
-        let examples = self.folder_of(self.package("xla-gpu")?).join("examples");
-        shell::run(
-            Command::new("cp").arg("-R").arg(examples.join("classify/.")).arg(project.join("src")),
-        )?;
-        shell::run(Command::new("cp").arg("-R").arg(examples.join("data")).arg(&project))?;
+        let runtime = self.dependency("xla-gpu", &["npy", "ptx", "safetensors"]);
+        let project = self.new_project("classify", &(runtime + CLASSIFY_DEPENDENCIES))?;
+        let mut copy = Command::new("cp");
+        copy.current_dir(shell::workspace_root().join("crates/classify"));
+        shell::run(copy.args(["-R", "digits", "examples", "src"]).arg(&project))?;
 
         for features in [&[][..], &["--features", "cuda"]] {
-            let report = self.cargo_run(&project, features)?;
+            let report = self.cargo_run(&project, &[features, &["--example=classify"]].concat())?;
             let lacks_cuda = report.contains("without the `cuda` feature");
             ensure!(
                 report.contains("1763 of 1797") && lacks_cuda == features.is_empty(),

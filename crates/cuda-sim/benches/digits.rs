@@ -8,7 +8,7 @@ use cudarc::driver::{CudaContext, CudaSlice, LaunchConfig, PushKernelArg};
 use safetensors::SafeTensors;
 
 const PTX: &str = include_str!("../tests/kernels/kernels.ptx");
-const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../xla-gpu/examples/data/digits");
+const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../classify/digits");
 const ROWS: u32 = 1797;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use se_memory::{Communicator, Result};
 use xla_gpu::InfeedProducer;
-use xla_literal::{Literal, Shape, npy};
+use xla_literal::{Shape, npy};
 
 pub const PIXELS: usize = 64;
 
@@ -32,13 +32,10 @@ pub struct Schedule {
 impl Digits {
     /// They are built in, so that the program runs from anywhere.
     pub fn load() -> anyhow::Result<Self> {
-        let parse = |bytes: &[u8]| -> anyhow::Result<Literal> {
-            let file = tempfile::NamedTempFile::new()?;
-            std::fs::write(&file, bytes)?;
-            Ok(npy::read(&file)?)
-        };
-        let images = parse(include_bytes!("../data/digits/images.npy"))?;
-        let labels = parse(include_bytes!("../data/digits/labels.npy"))?;
+        let folder = tempfile::tempdir()?;
+        classify::digits::unpack_into(folder.path())?;
+        let images = npy::read(folder.path().join("images.npy"))?;
+        let labels = npy::read(folder.path().join("labels.npy"))?;
         let rows = images.as_slice::<u8>()?.as_chunks::<PIXELS>().0.iter().zip(labels.as_slice()?);
 
         let mut digits = Self { training: Vec::new(), held_out: Vec::new() };

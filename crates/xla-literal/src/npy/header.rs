@@ -2,15 +2,13 @@
 
 use std::io::Read;
 
-use py_literal::Value;
-
+use super::dictionary::Dictionary;
 use super::dtype;
 use crate::{
     ArrayShape, Error, Layout, ReadOptions, Result,
-    error::{Excerpt, check_limit, unsupported},
+    error::{check_limit, unsupported},
     file::{ByteOrder, NPY_MAGIC as MAGIC, START_BYTES, check_holds, wrong_format},
     limits::MAX_DESCRIPTION_BYTES,
-    shape::check_rank,
 };
 
 /// NumPy starts the data at a multiple of this.
@@ -18,12 +16,6 @@ const DATA_ALIGNMENT: usize = 64;
 
 /// NumPy leaves room for this many digits of the slowest dimension, so that a file can grow.
 const GROWTH_DIGITS: usize = 21;
-
-/// A plain array's header has two. The Python parser recurses and backtracks on nested ones.
-const MAX_BRACKETS: usize = 4;
-
-/// The most dimensions fit in this many characters. The Python parser takes much memory for each.
-const MAX_NON_BLANKS: usize = 2048;
 
 #[derive(Debug)]
 pub(crate) struct Header {
@@ -74,63 +66,13 @@ impl Header {
 }
 
 fn parse(text: &str, options: &ReadOptions) -> Result<(ArrayShape, ByteOrder)> {
-    let text = text.trim();
-    let malformed =
-        |fault: &str| Error::invalid(format!("the .npy header {fault}: {}", Excerpt(text)));
-    let descr =
-        text.split_once("descr").map(|(_, rest)| rest.trim_start_matches(['\'', '"', ':', ' ']));
-    if let Some(descr) = descr.filter(|descr| descr.starts_with('[')) {
-        return Err(unsupported(format!(
-            "the structured dtype {} has no XLA element type: save each field as an array",
-            Excerpt(descr.rfind(']').map_or(descr, |end| &descr[..=end]))
-        )));
-    }
-    if text.matches(['{', '(', '[']).count() > MAX_BRACKETS {
-        return Err(malformed("is nested too deeply"));
-    }
-    let dims = text.split(['(', ')']).nth(1).unwrap_or_default();
-    check_rank(dims.split(',').filter(|dim| !dim.trim().is_empty()).count())?;
-    if text.bytes().filter(|&byte| byte != b' ').count() > MAX_NON_BLANKS {
-        return Err(malformed("holds more than a dtype, an order and a shape"));
-    }
-    let Ok(Value::Dict(entries)) = without_long_suffixes(text).parse() else {
-        return Err(malformed("is not a Python dictionary"));
-    };
-    let entry = |key: &str| {
-        let found =
-            entries.iter().rfind(|(name, _)| name.as_string().is_some_and(|name| name == key));
-        found.map(|(_, value)| value)
-    };
-
-    let descr = entry("descr")
-        .and_then(Value::as_string)
-        .ok_or_else(|| malformed("has no valid 'descr'"))?;
-    let fortran_order = entry("fortran_order")
-        .and_then(Value::as_boolean)
-        .ok_or_else(|| malformed("has no valid 'fortran_order'"))?;
-    let dims = entry("shape")
-        .and_then(Value::as_tuple)
-        .and_then(|dims| {
-            dims.iter().map(|dim| dim.as_integer()?.try_into().ok()).collect::<Option<Vec<usize>>>()
-        })
-        .ok_or_else(|| malformed("has no valid 'shape'"))?;
-
+    let Dictionary { descr, fortran_order, shape: dims } = Dictionary::parse(text)?;
     let (element_type, byte_order) = dtype::parse(descr, options.untyped_as)?;
     let mut shape = ArrayShape::new(element_type, &dims)?;
     if fortran_order {
         shape = shape.with_layout(Layout::column_major(dims.len())?)?;
     }
     Ok((shape, byte_order))
-}
-
-/// Python 2 wrote dimensions as `3L`, and NumPy still reads those files.
-fn without_long_suffixes(text: &str) -> String {
-    let before = std::iter::once(' ').chain(text.chars());
-    text.chars()
-        .zip(before)
-        .filter(|&(c, before)| c != 'L' || !before.is_ascii_digit())
-        .map(|(c, _)| c)
-        .collect()
 }
 
 /// The header that NumPy writes for a row-major or column-major array. Its length does not

@@ -19,6 +19,7 @@
 //! # Ok::<(), xla_literal::Error>(())
 //! ```
 
+mod dictionary;
 mod dtype;
 mod header;
 mod reader;

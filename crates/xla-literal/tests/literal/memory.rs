@@ -79,7 +79,7 @@ fn a_long_value_in_a_safetensors_header_is_refused_before_it_is_all_read() {
 }
 
 #[test]
-fn a_crowded_npy_header_is_refused_before_it_is_parsed() {
+fn a_crowded_npy_header_is_refused_in_little_memory() {
     let scratch = Scratch::new();
     let ones = "1,".repeat(30_000);
     for (dims, code, cause) in [

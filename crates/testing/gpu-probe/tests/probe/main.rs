@@ -30,7 +30,7 @@ impl Bundle {
             fs::create_dir(bundle.path(folder)).unwrap();
         }
         symlink(&*SIMULATOR, bundle.path("sim")).unwrap();
-        let digits = concat!(env!("CARGO_MANIFEST_DIR"), "/../../xla-gpu/examples/data/digits");
+        let digits = concat!(env!("CARGO_MANIFEST_DIR"), "/../../classify/digits");
         symlink(digits, bundle.path("data")).unwrap();
         bundle
     }

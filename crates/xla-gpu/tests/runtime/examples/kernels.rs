@@ -1,7 +1,7 @@
 //! The examples' kernels give the same on CUDA as on the host platform. The GPU bundle runs these on
 //! the card.
 
-use classifier::dense::Dense;
+use classify::dense::Dense;
 use se_memory::{Device, LaunchDims, Platform, Result, Stream};
 use test_support::{Rig, on_cuda};
 

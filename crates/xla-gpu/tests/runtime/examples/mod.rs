@@ -44,7 +44,7 @@ fn refusal_of(command: &mut Command) -> String {
 }
 
 fn digits(name: &str) -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/data/digits").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../classify/digits").join(name)
 }
 
 #[track_caller]

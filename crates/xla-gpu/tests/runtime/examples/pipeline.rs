@@ -1,7 +1,7 @@
 //! The job of `classify`, on every platform.
 
-use classifier::model::Model;
-use classifier::pipeline::Job;
+use classify::model::Model;
+use classify::pipeline::Job;
 use se_memory::Device;
 use tempfile::TempDir;
 use test_support::{Rig, on_every_platform};
@@ -19,7 +19,7 @@ fn unpack(folder: &TempDir, name: &str, bytes: &[u8]) -> std::path::PathBuf {
 
 macro_rules! digits {
     ($folder:expr, $name:literal) => {
-        unpack(&$folder, $name, include_bytes!(concat!("../../../examples/data/digits/", $name)))
+        unpack(&$folder, $name, include_bytes!(concat!("../../../../classify/digits/", $name)))
     };
 }
 

@@ -4,19 +4,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use tempfile::TempDir;
-use xla_literal::{ElementType, npy};
-use xla_service::Rank;
-
-/// Unpacks the digits, which are built in so that the program runs from anywhere.
-pub fn unpack_digits() -> Result<TempDir> {
-    let folder = tempfile::tempdir()?;
-    let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes);
-    write("model.safetensors", include_bytes!("../data/digits/model.safetensors"))?;
-    write("images.npy", include_bytes!("../data/digits/images.npy"))?;
-    write("labels.npy", include_bytes!("../data/digits/labels.npy"))?;
-    Ok(folder)
-}
+use xla_gpu::xla_literal::{ElementType, npy};
+use xla_gpu::xla_service::Rank;
 
 pub fn open_input(path: &Path, width: usize) -> Result<npy::Reader> {
     let input = npy::Reader::open(path)?;
@@ -61,7 +50,7 @@ impl Score {
         Ok(Self { labels, batch: Vec::new(), correct: 0 })
     }
 
-    pub fn add(&mut self, logits: &[f32], classes: usize) -> xla_literal::Result<()> {
+    pub fn add(&mut self, logits: &[f32], classes: usize) -> xla_gpu::Result<()> {
         self.batch.resize(logits.len() / classes, 0.0);
         self.labels.read_rows_as_f32(&mut self.batch)?;
         let highest = |row: &[f32]| {

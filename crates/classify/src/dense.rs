@@ -1,11 +1,11 @@
 //! A dense layer: the declaration of the kernel in `dense.cu`, which every platform runs.
 
-use se_memory::{Device, Result};
+use xla_gpu::se_memory::{Device, Result};
 
 /// The side of a block of threads in `dense.cu`.
 const TILE: u32 = 16;
 
-se_memory::kernel! {
+xla_gpu::se_memory::kernel! {
     /// `y = scale * x @ weights + bias`, then `max(y, 0)` if `rectify` is not 0.
     pub struct Dense(
         x: &[f32; rows * inputs],

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use se_memory::Device;
+use xla_gpu::se_memory::Device;
+use xla_gpu::xla_literal::{Shape, npy};
+use xla_gpu::xla_service::{Backend, ExecuteOptions, ExecutionProfile, Service};
 use xla_gpu::{
     Error, InfeedManager, InfeedProducer, OutfeedManager, QueueOptions, QueueStats, Result,
 };
-use xla_literal::{Shape, npy};
-use xla_service::{Backend, ExecuteOptions, ExecutionProfile, Service};
 
-use super::model::Model;
+use crate::model::Model;
 
 /// How much input is converted at a time: little enough to stay in the CPU's cache.
 const PIECE_VALUES: usize = 32 << 10;

@@ -1,12 +1,6 @@
-//! Streams the rows of a .npy file through a two-layer network.
-//!
-//! Start at `pipeline.rs`, which wires the queues to an execution, and `model.rs`, which is what the
-//! execution runs. This file is the command line and the report.
+//! Streams the rows of a .npy file through a two-layer network: the command line and the report.
 
-mod dense;
 mod files;
-mod model;
-mod pipeline;
 
 use std::io::{Write, stdout};
 use std::num::NonZeroUsize;
@@ -16,15 +10,15 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use classify::model::Model;
+use classify::pipeline::Job;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use se_memory::recording::Recording;
-use se_memory::{Device, HostOptions, Platform, PlatformKind};
 use xla_gpu::QueueStats;
-use xla_service::Rank;
+use xla_gpu::se_memory::recording::Recording;
+use xla_gpu::se_memory::{Device, HostOptions, Platform, PlatformKind};
+use xla_gpu::xla_service::Rank;
 
 use self::files::Score;
-use self::model::Model;
-use self::pipeline::Job;
 
 /// Classify the rows of a .npy file. With no flags, classify the built-in handwritten digits.
 ///
@@ -61,7 +55,7 @@ struct Flags {
 }
 
 fn main() -> ExitCode {
-    match classify(Flags::parse()) {
+    match run(Flags::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -70,9 +64,10 @@ fn main() -> ExitCode {
     }
 }
 
-fn classify(flags: Flags) -> Result<()> {
+fn run(flags: Flags) -> Result<()> {
     ensure!(flags.scale.is_finite(), "--scale must be a finite number, not {}", flags.scale);
-    let digits = files::unpack_digits()?;
+    let digits = tempfile::tempdir()?;
+    classify::digits::unpack_into(digits.path())?;
     let built_in = |name: &str| digits.path().join(name);
     let labels = flags.labels.or_else(|| flags.input.is_none().then(|| built_in("labels.npy")));
     let model = Model::load(&flags.model.unwrap_or_else(|| built_in("model.safetensors")))?;

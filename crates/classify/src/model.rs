@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use se_memory::Device;
+use xla_gpu::se_memory::Device;
+use xla_gpu::xla_literal::{Literal, safetensors};
 use xla_gpu::{Program, ProgramBuilder, Result};
-use xla_literal::{Literal, safetensors};
 
-use super::dense::Dense;
+use crate::dense::Dense;
 
 /// `logits = max(scale * x @ w1 + b1, 0) @ w2 + b2`
 pub struct Model {

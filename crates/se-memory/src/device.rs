@@ -8,9 +8,9 @@ use se_base::sync::Mutex;
 use se_platform::StreamExecutor;
 
 use crate::allocator::{
-    AllocatorOptions, BfcAllocator, Block, CudaHostAllocator, DeviceSubAllocator,
+    AllocatorOptions, BfcAllocator, Block, CudaHostAllocator, DeviceSubAllocator, StreamCache,
 };
-use crate::order::{DeviceTimelines, Fence, Fences, add_fence};
+use crate::order::{DeviceTimelines, Fence, Fences, StreamTimeline, add_fence};
 use crate::profiler::Switch;
 
 /// Settings for [`Device::with_options`].
@@ -53,7 +53,15 @@ impl DeviceOptions {
 /// its buffers are all gone. That [waits for nobody](StreamExecutor::drop_in_background), so call
 /// [`trim`](Self::trim) first if another library needs the memory at once.
 #[derive(Clone)]
-pub struct Device(Arc<Caches>);
+pub struct Device(Arc<Handle>);
+
+/// Each stream has its own, on a cache line of its own. Every buffer counts a reference to one, so a
+/// single count would make all threads contend.
+#[repr(align(128))]
+struct Handle {
+    caches: Arc<Caches>,
+    stream_cache: Option<Arc<StreamCache>>,
+}
 
 struct Caches {
     executor: StreamExecutor,
@@ -110,41 +118,53 @@ impl Device {
             pinned: pinned(options.pinned),
             downloads: pinned(options.downloads),
         };
-        Self(Arc::new(Caches {
+        let caches = Arc::new(Caches {
             pools: ManuallyDrop::new(pools),
             other_devices_work: Mutex::default(),
             timelines: DeviceTimelines::new(executor.clone()),
             profiler: Switch::default(),
             other_code: Default::default(),
             executor,
-        }))
+        });
+        Self(Arc::new(Handle { caches, stream_cache: None }))
+    }
+
+    /// The same device, for a stream and the buffers that it allocates.
+    pub(crate) fn for_stream(&self, stream: &Arc<StreamTimeline>) -> Self {
+        let stream_cache = Some(StreamCache::new(stream));
+        Self(Arc::new(Handle { caches: self.0.caches.clone(), stream_cache }))
+    }
+
+    /// That of the stream whose handle this is. Only device memory has one.
+    pub(crate) fn stream_cache(&self, pool: Pool) -> Option<&Arc<StreamCache>> {
+        self.0.stream_cache.as_ref().filter(|_| pool == Pool::Device)
     }
 
     /// The device beneath, which describes itself and loads modules.
     pub fn executor(&self) -> &StreamExecutor {
-        &self.0.executor
+        &self.0.caches.executor
     }
 
     /// The allocator of device memory, for its statistics and snapshots.
     pub fn allocator(&self) -> &BfcAllocator {
-        &self.0.pools.memory
+        &self.0.caches.pools.memory
     }
 
     /// The pinned pool behind uploads and [`Self::allocate_pinned`].
     pub fn pinned_allocator(&self) -> &BfcAllocator {
-        &self.0.pools.pinned
+        &self.0.caches.pools.pinned
     }
 
     /// The pinned pool behind downloads.
     pub fn download_allocator(&self) -> &BfcAllocator {
-        &self.0.pools.downloads
+        &self.0.caches.pools.downloads
     }
 
     pub(crate) fn pool(&self, pool: Pool) -> &BfcAllocator {
         match pool {
-            Pool::Device => &self.0.pools.memory,
-            Pool::Pinned => &self.0.pools.pinned,
-            Pool::Downloads => &self.0.pools.downloads,
+            Pool::Device => &self.0.caches.pools.memory,
+            Pool::Pinned => &self.0.caches.pools.pinned,
+            Pool::Downloads => &self.0.caches.pools.downloads,
         }
     }
 
@@ -156,15 +176,15 @@ impl Device {
     /// Whether other code is known to use it, since it has wrapped a stream or adopted memory.
     #[doc(hidden)]
     pub fn is_used_by_other_code(&self) -> bool {
-        self.0.other_code.get().is_some()
+        self.0.caches.other_code.get().is_some()
     }
 
     pub(crate) fn note_other_code(&self) {
-        let _ = self.0.other_code.set(());
+        let _ = self.0.caches.other_code.set(());
     }
 
     pub(crate) fn profiler(&self) -> &Switch {
-        &self.0.profiler
+        &self.0.caches.profiler
     }
 
     /// Frees a block that the work behind `fences` may still touch.
@@ -180,8 +200,10 @@ impl Device {
         if self.executor().check_process().is_err() {
             return false;
         }
-        for fence in fences.iter().filter(|fence| !fence.timeline.belongs_to(&self.0.timelines)) {
-            let mut known = self.0.other_devices_work.lock();
+        for fence in
+            fences.iter().filter(|fence| !fence.timeline.belongs_to(&self.0.caches.timelines))
+        {
+            let mut known = self.0.caches.other_devices_work.lock();
             known.retain(|fence| !fence.is_settled());
             add_fence(&mut known, fence.clone());
         }
@@ -198,12 +220,14 @@ impl Device {
     }
 
     pub(crate) fn timelines(&self) -> &Arc<DeviceTimelines> {
-        &self.0.timelines
+        &self.0.caches.timelines
     }
 
     /// Gives the idle memory of all three allocators back to the driver, and says how many bytes.
     pub fn trim(&self) -> usize {
-        self.0.pools.memory.trim() + self.0.pools.pinned.trim() + self.0.pools.downloads.trim()
+        self.0.caches.pools.memory.trim()
+            + self.0.caches.pools.pinned.trim()
+            + self.0.caches.pools.downloads.trim()
     }
 }
 

@@ -43,7 +43,9 @@ impl Status {
 #[derive(Clone, Debug)]
 pub struct StreamHealth(Arc<Shared>);
 
+/// Aligned so that it shares no cache line with another thread's stream.
 #[derive(Debug)]
+#[repr(align(128))]
 struct Shared {
     last_checkpoint: AtomicU64,
     failure: Failure,

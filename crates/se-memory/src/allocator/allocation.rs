@@ -28,7 +28,8 @@ enum Owner<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AllocationInfo {
-    /// Its number: the allocator's first allocation is 1, and each later one is 1 more.
+    /// Its number: the allocator's first allocation is 1, and each later one is 1 more. While several
+    /// threads allocate at once, a small buffer may take over that of one which its stream just freed.
     pub id: u64,
     /// Where it starts.
     pub address: DeviceAddress,

@@ -13,7 +13,7 @@ use super::period::Period;
 use super::shared::Shared;
 use super::{
     Allocation, AllocationInfo, AllocatorOptions, AllocatorStats, Exhaustion, Growth, Snapshot,
-    SubAllocator, Trace, check_alignment, reclaim,
+    StreamCache, SubAllocator, Trace, check_alignment, reclaim,
 };
 use crate::order::{Fences, StreamTimeline};
 
@@ -106,7 +106,7 @@ impl BfcAllocator {
         if self.shared.check_process().is_err() {
             return 0;
         }
-        let backlogs = self.shared.heap.lock().backlogs();
+        let backlogs = self.shared.lock_whole_heap().backlogs();
         for mut backlog in backlogs {
             while backlog.advance(true) {}
         }
@@ -125,7 +125,7 @@ impl BfcAllocator {
     /// To wait for memory that another task holds, call this, try to allocate again, and await it
     /// only if that fails too. No free is then missed.
     pub fn next_free(&self) -> impl Future<Output = ()> + Send + use<> {
-        let mut heap = self.shared.heap.lock();
+        let mut heap = self.shared.lock_whole_heap();
         let freed = heap.next_free.get_or_insert_with(|| Arc::new(Watched::new(false))).clone();
         async move { freed.until(0, |freed| freed.then_some(())).await }
     }
@@ -138,18 +138,18 @@ impl BfcAllocator {
     /// Its figures now. This visits every free block, and asks no driver.
     pub fn stats(&self) -> AllocatorStats {
         let limit = self.limit();
-        self.shared.heap.lock().stats(limit)
+        self.shared.lock_whole_heap().stats(limit)
     }
 
     /// The live allocation that contains an address, a buffer's included. This visits every block.
     pub fn allocation_at(&self, address: DeviceAddress) -> Option<AllocationInfo> {
-        self.shared.heap.lock().allocation_at(address.get())
+        self.shared.lock_whole_heap().allocation_at(address.get())
     }
 
     /// Every block, live or not, and the figures of the same moment.
     pub fn snapshot(&self) -> Snapshot {
         let limit = self.limit();
-        let heap = self.shared.heap.lock();
+        let heap = self.shared.lock_whole_heap();
         Snapshot::new(heap.stats(limit), heap.segments())
     }
 
@@ -157,7 +157,7 @@ impl BfcAllocator {
     ///
     /// A recording already under way is discarded.
     pub fn start_recording(&self) {
-        self.shared.heap.lock().start_recording();
+        self.shared.lock_whole_heap().start_recording();
     }
 
     /// Ends the recording, and gives it if there was one.
@@ -186,29 +186,49 @@ impl BfcAllocator {
         alignment: usize,
         stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<(Block, Fences)> {
-        check_alignment(alignment)?;
-        let request = Request::new(bytes, alignment, stream);
-        let cached = self.shared.heap.lock().allocate(request);
-        cached
-            .map_or_else(|| block_on(self.allocate_after_miss(request, Caller::Blocking)), Ok)
-            .inspect(|(block, _)| self.declare(block, bytes))
+        self.allocate_through(None, bytes, alignment, stream)
     }
 
-    /// As [`Self::allocate_block`], but pending where that would wait. A poll may grow the heap.
-    pub(crate) async fn allocate_block_async(
+    /// As [`Self::allocate_block`], with the stream's cache.
+    pub(crate) fn allocate_through(
         &self,
+        cache: Option<&Arc<StreamCache>>,
         bytes: usize,
         alignment: usize,
         stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<(Block, Fences)> {
         check_alignment(alignment)?;
         let request = Request::new(bytes, alignment, stream);
-        let cached = self.shared.heap.lock().allocate(request);
-        match cached {
+        self.block_at_hand(cache, request)
+            .map_or_else(|| block_on(self.allocate_after_miss(request, Caller::Blocking)), Ok)
+            .inspect(|(block, _)| self.declare(block, bytes))
+    }
+
+    /// As [`Self::allocate_through`], but pending where that would wait. A poll may grow the heap.
+    pub(crate) async fn allocate_block_async(
+        &self,
+        cache: Option<&Arc<StreamCache>>,
+        bytes: usize,
+        alignment: usize,
+        stream: Option<&Arc<StreamTimeline>>,
+    ) -> Result<(Block, Fences)> {
+        check_alignment(alignment)?;
+        let request = Request::new(bytes, alignment, stream);
+        match self.block_at_hand(cache, request) {
             Some(found) => Ok(found),
             None => self.allocate_after_miss(request, Caller::Async).await,
         }
         .inspect(|(block, _)| self.declare(block, bytes))
+    }
+
+    #[inline]
+    fn block_at_hand(
+        &self,
+        cache: Option<&Arc<StreamCache>>,
+        request: Request<'_>,
+    ) -> Option<(Block, Fences)> {
+        let own = cache.and_then(|cache| cache.take(request.bytes, request.alignment as usize));
+        own.or_else(|| self.shared.lock_heap_for(cache).allocate(request))
     }
 
     #[inline]
@@ -287,7 +307,7 @@ impl Drop for BfcAllocator {
         }
         *self.shared.period.lock() = None;
         self.shared.closed.notify_all();
-        let backlogs = self.shared.heap.lock().backlogs();
+        let backlogs = self.shared.lock_whole_heap().backlogs();
         let waited =
             backlogs.iter().try_for_each(|backlog| backlog.first.timeline.wait(backlog.last));
         announce_free(self.shared.heap.lock());

@@ -75,7 +75,7 @@ impl BfcAllocator {
     pub(crate) unsafe fn suspend(&self, blocks: Vec<Block>) -> Result<usize> {
         self.shared.check_process()?;
         let mut backing = block_on(self.shared.lock_backing());
-        let mappings = self.shared.heap.lock().suspend(blocks);
+        let mappings = self.shared.lock_whole_heap().suspend(blocks);
         for mapping in &mappings {
             // SAFETY: only these blocks lie on the mapping, and the caller's contract covers them.
             unsafe { backing.decommit(mapping) }?;
@@ -125,7 +125,7 @@ impl BfcAllocator {
         let (mut ceiling, mut refusal, mut may_trade) = (self.ceiling(), None, true);
         loop {
             let mut backing = block_on(self.shared.lock_backing());
-            let mut heap = self.shared.heap.lock();
+            let mut heap = self.shared.lock_whole_heap();
             let bytes = missing(&heap);
             let total = heap.reserved_bytes() + bytes;
             if heap.live_bytes() + bytes > ceiling {

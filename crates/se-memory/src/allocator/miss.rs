@@ -144,7 +144,7 @@ impl<'a> Miss<'a> {
 
     fn step(&mut self, backing: &mut Backing) -> Result<Step> {
         // Another thread may have grown the heap while this one waited for the backing's lock.
-        let mut heap = self.allocator.shared.heap.lock();
+        let mut heap = self.allocator.shared.lock_whole_heap();
         if let Some(found) = self.search(&mut heap) {
             return Ok(Step::Done(found));
         }

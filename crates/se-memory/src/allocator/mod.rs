@@ -37,6 +37,7 @@ mod shared;
 mod snapshot;
 mod source;
 mod stats;
+mod stream_cache;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -51,6 +52,7 @@ pub use self::options::{AllocatorOptions, Growth};
 pub use self::snapshot::{BlockSnapshot, BlockState, SegmentSnapshot, Snapshot};
 pub use self::source::{CudaHostAllocator, DeviceSubAllocator, PagedRange, Region, SubAllocator};
 pub use self::stats::AllocatorStats;
+pub(crate) use self::stream_cache::StreamCache;
 pub use self::trace::{Trace, TraceEvent};
 
 fn check_alignment(alignment: usize) -> Result<()> {

@@ -21,7 +21,7 @@ pub(super) fn start(shared: &Arc<Shared>) {
 
 /// Gives back what nothing uses from now to the end of a period. Says whether to go on.
 fn run_period(shared: &Arc<Shared>) -> bool {
-    let mut heap = shared.heap.lock();
+    let mut heap = shared.lock_whole_heap();
     heap.start_period();
     let reserved = heap.reserved_bytes();
     drop(heap);

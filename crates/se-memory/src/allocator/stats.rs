@@ -14,7 +14,8 @@ pub struct AllocatorStats {
     pub live_allocations: usize,
     /// Bytes in use.
     pub live_bytes: usize,
-    /// The most bytes ever in use.
+    /// The most bytes ever in use. While several threads allocate at once, it may count up to 4 MiB for
+    /// each stream that had just been freed.
     pub peak_live_bytes: usize,
     /// The largest block ever handed out.
     pub largest_allocation: usize,

@@ -14,7 +14,7 @@ pub(crate) struct Fence {
     pub(crate) number: u64,
 }
 
-/// At most one fence for each stream.
+/// At most one fence for each stream, in order of their ids.
 pub(crate) type Fences = SmallVec<[Fence; 1]>;
 
 impl Fence {
@@ -54,8 +54,12 @@ impl Fence {
 
 /// Adds a fence to a set, keeping the later of two on one stream.
 pub(crate) fn add_fence(fences: &mut Fences, fence: Fence) {
-    match fences.iter_mut().find(|known| known.is_on(&fence.timeline)) {
-        Some(known) => known.number = known.number.max(fence.number),
-        None => fences.push(fence),
+    match place_of(fences, &fence.timeline) {
+        Ok(known) => fences[known].number = fences[known].number.max(fence.number),
+        Err(place) => fences.insert(place, fence),
     }
+}
+
+pub(super) fn place_of(fences: &[Fence], timeline: &StreamTimeline) -> Result<usize, usize> {
+    fences.binary_search_by_key(&timeline.label.id, |fence| fence.timeline.label.id)
 }

@@ -1,13 +1,17 @@
 //! Who last wrote a buffer, and who has read it since.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use crossbeam::utils::CachePadded;
 use se_base::sync::Mutex;
 use se_platform::Result;
 use smallvec::SmallVec;
 
+use super::fence::place_of;
 use super::{Fence, Fences, SharedEvent, StandingReader, StreamTimeline, add_fence};
+
+const STRIPES: usize = 16;
 
 /// Writers hold the buffer exclusively, so only the reads need a lock.
 #[derive(Default)]
@@ -17,6 +21,8 @@ pub(crate) struct History {
     /// The event recorded right after the last write, if the host is going to wait for that.
     write_event: Option<SharedEvent>,
     other_users: Mutex<OtherUsers>,
+    /// More reads, by stream. They go here once two threads have read at once, as they do shared weights.
+    striped_reads: OnceLock<Box<[CachePadded<Mutex<Fences>>; STRIPES]>>,
     /// Unique to this history for as long as it has standing readers, and otherwise 0. Any exclusive
     /// use dismisses them, so a reader that finds the same stamp again knows that nothing has changed.
     stamp: AtomicU64,
@@ -63,6 +69,10 @@ impl History {
         if std::mem::take(self.stamp.get_mut()) != 0 {
             users.dismiss(|_| true);
         }
+        if let Some(stripes) = self.striped_reads.take() {
+            let reads = stripes.into_iter().flat_map(|stripe| stripe.into_inner().into_inner());
+            reads.for_each(|read| add_fence(&mut users.fences, read));
+        }
         &mut users.fences
     }
 
@@ -77,6 +87,8 @@ impl History {
         // Before the list grows, so that weights do not remember every graph for ever.
         if users.standing.len() == users.standing.capacity() {
             users.dismiss(StandingReader::is_retired);
+            let kept = users.standing.len();
+            users.standing.reserve(kept);
         }
         users.standing.push(reader.clone());
         if self.stamp() == 0 {
@@ -86,17 +98,13 @@ impl History {
     }
 
     pub(crate) fn note_read(&self, timeline: &Arc<StreamTimeline>, number: u64) {
-        // Sorted by the first read that misses, so that many streams can share a buffer at little cost.
-        let (mut users, stream) = (self.other_users.lock(), |read: &Fence| read.timeline.label.id);
-        let reads = &mut users.fences;
-        if let Ok(index) = reads.binary_search_by_key(&timeline.label.id, stream) {
-            reads[index].number = number;
-        } else {
-            // Weights that are never written again would otherwise remember every stream for ever.
-            reads.retain(|read| !read.is_settled());
-            add_fence(reads, Fence { timeline: timeline.clone(), number });
-            reads.sort_unstable_by_key(stream);
+        if self.striped_reads.get().is_none()
+            && let Some(mut users) = self.other_users.try_lock()
+        {
+            return add_read(&mut users.fences, timeline, number);
         }
+        let stripes = self.striped_reads.get_or_init(Box::default);
+        add_read(&mut stripes[timeline.label.id as usize % STRIPES].lock(), timeline, number);
     }
 
     /// The write comes after everything in the history and cannot settle before that has, so it
@@ -158,4 +166,16 @@ impl History {
         let users = self.other_users_mut();
         other.take_fences().into_iter().for_each(|read| add_fence(users, read));
     }
+}
+
+fn add_read(reads: &mut Fences, timeline: &Arc<StreamTimeline>, number: u64) {
+    if let Ok(known) = place_of(reads, timeline) {
+        return reads[known].number = number;
+    }
+    // Before the list grows, so that weights do not remember every stream for ever.
+    if reads.len() == reads.capacity() {
+        reads.retain(|read| !read.is_settled());
+        reads.reserve(reads.len());
+    }
+    add_fence(reads, Fence { timeline: timeline.clone(), number });
 }

@@ -18,6 +18,8 @@ use super::{DeviceTimelines, Fence, SharedEvent, StreamLabel};
 /// [`RawEvent::status`], which does not block, or [`RawEvent::wait`].
 type AskEvent = fn(&RawEvent) -> Result<Status>;
 
+/// Aligned so that it shares no cache line with another thread's stream.
+#[repr(align(128))]
 pub(crate) struct StreamTimeline {
     issued: AtomicU64,
     settled: AtomicU64,

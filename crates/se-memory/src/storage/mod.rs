@@ -7,6 +7,7 @@ mod written;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use se_platform::{Code, DeviceAddress, Error, Result};
 
@@ -15,7 +16,7 @@ use self::shared::Origin;
 pub(crate) use self::shared::SharedMemory;
 pub(crate) use self::usage::{Ranges, Target, Use};
 pub(crate) use self::written::Written;
-use crate::allocator::{Block, Reservation};
+use crate::allocator::{Block, Reservation, StreamCache};
 use crate::device::{Device, Pool};
 use crate::order::{Fences, History, StreamTimeline};
 
@@ -42,6 +43,7 @@ pub(crate) struct Storage {
     reserved_bytes: Option<usize>,
     /// Whether its addresses may have no memory behind them.
     is_given_back: bool,
+    has_label: AtomicBool,
 }
 
 pub(crate) fn byte_size(len: usize, element_bytes: usize) -> Result<usize> {
@@ -71,6 +73,7 @@ impl Storage {
             owner,
             reserved_bytes: None,
             is_given_back: false,
+            has_label: AtomicBool::new(false),
         }
     }
 
@@ -83,7 +86,8 @@ impl Storage {
         stream: Option<&Arc<StreamTimeline>>,
     ) -> Result<Self> {
         device.executor().check_process()?;
-        let allocate = || device.pool(pool).allocate_block(bytes, alignment.max(ALIGNMENT), stream);
+        let (cache, alignment) = (cache_of(device, pool, stream), alignment.max(ALIGNMENT));
+        let allocate = || device.pool(pool).allocate_through(cache, bytes, alignment, stream);
         Self::in_block(device, pool, bytes, (bytes > 0).then(allocate).transpose())
     }
 
@@ -96,9 +100,10 @@ impl Storage {
     ) -> Result<Self> {
         device.executor().check_process()?;
         let (allocator, alignment) = (device.pool(pool), alignment.max(ALIGNMENT));
+        let cache = cache_of(device, pool, stream);
         let block = match bytes {
             0 => None,
-            _ => Some(allocator.allocate_block_async(bytes, alignment, stream).await),
+            _ => Some(allocator.allocate_block_async(cache, bytes, alignment, stream).await),
         };
         Self::in_block(device, pool, bytes, block.transpose())
     }
@@ -185,6 +190,7 @@ impl Storage {
 
     pub(crate) fn set_label(&self, label: &'static str) {
         let allocator = self.device.pool(self.pool);
+        self.has_label.store(true, Ordering::Relaxed);
         if let Some(block) = self.block() {
             allocator.set_label(block, label);
         } else if let Owner::Reserved(reservation) = &self.owner {
@@ -261,7 +267,17 @@ impl Drop for Storage {
     fn drop(&mut self) {
         match &self.owner {
             Owner::Nobody => {}
-            Owner::Alone(block) => self.device.free(self.pool, *block, self.history.take_fences()),
+            &Owner::Alone(block) => {
+                let is_plain =
+                    !(*self.has_label.get_mut() || self.is_resizable() || self.is_given_back);
+                let (device, fences) = (&self.device, self.history.take_fences());
+                match device.stream_cache(self.pool).filter(|_| is_plain) {
+                    Some(cache) if device.prepare_to_free(&fences) => {
+                        device.allocator().free_to(cache, block, self.bytes, fences);
+                    }
+                    _ => device.free(self.pool, block, fences),
+                }
+            }
             Owner::Shared(memory) => memory.outlive(self.history.take_fences()),
             Owner::Reserved(reservation) => {
                 let fences = self.history.take_fences();
@@ -271,6 +287,15 @@ impl Drop for Storage {
             }
         }
     }
+}
+
+/// A stream's handle of the device may be passed on, and used for another stream or for none.
+fn cache_of<'a>(
+    device: &'a Device,
+    pool: Pool,
+    stream: Option<&Arc<StreamTimeline>>,
+) -> Option<&'a Arc<StreamCache>> {
+    device.stream_cache(pool).filter(|cache| stream.is_some_and(|it| cache.serves(it)))
 }
 
 /// Checks that these bytes can be seen as elements of type `T`.

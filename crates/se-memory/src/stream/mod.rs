@@ -51,6 +51,8 @@ use crate::{Buffer, DeviceBuffer};
 #[derive(Clone)]
 pub struct Stream(Arc<Shared>);
 
+/// Aligned so that it shares no cache line with another thread's stream.
+#[repr(align(128))]
 struct Shared {
     device: Device,
     timeline: Arc<StreamTimeline>,
@@ -146,7 +148,7 @@ impl Stream {
 
     fn new(device: &Device, timeline: Arc<StreamTimeline>, mode: Mode) -> Self {
         Self(Arc::new(Shared {
-            device: device.clone(),
+            device: device.for_stream(&timeline),
             timeline,
             mode,
             locked: Mutex::default(),
@@ -277,6 +279,7 @@ impl Drop for Shared {
         }
         // Before the timeline closes, since it may hold graphs that wait for this stream's work.
         drop(attachment);
+        self.device.stream_cache(Pool::Device).inspect(|it| self.device.allocator().retire(it));
         if let Mode::Live { ownership: Ownership::Theirs { .. }, .. } = self.mode {
             self.timeline.hand_stream_back();
         }

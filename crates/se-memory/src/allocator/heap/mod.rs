@@ -34,7 +34,7 @@ use self::streams::{Deferred, FreeList};
 use self::suspended::SuspendedRun;
 pub(super) use self::unused::SMALL_CACHE;
 pub(super) use self::window::Window;
-use super::{AllocatorStats, TraceEvent};
+use super::{AllocatorStats, StreamCache, TraceEvent};
 use crate::order::{Fences, StreamTimeline};
 
 /// Every block's address and size is a multiple of this.
@@ -118,6 +118,8 @@ pub struct Heap {
     /// By chunk. An entry holds only for the allocation whose id it has, so freeing clears nothing.
     labels: Vec<(u64, &'static str)>,
     pub(super) recording: Option<Vec<TraceEvent>>,
+    /// Those that are open.
+    pub(super) stream_caches: Vec<Arc<StreamCache>>,
     /// Room for a list that a miss needs, kept so that a steady pipeline allocates none.
     scratch: Vec<ChunkId>,
     /// Set to true by the next free. It exists only while somebody may be waiting for that.

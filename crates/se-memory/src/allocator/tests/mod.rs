@@ -2,6 +2,7 @@
 
 mod model;
 mod source;
+mod stream_cache;
 mod streams;
 
 use std::sync::Arc;

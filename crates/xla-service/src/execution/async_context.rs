@@ -42,6 +42,7 @@ struct Sharing<'a> {
     launched: Instant,
     start: Option<Start>,
     has_started_extensions: bool,
+    has_left_launching_thread: bool,
     held: Option<(Scope, BorrowedStream)>,
 }
 
@@ -67,6 +68,13 @@ impl Sharing<'_> {
     fn start_extensions(&mut self, replica: &Replica) {
         if !std::mem::replace(&mut self.has_started_extensions, true) {
             replica.extensions.start(false);
+        }
+    }
+
+    /// Before a loop or code that blocks, neither of which a launch may wait for.
+    async fn leave_launching_thread(&mut self) {
+        if !std::mem::replace(&mut self.has_left_launching_thread, true) {
+            yield_now().await;
         }
     }
 
@@ -137,6 +145,7 @@ impl<'a> AsyncRunContext<'a> {
             launched,
             start: None,
             has_started_extensions: false,
+            has_left_launching_thread: false,
             held: None,
         };
         Self { replica, source: Source::Shared(sharing) }
@@ -207,6 +216,7 @@ impl<'a> AsyncRunContext<'a> {
             Source::Fixed(stream) => return RunContext { stream, replica }.pace(),
             Source::Shared(sharing) => sharing,
         };
+        sharing.leave_launching_thread().await;
         let Sharing { scheduler, streams, .. } = *sharing;
         let stream = &**sharing.stream(cancellation).await?;
         if let Some(earlier) = (RunContext { stream, replica }).end_iteration()? {
@@ -235,6 +245,7 @@ impl<'a> AsyncRunContext<'a> {
         match &mut self.source {
             Source::Fixed(stream) => body(&RunContext { stream, replica }),
             Source::Shared(sharing) => {
+                sharing.leave_launching_thread().await;
                 sharing.start_extensions(replica);
                 let threads = &sharing.scheduler.blocking;
                 let thread = sharing.wait(replica, async { Ok(threads.reserve().await) }).await?;
@@ -251,6 +262,7 @@ impl<'a> AsyncRunContext<'a> {
     ) -> Result<T> {
         let replica @ Replica { extensions, .. } = self.replica;
         let Source::Shared(sharing) = &mut self.source else { return self.blocking(run).await };
+        sharing.leave_launching_thread().await;
         let threads = &sharing.scheduler.blocking;
         let reserve = async {
             loop {

@@ -30,7 +30,9 @@ pub trait Executable: Send + Sync + 'static {
     /// [waits on the host](Self::waits_on_host).
     ///
     /// By default it waits for one of the few threads that may block, and calls `run` there. Override it
-    /// to hold no thread and no stream while waiting, so that any number can wait at once.
+    /// to hold no thread and no stream while waiting, so that any number can wait at once. It may be
+    /// polled on the launching thread until it first has to wait, [paces](AsyncRunContext::pace) a loop or
+    /// calls [code that blocks](AsyncRunContext::blocking).
     fn run_async<'a>(
         &'a self,
         context: &'a mut AsyncRunContext<'_>,

@@ -88,7 +88,7 @@ impl Service {
         drop(arguments);
 
         let replicas = runs.iter().map(|run| run.status.clone()).collect();
-        self.start(runs, waits_on_host);
+        self.start(runs, !waits_on_host || devices.len() == 1);
         Ok(AsyncExecution::launched(replicas, result, cancellation, origin))
     }
 
@@ -200,7 +200,8 @@ impl Service {
         Ok(data)
     }
 
-    fn start(&self, runs: PerReplica<ReplicaRun>, waits_on_host: bool) {
+    /// Replicas that may meet in a collective do not start here, since queueing one can block.
+    fn start(&self, runs: PerReplica<ReplicaRun>, starts_here: bool) {
         // All are listed before any starts, so that a reset finds them together.
         let list = |run: &ReplicaRun| {
             let running = Running {
@@ -220,10 +221,10 @@ impl Service {
                 run.run().await;
                 table.remove(&number);
             };
-            if waits_on_host {
-                self.scheduler.workers.spawn(Some(cancellation), task);
-            } else {
+            if starts_here {
                 self.scheduler.workers.spawn_here(Some(cancellation), task);
+            } else {
+                self.scheduler.workers.spawn(Some(cancellation), task);
             }
         }
     }

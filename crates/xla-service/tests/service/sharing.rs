@@ -29,6 +29,8 @@ impl Executable for Waiter {
         arguments: &'a mut [DeviceValue],
     ) -> RunFuture<'a> {
         Box::pin(async move {
+            // Which takes it off the launching thread.
+            context.pace().await?;
             self.2.note();
             context.wait(self.1.opened()).await?;
             self.2.note();

@@ -1,14 +1,15 @@
 //! Runs the benchmarks that have targets, and sets each figure beside its baseline.
 
+mod cuda_core;
 mod figures;
+mod first_build;
 mod generate;
 mod keys;
-mod pocl;
+mod pages;
 mod report;
 mod row;
 mod space;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -16,10 +17,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use self::figures::Figures;
-use self::keys::{GENERATE, KEYS, Key, Measure, Suite};
+use self::keys::{FIRST_BUILD, GENERATE, KEYS, Key, Measure, Suite};
+use crate::clients::install;
 use crate::shell;
 
-const PAGE: &str = "docs/performance.md";
+/// PoCL compiles OpenCL for the CPU with LLVM, as a peer for `ptx-vm`.
+const POCL: [&str; 3] = ["pocl-cpu", "ocl-icd", "opencl-headers"];
 
 /// A shared machine slows down for seconds at a time, so the sides take turns and each keeps its best.
 const ROUNDS: usize = 5;
@@ -32,8 +35,8 @@ pub struct Options {
     /// End with one line of JSON, which maps each key to its ratio and target.
     #[arg(long)]
     json: bool,
-    /// Also write the table to docs/performance.md.
-    #[arg(long, conflicts_with_all = ["keys", "gpu"])]
+    /// Also write the figures to docs/performance.md and the README.
+    #[arg(long, conflicts_with = "gpu")]
     markdown: bool,
     /// Fail if a target is missed.
     #[arg(long, conflicts_with = "gpu")]
@@ -58,9 +61,7 @@ pub fn run(options: Options) -> Result<()> {
     let machine = report::machine(figures.busy_share)?;
     println!("{machine}\n\n{}", report::plain(&rows));
     if options.markdown {
-        let page = shell::workspace_root().join(PAGE);
-        let table = format!("{machine}\n\n{}", report::markdown(&rows));
-        fs::write(&page, report::replace_table(&fs::read_to_string(&page)?, &table)?)?;
+        pages::write(&machine, &rows, None)?;
     }
     if options.json {
         println!("{}", report::json(&rows));
@@ -75,6 +76,7 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
     suites.sort();
     suites.dedup();
     let has_generate = suites.extract_if(.., |suite| *suite == GENERATE).count() > 0;
+    let has_first_build = suites.extract_if(.., |suite| *suite == FIRST_BUILD).count() > 0;
     let programs = if suites.is_empty() { Vec::new() } else { build(&suites)? };
 
     let mut figures = Figures::default();
@@ -84,7 +86,7 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
             .iter()
             .filter(|key| key.suite == suite)
             .partition(|key| matches!(key.measure, Measure::Space(_)));
-        let pocl = (suite == keys::VM).then(pocl::install).transpose()?;
+        let pocl = (suite == keys::VM).then(|| install::conda("pocl", &POCL)).transpose()?;
         for key in timed {
             eprintln!("measuring {}", key.name);
             for _ in 0..ROUNDS {
@@ -100,6 +102,13 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
             eprintln!("measuring the allocator's use of space");
             figures.read_lines(&quietly(Command::new(&program).arg("space"))?);
         }
+    }
+    if keys.iter().any(|key| key.has_other_bindings()) {
+        cuda_core::measure(&mut figures, ROUNDS)?;
+    }
+    if has_first_build {
+        figures.busy_share = figures.busy_share.max(report::busy_share()?);
+        first_build::measure(&mut figures)?;
     }
     if has_generate {
         figures.busy_share = figures.busy_share.max(report::busy_share()?);
@@ -129,7 +138,8 @@ fn criterion(program: &Path, key: &Key, results: &Path) -> Command {
 fn build(suites: &[Suite]) -> Result<Vec<PathBuf>> {
     let mut cargo = shell::cargo();
     cargo.args(["bench", "--no-run", "--all-features", "--message-format=json-render-diagnostics"]);
-    cargo.args(KEYS.iter().flat_map(|key| ["--package", key.suite.package]));
+    let keys = KEYS.iter().filter(|key| ![GENERATE, FIRST_BUILD].contains(&key.suite));
+    cargo.args(keys.flat_map(|key| ["--package", key.suite.package]));
     cargo.args(suites.iter().flat_map(|suite| ["--bench", suite.bench]));
     let messages = shell::output(&mut cargo)?;
     let messages: Vec<Value> = messages.lines().flat_map(serde_json::from_str).collect();

@@ -7,7 +7,7 @@ mod candle;
 mod cudarc;
 mod cust;
 mod expected;
-mod install;
+pub mod install;
 mod journal;
 mod numba;
 mod nvcc;

@@ -2,20 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::keys::{Key, Measure};
-use super::row::Row;
+use super::row::{Other, Row};
 use super::space::Traces;
 
 #[derive(Default)]
 pub struct Figures {
     /// The lowest median time of each criterion id, for one element where it counts them.
     nanoseconds: BTreeMap<String, f64>,
-    calls: BTreeMap<String, u64>,
+    /// The mean for a step.
+    calls: BTreeMap<String, f64>,
+    /// The folder of its libraries.
+    pub null_driver: Option<PathBuf>,
     pub traces: Traces,
     /// The most of the machine that other programs were seen to use.
     pub busy_share: f64,
@@ -25,12 +28,11 @@ impl Figures {
     /// Picks the lines of JSON out of a benchmark's output.
     pub fn read_lines(&mut self, output: &str) {
         for line in output.lines().flat_map(serde_json::from_str::<Value>) {
-            if let (Some(id), Some(calls)) = (line["id"].as_str(), line["calls"].as_u64()) {
-                self.calls.insert(id.into(), calls);
-            } else if let (Some(id), Some(time)) =
-                (line["id"].as_str(), line["nanoseconds"].as_f64())
-            {
-                self.add_time(id, time);
+            if let Some(id) = line["id"].as_str() {
+                self.calls.extend(line["calls"].as_f64().map(|calls| (id.into(), rounded(calls))));
+                line["nanoseconds"].as_f64().inspect(|&time| self.add_time(id, time));
+            } else if let Some(folder) = line["null_driver"].as_str() {
+                self.null_driver = Some(folder.into());
             } else {
                 self.traces.read(&line);
             }
@@ -64,6 +66,10 @@ impl Figures {
         let row = match key.measure {
             Measure::Time => self.worst_input(key),
             Measure::TimeAndCalls(most) => self.with_calls(key, most),
+            Measure::Launch(seconds) => self.with_calls(key, 1).map(|row| {
+                let mut ours = self.nanoseconds.iter().filter(|(id, _)| is_of(id, key, "ours"));
+                Row { is_met: row.is_met && ours.all(|(_, &time)| time < seconds * 1e9), ..row }
+            }),
             Measure::TimeIfAwake(seconds) => self.against_capped_baseline(key, seconds * 1e9),
             Measure::Budget(seconds) => self.against_budget(key, seconds * 1e9),
             Measure::Rate => self.worst_input(key).map(|row| Row {
@@ -71,7 +77,7 @@ impl Figures {
                 ..Row::new(key, row.ours, row.baseline, 1.0 / row.ratio)
             }),
             Measure::Calls => self.with_calls(key, u64::MAX).and_then(|row| {
-                let ratio = row.calls?[0] as f64;
+                let ratio = row.calls?[0];
                 Some(Row { ratio, is_met: key.target.is_met_by(ratio), ..row })
             }),
             Measure::Space(space) => self.traces.row(key, space),
@@ -87,7 +93,7 @@ impl Figures {
             let Some(input) = id.strip_prefix(&ours) else { continue };
             let own = self.nanoseconds.get(&format!("{baseline}{input}"));
             let &theirs = own.or(self.nanoseconds.get(&baseline))?;
-            let others = self.others(key, input);
+            let others = self.others(key, input, theirs);
             rows.push(Row {
                 others,
                 ..Row::new(key, duration(time), duration(theirs), time / theirs)
@@ -97,23 +103,30 @@ impl Figures {
     }
 
     /// The times of every side but ours and the baseline, for one input.
-    fn others(&self, key: &Key, input: &str) -> Vec<(String, String)> {
+    fn others(&self, key: &Key, input: &str, baseline: f64) -> Vec<Other> {
         let other = |(id, &time): (&String, &f64)| {
             let side = id.strip_prefix(key.name)?.strip_prefix('/')?;
             let side = side.strip_suffix(input).unwrap_or(side);
             let is_other = !side.contains('/') && !["ours", "baseline"].contains(&side);
-            is_other.then(|| (side.to_owned(), duration(time)))
+            let figure = after_calls(self.calls.get(id).copied(), duration(time));
+            is_other.then(|| Other { name: side.into(), figure, ratio: time / baseline })
         };
         self.nanoseconds.iter().filter_map(other).collect()
     }
 
     fn with_calls(&self, key: &'static Key, most: u64) -> Option<Row> {
         let calls_of = |side| {
-            let prefix = format!("{}/{side}", key.name);
-            self.calls.iter().filter(|(id, _)| id.starts_with(&prefix)).map(|(_, &n)| n).max()
+            let of_side = self.calls.iter().filter(|(id, _)| is_of(id, key, side));
+            of_side.map(|(_, &calls)| calls).reduce(f64::max)
         };
         let (row, calls) = (self.worst_input(key)?, [calls_of("ours")?, calls_of("baseline")?]);
-        Some(Row { calls: Some(calls), is_met: row.is_met && calls[0] <= most, ..row })
+        Some(Row {
+            ours: after_calls(Some(calls[0]), row.ours),
+            baseline: after_calls(Some(calls[1]), row.baseline),
+            calls: Some(calls),
+            is_met: row.is_met && calls[0] <= most as f64,
+            ..row
+        })
     }
 
     fn against_capped_baseline(&self, key: &'static Key, cap: f64) -> Option<Row> {
@@ -125,6 +138,23 @@ impl Figures {
     fn against_budget(&self, key: &'static Key, budget: f64) -> Option<Row> {
         let &time = self.nanoseconds.get(&format!("{}/ours", key.name))?;
         Some(Row::new(key, duration(time), duration(budget), time / budget))
+    }
+}
+
+fn is_of(id: &str, key: &Key, side: &str) -> bool {
+    id.split('/').take(2).eq([key.name, side])
+}
+
+/// A mean has a trace of what is done only once in thousands of steps.
+fn rounded(calls: f64) -> f64 {
+    (calls * 100.0).round() / 100.0
+}
+
+fn after_calls(calls: Option<f64>, time: String) -> String {
+    match calls {
+        Some(1.0) => format!("1 call, {time}"),
+        Some(calls) => format!("{calls} calls, {time}"),
+        None => time,
     }
 }
 
@@ -182,7 +212,19 @@ mod tests {
             let lines = [("launch/ours", calls), ("launch/baseline", 8)]
                 .map(|(id, calls)| format!("noise\n{}\n", json!({"id": id, "calls": calls})));
             let row = row("launch", &[("ours", 1.0), ("baseline", 9.0)], &lines.concat())?;
-            assert_eq!((row.calls, row.is_met), (Some([calls, 8]), is_met));
+            assert_eq!((row.calls, row.is_met), (Some([calls.into(), 8.0]), is_met));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_slow_launch_or_a_low_rate_misses_its_target() -> Result<()> {
+        let calls = ["ours", "baseline"]
+            .map(|side| format!("{}\n", json!({"id": format!("launch/{side}"), "calls": 1})));
+        for (time, is_met) in [(2900.0, true), (3100.0, false)] {
+            let times = [("ours", time), ("baseline", 4800.0)];
+            assert_eq!(row("launch", &times, &calls.concat())?.is_met, is_met);
+            assert_eq!(row("two_threads", &times, "")?.is_met, is_met);
         }
         Ok(())
     }

@@ -22,6 +22,8 @@ pub const VM: Suite = Suite { package: "ptx-vm", bench: "kernels" };
 const DIGITS: Suite = Suite { package: "cuda-sim", bench: "digits" };
 /// No criterion benchmark: `generate.rs` times two programs.
 pub const GENERATE: Suite = Suite { package: "generate", bench: "generate" };
+/// Nor this: see `first_build.rs`.
+pub const FIRST_BUILD: Suite = Suite { package: "classify", bench: "first_build" };
 
 /// What a key's ratio is. Where a key has several inputs, the worst counts.
 #[derive(Clone, Copy)]
@@ -30,6 +32,8 @@ pub enum Measure {
     Time,
     /// The same, with the most driver calls that ours may make.
     TimeAndCalls(u64),
+    /// The same with one call, where ours must also stay under this many seconds.
+    Launch(f64),
     /// As `Time`, but a baseline above this many seconds was kept from running, and proves nothing.
     TimeIfAwake(f64),
     /// The time of `<key>/ours` over this many seconds.
@@ -66,17 +70,26 @@ pub struct Key {
     pub target: Target,
 }
 
+impl Key {
+    pub fn has_other_bindings(&self) -> bool {
+        super::pages::STEPS.iter().any(|(name, _)| *name == self.name)
+    }
+}
+
 const fn key(name: &'static str, suite: Suite, measure: Measure, target: Target) -> Key {
     Key { name, suite, measure, target }
 }
 
 pub const KEYS: &[Key] = &[
-    key("launch", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
+    key("launch", HOST_COST, Measure::Launch(300e-9), NoTarget),
     key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
-    key("pipeline_step", HOST_COST, Measure::Calls, AtMost(6.0)),
+    key("pipeline_step", HOST_COST, Measure::Calls, AtMost(7.0)),
+    key("pipeline_fresh", HOST_COST, Measure::Calls, AtMost(6.0)),
     key("decode_step", HOST_COST, Measure::TimeAndCalls(3), NoTarget),
+    key("two_threads", HOST_COST, Measure::Rate, AtLeast(1.6)),
     key("host_enqueue", HOST_ENQUEUE, Measure::Time, NoTarget),
     key("execute", RUNTIME, Measure::TimeIfAwake(1e-6), AtMost(8.0)),
+    key("execute_hosted", RUNTIME, Measure::Time, AtMost(3.0)),
     key("infeed_small", RUNTIME, Measure::Time, AtMost(1.5)),
     key("infeed_large", RUNTIME, Measure::Time, AtMost(1.1)),
     key("overlap", RUNTIME, Measure::Time, AtMost(1.1)),
@@ -85,6 +98,7 @@ pub const KEYS: &[Key] = &[
     key("all_reduce", ALL_REDUCE, Measure::Time, AtMost(1.15)),
     key("classify", RUNTIME, Measure::Time, AtMost(1.1)),
     key("generate", GENERATE, Measure::Time, AtMost(3.0)),
+    key("first_build", FIRST_BUILD, Measure::Time, AtMost(0.6)),
     key("flat_streams", HOST_COST, Measure::Time, AtMost(1.25)),
     key("flat_buffers", HOST_COST, Measure::Time, AtMost(1.25)),
     key("flat_executions", HOST_COST, Measure::Time, AtMost(1.25)),

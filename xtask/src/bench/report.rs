@@ -1,4 +1,4 @@
-//! The table, for a terminal, for the docs and for programs.
+//! The table, for a terminal and for programs.
 
 use std::fs;
 use std::process::Command;
@@ -7,18 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::keys::Target;
+use super::keys::{Key, Target};
 use super::row::Row;
 use crate::shell;
 
-const HEADINGS: [&str; 7] =
-    ["Key", "Ours", "Baseline", "Ratio", "Target", "Driver calls", "Result"];
-const START: &str = "<!-- cargo xtask bench --markdown writes from here -->\n";
-const END: &str = "<!-- to here -->";
+pub const HEADINGS: [&str; 6] = ["Key", "Ours", "Baseline", "Ratio", "Target", "Result"];
 
 /// Rows that rest on a simulator say so wherever they go.
-fn is_simulated(row: &Row) -> bool {
-    ["overlap", "sim_digits"].contains(&row.key.name)
+fn is_simulated(key: &Key) -> bool {
+    ["overlap", "sim_digits"].contains(&key.name)
 }
 
 /// The share of the machine that others use while this process sleeps for a moment.
@@ -52,12 +49,15 @@ pub fn machine(busy_share: f64) -> Result<String> {
     ))
 }
 
-fn cells(row: &Row, quote: &str) -> [String; 7] {
-    let label = if is_simulated(row) { " (simulated)" } else { "" };
+pub fn title(key: &Key, quote: &str) -> String {
+    format!("{quote}{}{quote}{}", key.name, if is_simulated(key) { " (simulated)" } else { "" })
+}
+
+/// Those after the title.
+pub fn cells(row: &Row) -> [String; 5] {
     let has_target = row.key.target != Target::NoTarget;
-    let others = row.others.iter().map(|(name, figure)| format!("; {name} {figure}"));
+    let others = row.others.iter().map(|other| format!("; {} {}", other.name, other.figure));
     [
-        format!("{quote}{}{quote}{label}", row.key.name),
         row.ours.clone(),
         row.baseline.clone() + &others.collect::<String>(),
         format!("{:.2}", row.ratio),
@@ -66,7 +66,6 @@ fn cells(row: &Row, quote: &str) -> [String; 7] {
             Target::AtLeast(least) => format!("≥ {least:.2}"),
             Target::NoTarget => "none".into(),
         },
-        row.calls.map(|[ours, theirs]| format!("{ours} against {theirs}")).unwrap_or_default(),
         match row.is_met {
             true if has_target || row.calls.is_some() => "met",
             true => "",
@@ -77,28 +76,16 @@ fn cells(row: &Row, quote: &str) -> [String; 7] {
 }
 
 pub fn plain(rows: &[Row]) -> String {
-    let mut lines = vec![HEADINGS.map(String::from)];
-    lines.extend(rows.iter().map(|row| cells(row, "")));
+    let mut lines = vec![HEADINGS.map(String::from).to_vec()];
+    lines.extend(rows.iter().map(|row| [&[title(row.key, "")][..], &cells(row)].concat()));
     let width =
         |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
-    let padded = |line: &[String; 7]| {
+    let padded = |line: &Vec<String>| {
         let cells =
             line.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     lines.iter().map(padded).collect::<Vec<_>>().join("\n")
-}
-
-pub fn markdown(rows: &[Row]) -> String {
-    let head = format!("| {} |\n|---|--:|--:|--:|--:|---|---|\n", HEADINGS.join(" | "));
-    rows.iter().fold(head, |table, row| format!("{table}| {} |\n", cells(row, "`").join(" | ")))
-}
-
-pub fn replace_table(page: &str, table: &str) -> Result<String> {
-    let parts =
-        page.split_once(START).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
-    let (before, after) = parts.with_context(|| format!("the page lacks {START:?} or {END:?}"))?;
-    Ok([before, START, table, END, after].concat())
 }
 
 pub fn json(rows: &[Row]) -> Value {
@@ -111,24 +98,16 @@ pub fn json(rows: &[Row]) -> Value {
         if let Some([ours, baseline]) = row.calls {
             (entry["calls"], entry["baseline_calls"]) = (ours.into(), baseline.into());
         }
+        for other in &row.others {
+            entry["others"][&other.name] = json!({"figure": other.figure, "ratio": other.ratio});
+        }
         if matches!(row.key.target, Target::AtLeast(_)) {
             entry["higher_is_better"] = true.into();
         }
-        if is_simulated(row) {
+        if is_simulated(row.key) {
             entry["simulated"] = true.into();
         }
         (row.key.name, entry)
     };
     rows.iter().map(entry).collect()
-}
-
-#[test]
-fn the_page_has_a_place_for_the_table_and_explains_every_key() -> Result<()> {
-    let page = fs::read_to_string(shell::workspace_root().join(super::PAGE))?;
-    let prose = replace_table(&page, "")?;
-    assert_eq!(replace_table(&replace_table(&prose, "a table\n")?, "")?, prose);
-    for key in super::keys::KEYS {
-        assert!(prose.contains(&format!("`{}`", key.name)), "{}", key.name);
-    }
-    Ok(())
 }

@@ -7,11 +7,18 @@ pub struct Row {
     pub ours: String,
     pub baseline: String,
     pub ratio: f64,
-    /// What else did the same work: each one's name and figure.
-    pub others: Vec<(String, String)>,
+    pub others: Vec<Other>,
     /// Ours and the baseline's.
-    pub calls: Option<[u64; 2]>,
+    pub calls: Option<[f64; 2]>,
     pub is_met: bool,
+}
+
+/// Something else that did the same work.
+pub struct Other {
+    pub name: String,
+    pub figure: String,
+    /// Its time over the baseline's.
+    pub ratio: f64,
 }
 
 impl Row {

@@ -1,4 +1,4 @@
-//! Installs pinned packages from PyPI and crates.io in a client's folder.
+//! Installs pinned packages from PyPI, conda-forge and crates.io, outside the repository.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,22 @@ pub fn once(folder: &Path, pins: &str, install: impl FnOnce() -> Result<()>) -> 
         fs::write(stamp, pins)?;
     }
     Ok(())
+}
+
+/// A conda environment of this name in the user's cache folder.
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    conda_in(&shell::cache_dir()?.join(name), packages)
+}
+
+pub fn conda_in(folder: &Path, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = folder.join("env");
+    once(folder, &packages.join("\n"), || {
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args(["create", "--yes", "--quiet", "--no-pyc", "--override-channels"]);
+        micromamba.args(["--channel=conda-forge", "--prefix"]).arg(&prefix);
+        shell::run(micromamba.args(packages)).context("micromamba must be on PATH")
+    })?;
+    Ok(prefix)
 }
 
 /// A virtual environment.

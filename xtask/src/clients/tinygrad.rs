@@ -68,12 +68,5 @@ fn unpack_sources(python: &Path, folder: &Path) -> Result<()> {
 }
 
 fn python_with_torch(home: &Path) -> Result<PathBuf> {
-    let folder = home.join("conda");
-    install::once(&folder, &WITH_TORCH.join("\n"), || {
-        let mut micromamba = Command::new("micromamba");
-        micromamba.args(["create", "--yes", "--quiet", "--no-pyc", "--override-channels"]);
-        micromamba.args(["--channel=conda-forge", "--prefix"]).arg(folder.join("env"));
-        shell::run(micromamba.args(WITH_TORCH)).context("micromamba must be on PATH")
-    })?;
-    Ok(folder.join("env/bin/python"))
+    Ok(install::conda_in(&home.join("conda"), &WITH_TORCH)?.join("bin/python"))
 }

@@ -1,11 +1,14 @@
-//! The host's cost for each operation: beside cudarc's, and at ten times the scale.
+//! The host's cost for each operation: beside cudarc's, on two threads, and at ten times the scale.
 //!
 //! The driver calls of each step are printed as lines of JSON.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use criterion::Criterion;
+use null_driver::NullDriver;
 use null_driver::ours::{self, Step};
-use null_driver::{NullDriver, peer};
+use null_driver::peer::{self, Tracking};
 use serde_json::json;
 
 /// Enough for every pool to have filled, and every stream and buffer to have had its turn.
@@ -22,8 +25,9 @@ fn time_after(warm_steps: usize, criterion: &mut Criterion, id: &str, step: Resu
     let mut calls = None;
     criterion.benchmark_group(key).bench_function(side, |bencher| {
         calls.get_or_insert_with(|| {
-            (0..warm_steps).for_each(|_| step());
-            NullDriver::install().count_calls(&mut step)
+            let mut run = || (0..warm_steps).for_each(|_| step());
+            run();
+            NullDriver::install().count_calls(run) as f64 / warm_steps as f64
         });
         bencher.iter(&mut step);
     });
@@ -32,20 +36,47 @@ fn time_after(warm_steps: usize, criterion: &mut Criterion, id: &str, step: Resu
     }
 }
 
+/// The time for `count` steps, which the threads share out.
+fn share_out(threads: &mut [impl Step + Send], count: u64) -> Duration {
+    let (each, started) = (count.div_ceil(threads.len() as u64), Instant::now());
+    std::thread::scope(|scope| {
+        for step in threads {
+            scope.spawn(move || (0..each).try_for_each(|_| step()).expect("no refusal"));
+        }
+    });
+    started.elapsed()
+}
+
+/// One thread goes second, so that it too has whatever the runtime set up for two.
+fn two_threads(criterion: &mut Criterion) {
+    let mut steps = ours::two_threads().expect("the work can be set up");
+    let mut group = criterion.benchmark_group("two_threads");
+    for (side, threads) in [("ours", 2), ("baseline", 1)] {
+        group.bench_function(side, |it| it.iter_custom(|n| share_out(&mut steps[..threads], n)));
+    }
+}
+
 fn main() {
     NullDriver::install();
+    println!("{}", json!({"null_driver": null_driver::FOLDER}));
     let criterion = &mut Criterion::default().configure_from_args();
 
     time(criterion, "launch/ours/untyped", ours::launch());
     time(criterion, "launch/ours/typed", ours::typed_launch());
-    time(criterion, "launch/baseline", peer::launch());
     time(criterion, "alloc_launch_drop/ours/buffer", ours::fresh_buffer());
     time(criterion, "alloc_launch_drop/ours/temporary", ours::fresh_temporary());
-    time(criterion, "alloc_launch_drop/baseline", peer::fresh_buffer());
     time(criterion, "pipeline_step/ours", ours::pipeline_step());
-    time(criterion, "pipeline_step/baseline", peer::pipeline_step());
+    time(criterion, "pipeline_fresh/ours", ours::pipeline_fresh());
     time(criterion, "decode_step/ours", ours::decode_step());
-    time(criterion, "decode_step/baseline", peer::decode_step());
+    for (side, tracking) in [("baseline", Tracking::On), ("cudarc untracked", Tracking::Off)] {
+        let id = |key| format!("{key}/{side}");
+        time(criterion, &id("launch"), peer::launch(tracking));
+        time(criterion, &id("alloc_launch_drop"), peer::fresh_buffer(tracking));
+        time(criterion, &id("pipeline_step"), peer::pipeline_step(tracking));
+        time(criterion, &id("pipeline_fresh"), peer::pipeline_fresh(tracking));
+        time(criterion, &id("decode_step"), peer::decode_step(tracking));
+    }
+    two_threads(criterion);
 
     for (side, scale) in [("ours", 10), ("baseline", 1)] {
         let id = |key| format!("{key}/{side}");

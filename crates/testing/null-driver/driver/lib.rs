@@ -6,12 +6,14 @@
 #![allow(non_snake_case)]
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const MEMORY_BYTES: usize = 16 << 30;
 const PAGE_BYTES: usize = 4096;
 const CONTEXT: u64 = 0x100;
 
+/// Off while work is timed, so that threads share nothing here.
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static CALLS: AtomicU64 = AtomicU64::new(0);
 static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(1 << 40);
 
@@ -20,16 +22,17 @@ unsafe extern "C" {
     fn free(pointer: *mut c_void);
 }
 
-/// Not an atomic addition, which would charge each call more than the call costs. So the counters
-/// are exact for one calling thread at a time.
-fn advance(counter: &AtomicU64, by: u64) -> u64 {
-    let before = counter.load(Relaxed);
-    counter.store(before + by, Relaxed);
-    before
+fn address(bytes: usize) -> u64 {
+    // Not an atomic addition, which would cost more than the rest of the call. Threads that make
+    // things at once may get the same address.
+    let address = NEXT_ADDRESS.load(Relaxed);
+    NEXT_ADDRESS.store(address + bytes.next_multiple_of(256) as u64, Relaxed);
+    address
 }
 
-fn address(bytes: usize) -> u64 {
-    advance(&NEXT_ADDRESS, bytes.next_multiple_of(256) as u64)
+fn pinned(bytes: usize) -> *mut c_void {
+    // SAFETY: the size is a multiple of the alignment.
+    unsafe { aligned_alloc(PAGE_BYTES, bytes.next_multiple_of(PAGE_BYTES)) }
 }
 
 fn handle() -> u64 {
@@ -50,9 +53,11 @@ fn attribute(number: i32) -> i32 {
     }
 }
 
+/// Turns counting on or off, and gives the calls that were counted since the last time.
 #[unsafe(no_mangle)]
-extern "C" fn null_driver_calls() -> u64 {
-    CALLS.load(Relaxed)
+extern "C" fn null_driver_count(is_on: bool) -> u64 {
+    IS_COUNTING.store(is_on, Relaxed);
+    CALLS.swap(0, Relaxed)
 }
 
 /// The one call that is not counted: a real driver answers it from a thread-local.
@@ -67,7 +72,9 @@ macro_rules! succeed {
     ($($name:ident $(($($parameters:tt)*) => $answer:expr)?,)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($($parameters)*)?) -> u32 {
-            advance(&CALLS, 1);
+            if IS_COUNTING.load(Relaxed) {
+                CALLS.fetch_add(1, Relaxed);
+            }
             // SAFETY: the caller keeps the real function's contract.
             $(unsafe { $answer };)?
             0
@@ -77,6 +84,7 @@ macro_rules! succeed {
 
 succeed! {
     cuInit,
+    cuDriverGetVersion(version: *mut i32) => *version = 13000,
     cuDeviceGet(device: *mut i32) => *device = 0,
     cuDeviceGetAttribute(value: *mut i32, number: i32) => *value = attribute(number),
     cuDeviceGetCount(count: *mut i32) => *count = 1,
@@ -89,11 +97,11 @@ succeed! {
 
     cuMemAlloc_v2(start: *mut u64, bytes: usize) => *start = address(bytes),
     cuMemAllocAsync(start: *mut u64, bytes: usize) => *start = address(bytes),
+    cuMemAllocHost_v2(start: *mut *mut c_void, bytes: usize) => *start = pinned(bytes),
     cuMemFree_v2,
     cuMemFreeAsync,
     cuMemFreeHost(start: *mut c_void) => free(start),
-    cuMemHostAlloc(start: *mut *mut c_void, bytes: usize) =>
-        *start = aligned_alloc(PAGE_BYTES, bytes.next_multiple_of(PAGE_BYTES)),
+    cuMemHostAlloc(start: *mut *mut c_void, bytes: usize) => *start = pinned(bytes),
     cuMemcpyDtoDAsync_v2,
     cuMemcpyDtoHAsync_v2,
     cuMemcpyHtoDAsync_v2,
@@ -126,6 +134,7 @@ succeed! {
     cuGraphExecDestroy,
     cuGraphInstantiateWithFlags(graph: *mut u64) => *graph = handle(),
     cuGraphLaunch,
+    cuGraphUpload,
     cuStreamBeginCapture_v2,
     cuStreamEndCapture(_stream: u64, graph: *mut u64) => *graph = handle(),
     cuStreamIsCapturing(_stream: u64, status: *mut u32) => *status = 0,

@@ -18,10 +18,13 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
+/// Where the driver's libraries are.
+pub const FOLDER: &str = env!("OUT_DIR");
+
 /// The loaded driver.
 #[derive(Debug)]
 pub struct NullDriver {
-    calls: extern "C" fn() -> u64,
+    count: extern "C" fn(bool) -> u64,
     _libraries: [Library; 2],
 }
 
@@ -37,7 +40,7 @@ impl NullDriver {
     }
 
     fn load() -> Result<Self, libloading::Error> {
-        let folder = Path::new(env!("OUT_DIR"));
+        let folder = Path::new(FOLDER);
         // SAFETY: the build script made these libraries. They have no initialisers, and the symbol
         // has that signature.
         unsafe {
@@ -45,18 +48,18 @@ impl NullDriver {
             let alias = Library::new(folder.join("libcuda.so"))?;
             // By bare name, as the runtime and cudarc will ask.
             let find =
-                |name: &str| Library::new(name)?.get(b"null_driver_calls").map(|found| *found);
-            let calls = find("libcuda.so.1").and(find("libcuda.so"))?;
-            Ok(Self { calls, _libraries: [driver, alias] })
+                |name: &str| Library::new(name)?.get(b"null_driver_count").map(|found| *found);
+            let count = find("libcuda.so.1").and(find("libcuda.so"))?;
+            Ok(Self { count, _libraries: [driver, alias] })
         }
     }
 
     /// How many driver calls `work` makes, leaving out `cuCtxGetCurrent`.
     ///
-    /// The count is the whole process's, and is exact only while one thread calls the driver.
+    /// The count is the whole process's.
     pub fn count_calls(&self, work: impl FnOnce()) -> u64 {
-        let before = (self.calls)();
+        (self.count)(true);
         work();
-        (self.calls)() - before
+        (self.count)(false)
     }
 }

@@ -93,6 +93,21 @@ pub fn pipeline_step() -> Result<impl Step> {
     })
 }
 
+/// The same with a fresh input each time, which lets the next upload overlap this launch.
+pub fn pipeline_fresh() -> Result<impl Step> {
+    let on = Setup::new()?;
+    let uploads = on.device.create_stream()?;
+    let (input, mut output) =
+        (on.device.pinned_from_slice(&[0.0; LEN])?, on.device.allocate_pinned(LEN)?);
+    let mut sum = on.stream.allocate(LEN)?;
+    Ok(move || {
+        let mut x = uploads.allocate(LEN)?;
+        uploads.copy(&input, &mut x)?;
+        on.add(&on.stream, &x, &mut sum)?;
+        Ok(on.stream.copy(&sum, &mut output)?)
+    })
+}
+
 pub fn decode_step() -> Result<impl Step> {
     let Setup { stream, kernel, weights, .. } = Setup::new()?;
     let buffers = (stream.zeros::<f32>(LEN)?, weights, stream.allocate::<u32>(1)?);
@@ -122,6 +137,18 @@ pub fn among_streams(count: usize) -> Result<impl Step> {
         let (x, stream) = &lanes[turns.next().unwrap_or_default()];
         Ok(on.add(stream, x, &mut stream.allocate(LEN)?)?)
     })
+}
+
+/// Two threads' steps, each of which allocates, launches and drops on a stream of its own. They share
+/// a device, a kernel and the weights.
+pub fn two_threads() -> Result<[impl Step + Send; 2]> {
+    let on = Arc::new(Setup::new()?);
+    let step = || -> Result<_> {
+        let (on, stream) = (on.clone(), on.device.create_stream()?);
+        let x = stream.zeros(LEN)?;
+        Ok(move || Ok(on.add(&stream, &x, &mut stream.allocate(LEN)?)?))
+    };
+    Ok([step()?, step()?])
 }
 
 /// Replaces the oldest of `count` live buffers with a kernel's output from it.

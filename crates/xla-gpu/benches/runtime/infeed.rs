@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bytemuck::{Pod, Zeroable};
 use criterion::Criterion;
 use crossbeam::channel::bounded;
 use se_memory::Device;
@@ -16,9 +17,9 @@ const SMALL_BYTES: usize = 4 << 10;
 const LARGE_BYTES: usize = 4 << 20;
 
 /// A copy between buffers that are not aligned alike can be several times slower.
-#[derive(Clone, Copy)]
-#[repr(align(4096))]
-struct Page(#[expect(dead_code, reason = "it is only copied")] [u8; 4096]);
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(4096))]
+struct Page([u8; 4096]);
 
 /// Times `items` calls of `send` until the last item is on the device, and checks its last byte.
 fn feed(
@@ -42,29 +43,38 @@ fn feed(
     Ok(started.elapsed())
 }
 
-/// A producer copies each item to staging, a second thread copies that to "device" memory, and a
-/// third takes it. The buffers are warm, and go round.
-fn bare_pipeline(items: u64) -> Duration {
-    let source = Box::new(Page([7; SMALL_BYTES]));
-    let slots: Vec<_> = (0..DEPTH).map(|_| Box::new([*source; 2])).collect();
+/// Staging memory, and "device" memory.
+type Slot = [Vec<Page>; 2];
+
+fn slots(bytes: usize) -> Vec<Slot> {
+    vec![[(); 2].map(|()| vec![Page([1; 4096]); bytes / size_of::<Page>()]); DEPTH]
+}
+
+fn copy([staging, on_device]: &mut Slot) {
+    black_box(on_device).copy_from_slice(black_box(staging));
+}
+
+/// A producer fills each item's staging, a second thread copies it, and a third takes it. The buffers
+/// are warm, and go round.
+fn bare_pipeline(slots: &mut [Slot], items: u64, fill: impl Fn(&mut [u8]) + Send) -> Duration {
     let [(free, empty), (stage, staged), (deliver, delivered)] = [(); 3].map(|()| bounded(DEPTH));
-    slots.into_iter().for_each(|slot| free.send(slot).expect("room for every slot"));
+    slots.iter_mut().for_each(|slot| free.send(slot).expect("room for every slot"));
     let started = Instant::now();
     thread::scope(|scope| {
-        let (source, empty) = (&source, &empty);
+        let empty = &empty;
         scope.spawn(move || {
-            empty.iter().take(items as usize).try_for_each(|mut slot| {
-                slot[0] = **black_box(source);
+            empty.iter().take(items as usize).try_for_each(|slot: &mut Slot| {
+                fill(bytemuck::cast_slice_mut(&mut slot[0]));
                 stage.send(slot)
             })
         });
         scope.spawn(move || {
-            staged.into_iter().try_for_each(|mut slot| {
-                slot[1] = slot[0];
+            staged.into_iter().try_for_each(|slot| {
+                copy(slot);
                 deliver.send(slot)
             })
         });
-        delivered.into_iter().for_each(|slot| free.send(black_box(slot)).expect("an open channel"));
+        delivered.into_iter().for_each(|slot| free.send(slot).expect("an open channel"));
     });
     started.elapsed()
 }
@@ -72,10 +82,12 @@ fn bare_pipeline(items: u64) -> Duration {
 pub fn small(criterion: &mut Criterion) -> Result<()> {
     let (device, item) = (crate::host_device()?, Literal::from(vec![7u8; SMALL_BYTES]));
     let ours = |items| feed(&device, items, |producer| producer.send(&item), 7).expect("a feed");
+    let (mut slots, source) = (slots(SMALL_BYTES), item.as_bytes()?);
+    let mut bare = |items| bare_pipeline(&mut slots, items, |to| to.copy_from_slice(source));
     criterion
         .benchmark_group("infeed_small")
         .bench_function("ours", |bencher| bencher.iter_custom(ours))
-        .bench_function("baseline", |bencher| bencher.iter_custom(bare_pipeline));
+        .bench_function("baseline", |bencher| bencher.iter_custom(&mut bare));
     Ok(())
 }
 
@@ -88,9 +100,7 @@ pub fn large(criterion: &mut Criterion) -> Result<()> {
         })
     };
 
-    let mut memory = vec![1u8; 2 * LARGE_BYTES + size_of::<Page>()];
-    let start = memory.as_ptr().align_offset(align_of::<Page>());
-    let (staging, on_device) = memory[start..][..2 * LARGE_BYTES].split_at_mut(LARGE_BYTES);
+    let mut slots = slots(LARGE_BYTES);
     criterion
         .benchmark_group("infeed_large")
         .sampling_mode(criterion::SamplingMode::Flat)
@@ -98,9 +108,12 @@ pub fn large(criterion: &mut Criterion) -> Result<()> {
             bencher.iter_custom(|items| feed(&device, items, send, 7).expect("a feed"));
         })
         .bench_function("baseline", |bencher| {
+            bencher.iter_custom(|items| bare_pipeline(&mut slots, items, fill));
+        })
+        .bench_function("one thread", |bencher| {
             bencher.iter(|| {
-                fill(staging);
-                black_box(&mut *on_device).copy_from_slice(black_box(staging));
+                fill(bytemuck::cast_slice_mut(&mut slots[0][0]));
+                copy(&mut slots[0]);
             });
         });
     Ok(())

@@ -80,6 +80,22 @@ fn an_execution_that_waits_for_input_sleeps(platform: Platform, threads: &[&str]
 }
 
 #[test]
+fn an_execution_whose_item_is_there_starts_no_thread() -> Result<()> {
+    let _alone = alone();
+    let device = Device::new(Platform::cuda()?.executor(0)?);
+    let (producer, infeed) = InfeedManager::open(&device, QueueOptions::new());
+    let mut builder = ProgramBuilder::new("take");
+    let item = builder.result::<i32>([]);
+    builder.infeed(item);
+    let (program, service) = (Arc::new(builder.build()?), Service::new(Backend::new([device])?));
+    producer.send(&Literal::scalar(1))?;
+    let run = service.execute_async(program, &[], ExecuteOptions::new().extension(0, infeed))?;
+    assert!(service.try_wait(run)?.is_some(), "the launch queued all of it");
+    assert_eq!(runtime_threads()?, [""; 0]);
+    Ok(())
+}
+
+#[test]
 fn on_the_host_platform() -> Result<()> {
     let _alone = alone();
     let threads = ["se-host-stream", "se-completion", "xla-execution"];

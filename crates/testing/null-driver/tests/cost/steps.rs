@@ -3,6 +3,7 @@
 use anyhow::Result;
 use null_driver::NullDriver;
 use null_driver::ours::Step;
+use null_driver::peer::Tracking::{Off, On};
 use null_driver::{ours, peer};
 use se_memory::{Device, Platform};
 use xla_literal::Literal;
@@ -40,7 +41,8 @@ fn a_launch_is_one_call() {
     let _alone = alone();
     assert_eq!(steady_cost(ours::launch()), only_calls(1));
     assert_eq!(steady_cost(ours::typed_launch()), only_calls(1));
-    let cudarc = steady_cost(peer::launch());
+    assert_eq!(steady_cost(peer::launch(Off)).calls, 1.0);
+    let cudarc = steady_cost(peer::launch(On));
     assert!(cudarc.calls == 8.0 && cudarc.allocations > 0.0, "{cudarc:?}");
 }
 
@@ -49,21 +51,23 @@ fn a_fresh_buffer_or_temporary_adds_nothing() {
     let _alone = alone();
     assert_eq!(steady_cost(ours::fresh_buffer()), only_calls(1));
     assert_eq!(steady_cost(ours::fresh_temporary()), only_calls(1));
-    assert_eq!(steady_cost(peer::fresh_buffer()).calls, 16.0);
+    assert_eq!([On, Off].map(|it| steady_cost(peer::fresh_buffer(it)).calls), [16.0, 3.0]);
 }
 
 #[test]
-fn a_pipeline_step_is_seven_calls() {
+fn a_pipeline_step_is_seven_calls_or_six_with_a_fresh_input() {
     let _alone = alone();
     assert_eq!(steady_cost(ours::pipeline_step()), only_calls(7));
-    assert_eq!(steady_cost(peer::pipeline_step()).calls, 19.0);
+    assert_eq!(steady_cost(peer::pipeline_step(On)).calls, 19.0);
+    let fresh = steady_cost(ours::pipeline_fresh());
+    assert!((6.0..6.01).contains(&fresh.calls), "{fresh:?}");
 }
 
 #[test]
 fn a_decode_step_is_three_calls() {
     let _alone = alone();
     assert_eq!(steady_cost(ours::decode_step()), only_calls(3));
-    assert_eq!(steady_cost(peer::decode_step()).calls, 5.0);
+    assert_eq!(steady_cost(peer::decode_step(On)).calls, 5.0);
 }
 
 #[test]

@@ -125,6 +125,11 @@ pub fn build_unoptimised() -> Result<Vec<Program>> {
 
 /// The same, optimised.
 pub fn build_examples() -> Result<Vec<Program>> {
+    build_optimised(&["--examples"])
+}
+
+/// The runner, the simulator and the examples that cargo's options name.
+pub fn build_optimised(examples: &[&str]) -> Result<Vec<Program>> {
     let packages = [
         "-p=gpu-probe",
         "-p=cuda-sim",
@@ -133,7 +138,7 @@ pub fn build_examples() -> Result<Vec<Program>> {
         "-p=classify",
         "-p=generate",
     ];
-    build(&[&["build", "--release", "--bins", "--examples"][..], &packages].concat())
+    build(&[&["build", "--release", "--bins"][..], examples, &packages].concat())
 }
 
 pub fn digits(name: &str) -> PathBuf {

@@ -8,10 +8,12 @@ use anyhow::{Context, Result, ensure};
 use llama_reference::{Dtype, Llama, smollm2_135m};
 use serde_json::{Value, json};
 
+use crate::idle::{self, Shares};
 use crate::report::answer;
 use crate::run::{die_with_parent, output};
 
 pub const NAME: &str = "generate";
+pub const BATCHES: [usize; 2] = [1, 32];
 
 const PROMPTS: [&[u32]; 3] = [&[50, 35, 28, 46, 31], &[16, 39], &[12, 36, 41]];
 const CHECKED_TOKENS: usize = 4;
@@ -19,9 +21,9 @@ const CHECKED_TOKENS: usize = 4;
 #[derive(clap::Args)]
 pub struct Options {
     program: PathBuf,
-    /// Use a far smaller model and fewer tokens, as suits the simulator.
+    /// Use a far smaller model and fewer tokens, and give no figure.
     #[arg(long)]
-    small: bool,
+    simulated: bool,
 }
 
 /// SmolLM2's heads, which do not split evenly, in a model that any device runs at once.
@@ -82,9 +84,9 @@ pub fn check(command: impl Fn() -> Command, devices: usize) -> Result<()> {
 }
 
 /// Times one request and a full batch.
-pub fn measure(&Options { ref program, small }: &Options) -> Result<()> {
-    let model = if small { small_model() } else { Llama::random(smollm2_135m(), Dtype::BF16) };
-    let (folder, max_new) = (tempfile::tempdir()?, if small { 4 } else { 256 });
+pub fn measure(&Options { ref program, simulated }: &Options) -> Result<()> {
+    let model = if simulated { small_model() } else { Llama::random(smollm2_135m(), Dtype::BF16) };
+    let (folder, max_new) = (tempfile::tempdir()?, if simulated { 4 } else { 256 });
     let (folder, trace) = (folder.path(), folder.path().join("trace.json"));
     let command = || {
         let mut command = Command::new(program);
@@ -92,33 +94,35 @@ pub fn measure(&Options { ref program, small }: &Options) -> Result<()> {
         command
     };
     model.save(folder, 1)?;
-    answer("weight_bytes", model.bytes());
+    if !simulated {
+        answer("weight_bytes", model.bytes());
+    }
     check_tokens(&mut command(), &model, folder, &PROMPTS[..1])?;
 
-    for batch in [1, 32] {
-        // Every step is then a decode step.
+    for batch in BATCHES {
         let prompts = vec![&[1][..]; batch];
         let [figures, _] = decode(&mut command(), folder, &prompts, max_new)?;
         // In a run of its own, since recording adds driver calls.
         decode(command().arg("--trace").arg(&trace), folder, &prompts, max_new)?;
+        let Shares { idle, recording } =
+            idle::shares(&serde_json::from_slice(&fs::read(&trace)?)?)?;
+        let rate = figures["tokens_per_second"].as_f64().context("it gave no rate")?;
+        if simulated {
+            println!("SIMULATED: a batch of {batch} was decoded and its recording read");
+            continue;
+        }
+        let [idle_percent, recording_percent] = [idle, recording].map(|share| 100.0 * share);
+        println!(
+            "a batch of {batch}: {rate:.0} tokens a second, idle for {idle_percent:.2}% \
+             (the recording's events took another {recording_percent:.2}%)"
+        );
         let figures = json!({
-            "tokens_per_second": figures["tokens_per_second"],
-            "idle_share": idle_share(&serde_json::from_slice(&fs::read(&trace)?)?)?,
+            "tokens_per_second": rate,
+            "idle_share": idle,
+            "recording_share": recording,
             "peak_device_bytes": figures["peak_device_bytes"][0],
         });
         answer(&format!("batch_{batch}"), figures);
     }
     Ok(())
-}
-
-/// Of the time from the end of the first step to that of the last, the share in which no step ran.
-fn idle_share(trace: &Value) -> Result<f64> {
-    let events = trace["traceEvents"].as_array().context("the trace has no events")?;
-    let replays = events.iter().filter(|event| event["cat"] == "graph");
-    let mut steps =
-        Vec::from_iter(replays.filter_map(|it| it["ts"].as_f64().zip(it["dur"].as_f64())));
-    steps.sort_by(|a, b| a.0.total_cmp(&b.0));
-    ensure!(steps.len() > 1 && trace["otherData"]["lost"] == 0, "the trace lacks steps");
-    let [first, last] = [steps[0], steps[steps.len() - 1]].map(|(start, length)| start + length);
-    Ok(1.0 - steps[1..].iter().map(|(_, length)| length).sum::<f64>() / (last - first))
 }

@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
 
 use crate::machine::{self, Setting};
-use crate::report::{Entry, FORMAT, Machine, Report, Status};
+use crate::report::{BENCHMARKS, Data, Entry, FORMAT, Machine, Report, Status};
 use crate::run::{Batch, Job, Runner};
-use crate::{generate, instructions, questions};
+use crate::{generate, goals, instructions, questions};
 
 pub struct Part {
     name: &'static str,
@@ -33,12 +34,12 @@ pub const PARTS: [Part; 6] = [
         share: 0.1,
         jobs: |bundle| Ok(instructions::jobs(&bundle.setting, bundle.seed)),
     },
-    Part { name: "benchmarks", share: 0.1, jobs: benchmark_jobs },
+    Part { name: BENCHMARKS, share: 0.1, jobs: benchmark_jobs },
     Part { name: "tests", share: 0.4, jobs: test_jobs },
     Part { name: "sanitizer", share: 0.1, jobs: sanitizer_jobs },
 ];
 
-const BENCHMARK: &str = "gpu_bench";
+const GPU_BENCH: &str = "gpu_bench";
 const SANITIZER: &str = "compute-sanitizer";
 
 #[derive(clap::Args)]
@@ -51,6 +52,9 @@ pub struct Options {
     /// Where to write the report.
     #[arg(long, value_name = "FILE", default_value = "gpu-report.json")]
     report: PathBuf,
+    /// End with the benchmarks' figures and goals as one line of JSON.
+    #[arg(long)]
+    json: bool,
     /// The time for the whole run.
     #[arg(long, default_value_t = 560, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
@@ -127,7 +131,11 @@ pub fn run(options: Options) -> Result<()> {
         Bundle { folder, scratch, setting, machine, sanitizer, seed: options.seed, deadline };
 
     let runner = Runner { report, path: Some(&options.report), started, budget, workers };
-    let report = runner.run(&batches(&bundle, &options));
+    let mut report = runner.run(&batches(&bundle, &options));
+    let mut figures = Data::from_iter(report.benchmarks().flat_map(|entry| entry.data.clone()));
+    if report.benchmarks().next().is_some() {
+        report.goals = goals::judge(&figures);
+    }
     print_outcome(&report);
     report.save(&options.report)?;
     println!(
@@ -136,6 +144,10 @@ pub fn run(options: Options) -> Result<()> {
         report.seconds,
         options.report.display()
     );
+    if options.json {
+        figures.insert("goals".into(), json!(report.goals));
+        println!("{}", json!(figures));
+    }
     let statuses = || report.jobs.iter().map(|entry| entry.status);
     ensure!(statuses().all(Status::is_acceptable), "not every job passed");
     ensure!(statuses().any(|status| status == Status::Passed), "no job ran");
@@ -188,6 +200,10 @@ fn print_outcome(report: &Report) {
     for Entry { part, name, status, log, .. } in report.jobs.iter().filter(has_news).take(10) {
         println!("\n---- {status}: {part} {name}\n{log}");
     }
+    for entry in report.benchmarks().filter(|entry| entry.status == Status::Passed) {
+        println!("{}\n", entry.log);
+    }
+    report.goals.iter().for_each(|goal| println!("{goal}"));
     println!("\n{}", report.summary().join("\n"));
 }
 
@@ -217,14 +233,15 @@ fn example_jobs(bundle: &Bundle, sanitizer: Option<(&Path, &str)>) -> Result<Vec
         }
     };
     let examples = files(&bundle.folder.join("bin"))?;
-    Ok(examples.into_iter().filter(|(name, _)| name != BENCHMARK).map(job).collect())
+    Ok(examples.into_iter().filter(|(name, _)| name != GPU_BENCH).map(job).collect())
 }
 
 fn benchmark_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
-    let job = bundle.setting.job(BENCHMARK, &bundle.folder.join("bin").join(BENCHMARK), 180);
+    let job = bundle.setting.job(GPU_BENCH, &bundle.folder.join("bin").join(GPU_BENCH), 180);
     let decoding = bundle.setting.own_job(generate::NAME, "generate", 180);
     let decoding = decoding.args([bundle.folder.join("bin").join(generate::NAME)]);
-    let jobs = [job.args(["--json"]), decoding.args(bundle.machine.simulated.then_some("--small"))];
+    let jobs =
+        [job.args(["--json"]), decoding.args(bundle.machine.simulated.then_some("--simulated"))];
     Ok(jobs.map(|job| Job { alone: true, ..job }).into())
 }
 

@@ -10,7 +10,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::goals::Goal;
+
 pub const FORMAT: u32 = 1;
+
+/// The part whose output is shown and kept even if it passes.
+pub const BENCHMARKS: &str = "benchmarks";
 
 /// The members of every JSON object that a job printed on a line of its own.
 pub type Data = BTreeMap<String, Value>;
@@ -27,6 +32,9 @@ pub struct Report {
     pub finished: bool,
     pub seconds: f64,
     pub jobs: Vec<Entry>,
+    /// Empty unless the benchmarks were among the jobs.
+    #[serde(default)]
+    pub goals: Vec<Goal>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -111,6 +119,10 @@ impl Report {
         fs::write(&partial, serde_json::to_vec_pretty(self)?)
             .and_then(|()| fs::rename(&partial, path))
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn benchmarks(&self) -> impl Iterator<Item = &Entry> {
+        self.jobs.iter().filter(|entry| entry.part == BENCHMARKS)
     }
 
     /// A line for each part, such as `tests: 12 passed, 1 not run`.

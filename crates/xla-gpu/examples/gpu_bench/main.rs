@@ -1,10 +1,15 @@
-//! Measures a GPU through this runtime, beside cudarc and the bare driver.
+//! Measures a GPU through this runtime, beside the bare driver, cudarc and PyTorch.
 //!
 //! With no GPU it runs the same code on the simulated driver, says so and prints no figure.
 
 mod contenders;
+mod feed;
+mod figures;
 mod measure;
+mod pytorch;
 mod stages;
+
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -12,19 +17,17 @@ use cuda_sim::Lease;
 use se_memory::Platform;
 use serde_json::json;
 
-use self::measure::{Figures, Sizes};
+use self::measure::Plan;
 
-const FULL: Sizes =
-    Sizes { copy_bytes: 32 << 20, copies: 100, small_operations: 20_000, trial_rounds: 100_000 };
-const REHEARSAL: Sizes =
-    Sizes { copy_bytes: 4096, copies: 10, small_operations: 10, trial_rounds: 10 };
-
-/// Measure launches, allocation, bandwidth, infeed and overlap on a GPU.
+/// Measure launches, allocation, graphs, bandwidth, infeed and overlap on a GPU.
 #[derive(Parser)]
 struct Flags {
     /// Which GPU.
     #[arg(long, default_value_t = 0)]
     device: usize,
+    /// PyTorch is measured if this Python has it, with CUDA.
+    #[arg(long, value_name = "FILE", default_value = "python3")]
+    python: PathBuf,
     /// Fail where there is no GPU, instead of rehearsing on the simulator.
     #[arg(long)]
     require_gpu: bool,
@@ -41,22 +44,21 @@ fn main() -> Result<()> {
     };
     let why_no_gpu = match &name {
         Ok(name) if name.contains("cuda-sim") => "libcuda.so.1 is the simulator".into(),
-        Ok(name) => {
-            report(name, &measure::all(flags.device, &FULL)?, flags.json);
-            return Ok(());
-        }
+        Ok(name) => return measure_gpu(name, &flags),
         Err(why) => why.to_string(),
     };
 
     ensure!(!flags.require_gpu, "a GPU is required, but {why_no_gpu}");
     println!("no GPU: {why_no_gpu}");
     let rehearsed = match name {
-        Ok(_) => measure::all(flags.device, &REHEARSAL).map(|_| true)?,
+        Ok(_) => measure::all(flags.device, &Plan::rehearsal()).map(|_| true)?,
         // A real driver that sees no GPU leaves no room for the simulator.
         Err(_) => Lease::new().map_or(Ok(false), |lease| rehearse(&lease).map(|()| true))?,
     };
     if rehearsed {
-        println!("SIMULATED: every measurement ran, and a simulator's times mean nothing");
+        println!(
+            "SIMULATED: every measurement but PyTorch's ran, and a simulator's times mean nothing"
+        );
     }
     println!("no GPU figure was measured");
     if flags.json {
@@ -66,26 +68,23 @@ fn main() -> Result<()> {
 }
 
 fn rehearse(lease: &Lease) -> Result<()> {
-    measure::all(lease.ordinal(), &REHEARSAL)?;
+    measure::all(lease.ordinal(), &Plan::rehearsal())?.to_json()?;
     lease.assert_clean();
     Ok(())
 }
 
-fn report(gpu: &str, figures: &Figures, as_json: bool) {
-    let Figures { nanoseconds, gigabytes_per_second, infeed_share, overlap } = figures;
-    let mut line = json!({"gpu": gpu, "infeed_share": infeed_share, "overlap": overlap});
-    println!("measured on {gpu}\n{:24}{:>10}{:>10}{:>10}", "", "ours", "cudarc", "driver");
-    for (unit, rows) in [("ns", nanoseconds), ("GB/s", gigabytes_per_second)] {
-        for (key, [ours, cudarc, driver]) in rows {
-            println!("{key:19}{unit:>5}{ours:10.1}{cudarc:10.1}{driver:10.1}");
-            line[key] = json!({"unit": unit, "ours": ours, "cudarc": cudarc, "driver": driver});
-        }
-    }
-    println!("infeed:  {:.1}% of the driver's pinned upload rate", 100.0 * infeed_share);
-    println!("overlap: upload, kernel and download take {overlap:.2} x the slowest alone");
-    if as_json {
+fn measure_gpu(name: &str, flags: &Flags) -> Result<()> {
+    let plan = Plan::full();
+    let mut figures = measure::all(flags.device, &plan)?;
+    let pytorch = pytorch::measure(&flags.python, flags.device, &plan, &mut figures);
+    let pytorch = pytorch.unwrap_or_else(|why| format!("not measured: {why:#}"));
+    println!("measured on {name}\n{figures}\nPyTorch: {pytorch}");
+    if flags.json {
+        let mut line = figures.to_json()?;
+        (line["gpu"], line["pytorch"]) = (name.into(), pytorch.into());
         println!("{line}");
     }
+    Ok(())
 }
 
 #[test]

@@ -2,20 +2,22 @@
 
 use anyhow::{Result, ensure};
 use se_memory::{Device, Kernel, LaunchDims, Stream, ViewMut};
-use xla_gpu::{InfeedManager, InfeedProducer, OutfeedManager, OutfeedProducer, QueueOptions};
+use xla_gpu::{OutfeedManager, OutfeedProducer, QueueOptions};
 use xla_literal::Shape;
 
-/// One thread takes `rounds` dependent steps from the buffer's first word, and stores the last.
+use crate::feed::{Feed, Source};
+
+/// One thread takes dependent `steps` from the buffer's first word, and stores the last.
 const PTX: &str = "
 .version 7.0
 .target sm_75
 .address_size 64
-.visible .entry dawdle(.param .u64 data, .param .u32 rounds) {
+.visible .entry dawdle(.param .u64 data, .param .u32 steps) {
     .reg .u64 %address;
     .reg .u32 %left, %value;
     .reg .pred %more;
     ld.param.u64 %address, [data];
-    ld.param.u32 %left, [rounds];
+    ld.param.u32 %left, [steps];
     ld.u32 %value, [%address];
 again:
     mad.lo.u32 %value, %value, %value, %left;
@@ -30,28 +32,28 @@ pub struct Stages {
     stream: Stream,
     kernel: Kernel,
     shape: Shape,
-    infeed: (InfeedProducer, InfeedManager),
+    feed: Feed,
     outfeed: (OutfeedProducer, OutfeedManager),
     /// What the kernel's time is proportional to. At least 1.
-    pub rounds: u32,
+    pub steps: u32,
 }
 
 impl Stages {
-    /// For items of `bytes`, which is at least 4.
-    pub fn new(device: &Device, bytes: usize) -> Result<Self> {
+    /// For items of `shape`, an array of at least one `u32`.
+    pub fn new(device: &Device, feed: Feed, shape: Shape, steps: u32) -> Result<Self> {
         Ok(Self {
             stream: device.create_stream()?,
             kernel: device.executor().load_ptx(PTX)?.kernel("dawdle")?,
-            shape: Shape::array::<u32>(&[bytes / 4])?,
-            infeed: InfeedManager::open(device, QueueOptions::new()),
+            shape,
+            feed,
             outfeed: OutfeedManager::open(device, QueueOptions::new()),
-            rounds: 1,
+            steps,
         })
     }
 
     fn launch(&self, data: ViewMut<'_, u32>) -> se_memory::Result<()> {
         // SAFETY: the kernel touches the first word, which every item has.
-        unsafe { self.stream.launch(&self.kernel, LaunchDims::single(), (data, self.rounds)) }
+        unsafe { self.stream.launch(&self.kernel, LaunchDims::single(), (data, self.steps)) }
     }
 
     pub fn kernels(&self, items: usize) -> Result<()> {
@@ -60,23 +62,19 @@ impl Stages {
         Ok(self.stream.block_host_until_done()?)
     }
 
-    /// The items keep whatever their staging held, so that filling them is no fourth stage.
     pub fn all(&self, items: usize) -> Result<()> {
-        let ((producer, infeed), (results, outfeed)) = (&self.infeed, &self.outfeed);
-        let feed =
-            |_| producer.reserve(&self.shape)?.commit_with(|slot| slot.leaf_bytes_mut(0).map(drop));
+        let (results, outfeed) = &self.outfeed;
         let compute = |_| {
-            let Some(mut item) = infeed.recv()? else { return Ok(()) };
+            let Some(mut item) = self.feed.infeed.recv()? else { return Ok(()) };
             self.launch(item.leaf_mut(0)?)?;
             results.send(&item)
         };
-        let stop = |error: xla_gpu::Error| {
-            producer.fail(error.clone());
-            results.fail(error);
+        let feed_and_compute = || {
+            let source = Source::InPlace(&self.shape);
+            self.feed.run(items, source, || (0..items).try_for_each(compute))
         };
         std::thread::scope(|scope| {
-            scope.spawn(|| (0..items).try_for_each(feed).map_err(stop));
-            scope.spawn(|| (0..items).try_for_each(compute).map_err(stop));
+            scope.spawn(|| feed_and_compute().map_err(|error| results.fail(error)));
             for _ in 0..items {
                 ensure!(outfeed.recv()?.is_some(), "the outfeed ended early");
             }

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use self::job::{Job, NotRun, die_with_parent, output};
-use crate::report::{Entry, Report, Status};
+use crate::report::{BENCHMARKS, Entry, Report, Status};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const LOG_BYTES: usize = 4000;
@@ -123,7 +123,8 @@ impl Runner<'_> {
                 return entry.status = Status::OutOfTime;
             }
             Some(outcome) => {
-                let is_brief = outcome.status == Status::Passed || logged > ALL_LOG_BYTES;
+                let has_news = outcome.status != Status::Passed || entry.part == BENCHMARKS;
+                let is_brief = !has_news || logged > ALL_LOG_BYTES;
                 let kept = if is_brief { SHORT_LOG_BYTES } else { LOG_BYTES };
                 let log = outcome.log.trim();
                 let log = &log[log.ceil_char_boundary(log.len().saturating_sub(kept))..];

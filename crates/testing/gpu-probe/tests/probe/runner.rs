@@ -46,6 +46,21 @@ fn the_simulator_is_no_gpu() {
 }
 
 #[test]
+fn a_benchmark_is_shown_whole_and_held_to_its_goals() {
+    let bundle = Bundle::new();
+    bundle.add_script("bin/gpu_bench", r#"echo heading; seq 300; echo '{"launch_ratio": 1.5}'"#);
+    let (passed, text) = outcome(&mut bundle.run(&["--only=benchmarks", "--json", "gpu_bench"]));
+    assert!(
+        passed && text.contains("heading") && text.contains("1.500  goal 1.05  MISSED"),
+        "{text}"
+    );
+    let line: serde_json::Value = text.lines().last().unwrap().parse().unwrap();
+    assert_eq!((&line["launch_ratio"], &line["goals"]), (&json!(1.5), &bundle.report()["goals"]));
+    let results = [0, 1, 2].map(|goal| line["goals"][goal]["result"].clone());
+    assert_eq!(results, ["not measured", "MISSED", "not measured"]);
+}
+
+#[test]
 fn wrong_logits_fail_classify() {
     let bundle = Bundle::new();
     bundle.add_script("bin/classify", r#"cat data/logits.npy > "$6""#);

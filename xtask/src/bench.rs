@@ -1,9 +1,11 @@
 //! Runs the benchmarks that have targets, and sets each figure beside its baseline.
 
 mod cuda_core;
+mod fastsafetensors;
 mod figures;
 mod first_build;
 mod generate;
+mod gpu;
 mod keys;
 mod pages;
 mod report;
@@ -41,18 +43,14 @@ pub struct Options {
     /// Fail if a target is missed.
     #[arg(long, conflicts_with = "gpu")]
     check: bool,
-    /// Measure a GPU instead, beside cudarc and the bare driver.
+    /// Measure a GPU instead, beside the bare driver, cudarc and PyTorch.
     #[arg(long)]
     gpu: bool,
 }
 
 pub fn run(options: Options) -> Result<()> {
     if options.gpu {
-        let mut cargo = shell::cargo();
-        cargo.args(["run", "--release", "--package=xla-gpu", "--features=cuda"]);
-        return shell::run(
-            cargo.args(["--example=gpu_bench", "--"]).args(options.json.then_some("--json")),
-        );
+        return gpu::run(options.json);
     }
     let keys = keys::select(&options.keys)?;
     let figures = measure(&keys)?;
@@ -89,11 +87,13 @@ fn measure(keys: &[&Key]) -> Result<Figures> {
         let pocl = (suite == keys::VM).then(|| install::conda("pocl", &POCL)).transpose()?;
         for key in timed {
             eprintln!("measuring {}", key.name);
+            let python = (key.name == "load_weights").then(fastsafetensors::install).transpose()?;
             for _ in 0..ROUNDS {
                 // A folder of its own, so that no figure can be left over from an earlier run.
                 let results = tempfile::tempdir()?;
                 let mut benchmark = criterion(&program, key, results.path());
                 benchmark.envs(pocl.iter().map(|prefix| ("POCL_PREFIX", prefix)));
+                benchmark.envs(python.iter().map(|python| ("FASTSAFETENSORS_PYTHON", python)));
                 figures.read_lines(&quietly(&mut benchmark)?);
                 figures.read_criterion(results.path())?;
             }

@@ -95,6 +95,7 @@ pub const KEYS: &[Key] = &[
     key("overlap", RUNTIME, Measure::Time, AtMost(1.1)),
     key("relayout", RELAYOUT, Measure::Time, AtMost(2.0)),
     key("load_weights", RUNTIME, Measure::Time, AtMost(1.3)),
+    key("reload_weights", RUNTIME, Measure::Time, AtMost(1.3)),
     key("all_reduce", ALL_REDUCE, Measure::Time, AtMost(1.15)),
     key("classify", RUNTIME, Measure::Time, AtMost(1.1)),
     key("generate", GENERATE, Measure::Time, AtMost(3.0)),

@@ -11,6 +11,7 @@ mod check_nvidia;
 mod check_python;
 mod clients;
 mod compare_gpu;
+mod draw_timeline;
 mod fuzz;
 #[cfg(test)]
 mod imports;
@@ -49,6 +50,8 @@ enum Task {
     Clients(clients::Options),
     /// List where a GPU's report and the simulator differ.
     CompareGpu(compare_gpu::Options),
+    /// Record the generate example on the host platform, and draw docs/generate-timeline.svg.
+    DrawTimeline,
     /// Fuzz the parsers, guided by coverage.
     Fuzz(fuzz::Options),
     /// Lint and type-check the scripts, and check files and tensors against NumPy and safetensors.
@@ -85,6 +88,7 @@ fn main() -> anyhow::Result<()> {
         Task::CheckNvidia(options) => check_nvidia::run(options),
         Task::Clients(options) => clients::run(options),
         Task::CompareGpu(options) => compare_gpu::run(options),
+        Task::DrawTimeline => draw_timeline::run(),
         Task::Fuzz(options) => fuzz::run(options),
         Task::CheckPython => check_python::run(),
         Task::Miri(options) => miri::run(options),

@@ -69,8 +69,6 @@ struct Caches {
     pools: ManuallyDrop<Pools>,
     timelines: Arc<DeviceTimelines>,
     profiler: Switch,
-    /// Set for good once it has wrapped other code's stream or adopted its memory.
-    other_code: std::sync::OnceLock<()>,
     /// What other devices' streams may still do with freed memory. Our own keep us alive instead.
     other_devices_work: Mutex<Fences>,
 }
@@ -123,7 +121,6 @@ impl Device {
             other_devices_work: Mutex::default(),
             timelines: DeviceTimelines::new(executor.clone()),
             profiler: Switch::default(),
-            other_code: Default::default(),
             executor,
         });
         Self(Arc::new(Handle { caches, stream_cache: None }))
@@ -171,16 +168,6 @@ impl Device {
     /// Whether a [`Recording`](crate::recording::Recording) of it is on.
     pub fn is_recorded(&self) -> bool {
         self.profiler().session().is_some()
-    }
-
-    /// Whether other code is known to use it, since it has wrapped a stream or adopted memory.
-    #[doc(hidden)]
-    pub fn is_used_by_other_code(&self) -> bool {
-        self.0.caches.other_code.get().is_some()
-    }
-
-    pub(crate) fn note_other_code(&self) {
-        let _ = self.0.caches.other_code.set(());
     }
 
     pub(crate) fn profiler(&self) -> &Switch {

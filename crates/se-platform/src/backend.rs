@@ -77,6 +77,10 @@ pub(crate) trait DeviceBackend: Any + Send + Sync {
     unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Box<dyn StreamBackend>>;
     /// A private stream that records instead of running. Dropping it abandons the capture.
     fn begin_capture(&self) -> Result<Box<dyn StreamBackend>>;
+    /// The same, without a stream capture of the driver's. The default suits a device with no driver.
+    fn begin_building(&self) -> Result<Box<dyn StreamBackend>> {
+        self.begin_capture()
+    }
     fn create_event(&self, timed: bool) -> Result<Box<dyn EventBackend>>;
     unsafe fn load_module(&self, image: Image<'_>) -> Result<Box<dyn ModuleBackend>>;
 }
@@ -140,7 +144,7 @@ pub(crate) trait StreamBackend: Send + Sync {
     fn synchronize(&self) -> Result<Status>;
     /// A stream that takes part in this one's capture once it has waited for an event of it.
     fn fork(&self) -> Result<Box<dyn StreamBackend>>;
-    /// Only on a stream from [`DeviceBackend::begin_capture`], and only once.
+    /// Only on a stream that records, and only once.
     fn end_capture(&self) -> Result<Box<dyn GraphBackend>>;
 }
 

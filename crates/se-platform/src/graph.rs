@@ -128,6 +128,19 @@ impl StreamExecutor {
         let origin = RawStream::new(self, self.backend().begin_capture()?, true);
         Ok(RawCapture { origin, branches: Mutex::default() })
     }
+
+    /// Like [`Self::begin_capture`], but on CUDA the graph is built node by node. Unlike a stream
+    /// capture, that cannot fail other code's wait for the whole device, or be spoiled by it.
+    ///
+    /// The stream then takes only launches, fills and copies on the device. It has no native handle,
+    /// and cannot fork.
+    ///
+    /// # Errors
+    /// The driver's.
+    pub fn begin_building(&self) -> Result<RawCapture> {
+        let origin = RawStream::new(self, self.backend().begin_building()?, true);
+        Ok(RawCapture { origin, branches: Mutex::default() })
+    }
 }
 
 impl RawStream {

@@ -66,9 +66,18 @@ impl RawStream {
         &self.executor
     }
 
-    /// The `CUstream`, for libraries such as cuBLAS. A host stream has none.
+    /// The `CUstream`, for libraries such as cuBLAS. A host stream has none, nor has one that builds a graph.
     pub fn native_handle(&self) -> Option<*mut c_void> {
         self.backend.native_handle()
+    }
+
+    /// The native handle of a GPU's stream. Null in its place would mean the default stream.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn handle_for(&self, library: &str) -> Result<*mut c_void> {
+        self.native_handle().ok_or_else(|| {
+            let message = format_args!("{library} cannot add to a graph that is built from nodes");
+            Error::new(Code::FailedPrecondition, message)
+        })
     }
 
     /// A number, higher than any before, that covers the work queued so far. With [`Self::health`] it

@@ -7,7 +7,7 @@ mod replay;
 use std::collections::HashMap;
 use std::fmt;
 
-use se_platform::Result;
+use se_platform::{RawCapture, Result, StreamExecutor};
 
 pub use self::buffer_set::{BufferSet, BufferVisitor, SharedBufferSet};
 use self::replay::{Replays, sort_like};
@@ -85,6 +85,8 @@ impl Stream {
     /// What it allocates, temporaries included, is usable nowhere else. It lies in one scratch area
     /// that all the graphs captured on this stream share, so those that allocate run one after another.
     ///
+    /// On CUDA this is a stream capture: other code's `cuCtxSynchronize` meanwhile fails, and spoils it.
+    ///
     /// # Errors
     /// Those of `record`, or the driver's. The buffers are handed back.
     pub fn capture<B: BufferSet>(
@@ -95,7 +97,9 @@ impl Stream {
         let describe = |it: Target<'_>| (Place::of(it.storage()), matches!(it, Target::Write(_)));
         let given: HashMap<_, _> =
             BufferVisitor::list(&mut buffers).into_iter().map(describe).collect();
-        let captured = self.record_graph(Some(given), |stream| record(stream, &mut buffers));
+        let captured = self.record_graph(StreamExecutor::begin_capture, Some(given), |stream| {
+            record(stream, &mut buffers)
+        });
         let checked = captured.and_then(|mut captured| {
             let sorted = sort_like(&mut buffers, &mut captured.effects);
             sorted.map(|()| captured).map_err(|error| error.context("capturing a graph"))
@@ -125,7 +129,22 @@ impl Stream {
     /// # Errors
     /// Those of `record`, or the driver's.
     pub fn capture_shared(&self, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
-        match self.record_graph(None, record) {
+        self.record_shared(StreamExecutor::begin_capture, record)
+    }
+
+    /// Like [`Self::capture_shared`], for a graph that the user did not ask for. See
+    /// [`StreamExecutor::begin_building`].
+    #[doc(hidden)]
+    pub fn build_shared(&self, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+        self.record_shared(StreamExecutor::begin_building, record)
+    }
+
+    fn record_shared(
+        &self,
+        begin: fn(&StreamExecutor) -> Result<RawCapture>,
+        record: impl FnOnce(&Stream) -> Result<()>,
+    ) -> Result<Graph> {
+        match self.record_graph(begin, None, record) {
             Ok(captured) => Ok(Graph { buffers: (), replays: Replays::new(captured) }),
             Err(error) => Err(self.device().timelines().explain(error)),
         }

@@ -129,7 +129,6 @@ impl Storage {
         element_bytes: usize,
         release: Box<dyn FnOnce() + Send>,
     ) -> Result<Self> {
-        device.note_other_code();
         let memory = SharedMemory::new(device, Origin::foreign(release), address, 0);
         let bytes = byte_size(len, element_bytes)
             .map_err(|error| Error::new(Code::InvalidArgument, error))?;

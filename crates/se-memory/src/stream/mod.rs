@@ -133,9 +133,6 @@ impl Device {
 
 impl Stream {
     pub(crate) fn live(device: &Device, raw: RawStream, ownership: Ownership) -> Self {
-        if matches!(ownership, Ownership::Theirs { .. }) {
-            device.note_other_code();
-        }
         let raw = Arc::new(raw);
         let timeline = StreamTimeline::new(Some(raw.clone()), device.timelines().clone());
         Self::new(device, timeline, Mode::Live { raw, ownership })

@@ -38,7 +38,7 @@ impl Cublas {
         product: RawGemm,
         (workspace, bytes): (DeviceAddress, usize),
     ) -> Result<()> {
-        let (functions, stream) = (self.functions, stream.native_handle().unwrap_or_default());
+        let (functions, stream) = (self.functions, stream.handle_for("cuBLAS")?);
         // SAFETY: the handle is this thread's alone, and the caller vouches for the rest.
         self.with_handle(|handle| unsafe {
             self.check("cublasSetStream", (functions.cublasSetStream_v2)(handle, stream))?;

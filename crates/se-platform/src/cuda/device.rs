@@ -10,6 +10,7 @@ use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUcomputemode, CUdevice_attribute, CUp
 use super::context::Context;
 use super::driver::{self, status};
 use super::event::CudaEvent;
+use super::graph_builder::GraphBuilder;
 use super::module::CudaModule;
 use super::pages::{Pages, recognise_exhaustion};
 use super::release;
@@ -251,6 +252,10 @@ impl DeviceBackend for CudaDevice {
 
     fn begin_capture(&self) -> Result<Box<dyn StreamBackend>> {
         Ok(Box::new(CudaStream::capturing(&self.context)?))
+    }
+
+    fn begin_building(&self) -> Result<Box<dyn StreamBackend>> {
+        Ok(Box::new(GraphBuilder::new(&self.context)?))
     }
 
     fn create_event(&self, timed: bool) -> Result<Box<dyn EventBackend>> {

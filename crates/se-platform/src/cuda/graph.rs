@@ -1,4 +1,4 @@
-//! Ending a capture, as a graph or as nothing.
+//! Making a graph ready to launch, and ending a capture as a graph or as nothing.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -10,23 +10,59 @@ use super::driver::{self, status::SUCCESS};
 use crate::Result;
 use crate::backend::GraphBackend;
 
+/// A graph as it is captured or built. What is instantiated from it does not need it.
+pub(super) struct Template {
+    context: Arc<Context>,
+    handle: Handle<CUgraph>,
+}
+
+impl Template {
+    /// # Safety
+    /// If `make` succeeds, it has written the handle of a graph that nobody else has.
+    pub(super) unsafe fn new(
+        context: &Arc<Context>,
+        name: &str,
+        make: impl FnOnce(*mut CUgraph) -> u32,
+    ) -> Result<Self> {
+        let mut handle = null_mut();
+        context.call(name, || make(&mut handle))?;
+        Ok(Self { context: context.clone(), handle: Handle(handle) })
+    }
+
+    pub(super) fn handle(&self) -> CUgraph {
+        self.handle.0
+    }
+}
+
+impl Drop for Template {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours.
+        unsafe { destroy_template(&self.context, self.handle.0) }
+    }
+}
+
 pub(super) struct CudaGraph {
     context: Arc<Context>,
     pub(super) handle: Handle<CUgraphExec>,
 }
 
 impl CudaGraph {
+    pub(super) fn instantiate(template: &Template) -> Result<Self> {
+        let (context, mut handle) = (&template.context, null_mut());
+        // SAFETY: the template is live, and the driver writes one handle.
+        unsafe { call!(context, cuGraphInstantiateWithFlags(&mut handle, template.handle(), 0)) }?;
+        Ok(Self { context: context.clone(), handle: Handle(handle) })
+    }
+
     /// # Safety
     /// `stream` is a live, capturing stream of `context`.
     pub(super) unsafe fn finish(context: &Arc<Context>, stream: CUstream) -> Result<Self> {
-        let (mut template, mut handle) = (null_mut(), null_mut());
-        // SAFETY: each call writes one handle, and an instance does not need its template.
-        unsafe {
-            call!(context, cuStreamEndCapture(stream, &mut template))?;
-            let made = call!(context, cuGraphInstantiateWithFlags(&mut handle, template, 0));
-            destroy_template(context, template);
-            made.map(|()| Self { context: context.clone(), handle: Handle(handle) })
-        }
+        // SAFETY: the caller's contract, and the driver writes the handle of a new graph.
+        Self::instantiate(&unsafe {
+            Template::new(context, "cuStreamEndCapture", |it| {
+                driver::cuStreamEndCapture(stream, it)
+            })
+        }?)
     }
 
     /// Ends the capture if it is still going on, as even a spoiled one must be.

@@ -13,6 +13,7 @@ mod device;
 mod driver;
 mod event;
 mod graph;
+mod graph_builder;
 mod host_function;
 mod module;
 mod pages;

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::thread::ThreadId;
 
-use cust::sys::{CUstream, CUstream_flags, CUstreamCaptureMode};
+use cust::sys::{CUfunction, CUstream, CUstream_flags, CUstreamCaptureMode};
 use smallvec::SmallVec;
 
 use super::context::{Context, Handle};
@@ -93,6 +93,24 @@ impl CudaStream {
     }
 }
 
+/// Gives `launch` the kernel, ready for that much shared memory, and the address of each argument.
+#[inline]
+pub(super) fn with_launch_parameters(
+    function: Function<'_>,
+    dims: &LaunchDims,
+    arguments: &RawArguments,
+    launch: impl FnOnce(CUfunction, *mut *mut c_void) -> Result<()>,
+) -> Result<()> {
+    let Function::Loaded(function) = function else {
+        return Err(Error::invalid("a host kernel cannot run on a GPU"));
+    };
+    let function = downcast::<CudaFunction>(function)?;
+    function.allow_shared(dims.shared_bytes)?;
+    let parameters = arguments.items.iter().map(|item| item.parameter(&arguments.spilled));
+    let mut pointers: SmallVec<[_; 32]> = parameters.map(<[u8]>::as_ptr).collect();
+    launch(function.handle.0, pointers.as_mut_ptr().cast())
+}
+
 impl StreamBackend for CudaStream {
     fn native_handle(&self) -> Option<*mut c_void> {
         Some(self.handle.0.cast())
@@ -165,25 +183,16 @@ impl StreamBackend for CudaStream {
         dims: &LaunchDims,
         arguments: &RawArguments,
     ) -> Result<()> {
-        let Function::Loaded(function) = function else {
-            return Err(Error::invalid("a host kernel cannot run on a GPU"));
-        };
-        let function = downcast::<CudaFunction>(function)?;
-        function.allow_shared(dims.shared_bytes)?;
-
-        let parameters = arguments.items.iter().map(|item| item.parameter(&arguments.spilled));
-        let mut pointers: SmallVec<[_; 32]> = parameters.map(<[u8]>::as_ptr).collect();
         let LaunchDims { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = *dims;
-        let (entry, stream, values) =
-            (function.handle.0, self.handle.0, pointers.as_mut_ptr().cast());
+        let stream = self.handle.0;
         // SAFETY: the arguments were checked against the signature, the driver only reads them, and
         // the caller answers for what the kernel does.
-        unsafe {
+        with_launch_parameters(function, dims, arguments, |entry, values| unsafe {
             call!(
                 self.context,
                 cuLaunchKernel(entry, gx, gy, gz, bx, by, bz, shared, stream, values, null_mut())
             )
-        }
+        })
     }
 
     unsafe fn launch_graph(&self, graph: &dyn GraphBackend) -> Result<()> {

@@ -85,6 +85,25 @@ on_every_platform!(
 
 // Only a driver spoils a capture when somebody waits for the whole device.
 on_cuda!(
+    fn a_graph_that_is_built_from_nodes_lets_anybody_wait_for_the_device(rig: &Rig) -> Result<()> {
+        let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
+        let (a, b, sum) = (device.allocate(8)?, device.allocate(8)?, device.allocate(8)?);
+        let building = device.begin_building()?;
+        unsafe {
+            building.stream().fill(a.address(), &0x0102_0304u32.to_ne_bytes(), 2)?;
+            building.stream().copy_from_device(device, a.address(), b.address(), 8)?;
+            device.synchronize()?;
+            let upload = building.stream().copy_to_device([0].as_ptr(), a.address(), 1);
+            refused(upload, Code::FailedPrecondition, &["built from nodes"]);
+            refused(building.fork(building.stream()), Code::FailedPrecondition, &["from nodes"]);
+        }
+        launch(building.stream(), &rig.kernels(0).add, &[&a, &b, &sum], &[2])?;
+        let mut graph = building.finish()?;
+        unsafe { stream.launch_graph(&mut graph) }?;
+        assert_eq!(download::<u32>(&stream, &sum)?, [0x0204_0608; 2]);
+        Ok(())
+    }
+
     fn waiting_for_the_device_does_not_spoil_a_capture(rig: &Rig) -> Result<()> {
         let (device, stream) = (rig.executor(0), new_stream(rig, 0)?);
         let (memory, capture) = (device.allocate(4)?, device.begin_capture()?);

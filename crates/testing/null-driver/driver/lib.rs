@@ -130,6 +130,10 @@ succeed! {
     cuModuleLoadDataEx(module: *mut u64) => *module = handle(),
     cuModuleUnload,
 
+    cuGraphAddKernelNode(node: *mut u64) => *node = handle(),
+    cuGraphAddMemcpyNode(node: *mut u64) => *node = handle(),
+    cuGraphAddMemsetNode(node: *mut u64) => *node = handle(),
+    cuGraphCreate(graph: *mut u64) => *graph = handle(),
     cuGraphDestroy,
     cuGraphExecDestroy,
     cuGraphInstantiateWithFlags(graph: *mut u64) => *graph = handle(),

@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use se_base::sync::Mutex;
-use se_platform::{Code, DeviceAddress, Error, Module, RawCapture, RawGraph, RawStream, Result};
+use se_platform::{
+    Code, DeviceAddress, Error, Module, RawCapture, RawGraph, RawStream, Result, StreamExecutor,
+};
 
 use self::branches::Branches;
 use self::effect::EffectDraft;
@@ -90,6 +92,7 @@ impl Stream {
     /// Captures what `record` queues on the stream that it is given. See [`Draft::given`].
     pub(crate) fn record_graph(
         &self,
+        begin: fn(&StreamExecutor) -> Result<RawCapture>,
         given: Option<HashMap<Place, bool>>,
         record: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<Captured> {
@@ -97,7 +100,7 @@ impl Stream {
         self.raw_unless_capturing("another capture")?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let draft = Draft {
-            branches: Branches::new(self.device().executor().begin_capture()?),
+            branches: Branches::new(begin(self.device().executor())?),
             given,
             effects: HashMap::new(),
             scratch: ScratchAllocator::new(self.scratch(), id),

@@ -144,8 +144,7 @@ impl NcclRank {
             parts.iter().try_for_each(|&(rank, stream, collectives)| {
                 rank.check_not_aborted()?;
                 let communicator = rank.handle.lock()?;
-                let (pointer, stream) =
-                    (communicator.pointer, stream.native_handle().unwrap_or_default());
+                let (pointer, stream) = (communicator.pointer, stream.handle_for("NCCL")?);
                 in_use.push(communicator);
                 // SAFETY: the caller's contract, and the lock keeps the communicator live.
                 let call = |collective| unsafe { rank.call(collective, pointer, stream) };

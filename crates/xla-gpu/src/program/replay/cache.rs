@@ -1,4 +1,4 @@
-//! The graphs that one stream keeps, of any programs, and when another is worth capturing.
+//! The graphs that one stream keeps, of any programs, and when another is worth building.
 //!
 //! A stream serves one run at a time, and its graphs replay nowhere else. So runs never wait for each
 //! other's graphs, and those of one stream share one scratch area.
@@ -19,10 +19,10 @@ const MAX_ENTRIES: usize = 64;
 const MAX_VARIANTS: usize = 4;
 const MAX_SIGHTINGS: usize = 8;
 
-/// How many runs go step by step before the next is captured, at first and at most.
+/// How many runs go step by step before a graph is built, at first and at most.
 const LEAST_PATIENCE: u32 = 2;
 const MOST_PATIENCE: u32 = 1 << 16;
-/// A graph that is dropped after fewer replays than this was not worth its capture.
+/// A graph that is dropped after fewer replays than this was not worth building.
 const REPLAYS_TO_PAY: u64 = 16;
 
 pub(super) type Addresses = SmallVec<[DeviceAddress; 8]>;
@@ -65,13 +65,13 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// Counts a run that no variant suits, and says whether to try a capture.
+    /// Counts a run that no variant suits, and says whether to try building one.
     pub(super) fn miss(&mut self) -> bool {
         self.misses += 1;
         if self.misses <= self.patience {
             return false;
         }
-        // Whether or not it helps, so that what captures cost is a shrinking share of the runs.
+        // Whether or not it helps, so that what building costs is a shrinking share of the runs.
         (self.misses, self.patience) = (0, (2 * self.patience).min(MOST_PATIENCE));
         true
     }

@@ -1,8 +1,11 @@
-//! Replaying a stretch of steps as a graph, once it has run often enough to be worth a capture.
+//! Replaying a stretch of steps as a graph, once it has run often enough to be worth building one.
 //!
 //! A graph holds addresses. An array that is where it was in an earlier run is used in place, and a
 //! small one that keeps moving is copied to or from a buffer of the graph's. Whatever stands in the way
 //! of a replay, the steps are queued one by one instead, and so give their own errors.
+//!
+//! Nobody asked for these graphs, so they are built from nodes: a stream capture would fail other code's
+//! wait for the whole device.
 
 mod cache;
 mod stretch;
@@ -39,10 +42,6 @@ pub(super) fn try_replay(
     if device.executor().platform().kind() == PlatformKind::Host || device.is_recorded() {
         return Ok(false);
     }
-    // Its wait for the whole device would fail if it came during a capture.
-    if device.is_used_by_other_code() {
-        return Ok(false);
-    }
     let (Some(cache), caches) = (Caches::of(stream), &frame.program.caches) else {
         return Ok(false);
     };
@@ -72,7 +71,7 @@ impl Run<'_, '_> {
         };
         let variant = match entry.variants.iter().rposition(|it| it.suits(&addresses)) {
             Some(index) => &mut entry.variants[index],
-            None => match entry.miss().then(|| self.capture(entry, &addresses, cache)).flatten() {
+            None => match entry.miss().then(|| self.build(entry, &addresses, cache)).flatten() {
                 Some(variant) => entry.add_variant(variant),
                 None => {
                     entry.add_sighting(addresses);
@@ -109,7 +108,7 @@ impl Run<'_, '_> {
         addresses
     }
 
-    fn capture(&mut self, entry: &Entry, addresses: &Addresses, cache: &Cache) -> Option<Variant> {
+    fn build(&mut self, entry: &Entry, addresses: &Addresses, cache: &Cache) -> Option<Variant> {
         let share = self.stream.device().allocator().limit() / MEMORY_SHARE;
         let room = share.saturating_sub(cache.staged_bytes() + entry.staged_bytes());
         let options =
@@ -122,7 +121,7 @@ impl Run<'_, '_> {
         let mut staged = moving.into_iter().map(allocate).collect::<Option<Vec<_>>>()?;
 
         let graph = self.with_staged(&mut staged, |Run { stretch, steps, stream, frame }| {
-            let graph = stream.capture_shared(|stream| {
+            let graph = stream.build_shared(|stream| {
                 for step in *steps {
                     enqueue(step, stream, frame)?;
                     let dead = step.releases.iter().filter(|&&array| stretch.is_inner(array));
@@ -134,7 +133,7 @@ impl Run<'_, '_> {
             graph
         });
         let graph =
-            graph.inspect_err(|error| tracing::debug!(%error, "steps not captured")).ok()?;
+            graph.inspect_err(|error| tracing::debug!(%error, "no graph was built")).ok()?;
         Some(Variant { graph, addresses: addresses.clone(), staged })
     }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use se_platform::Access;
 
-use crate::program::thunk::{Array, ArrayKind, Thunk};
+use crate::program::thunk::{Action, Array, ArrayKind, Thunk};
 
-/// Fewer steps than this would take many runs to pay for their capture.
+/// Fewer steps than this would take many runs to pay for their graph.
 const MIN_STEPS: usize = 3;
 
 /// Consecutive steps that only queue work, and whose work depends only on addresses and sizes.
@@ -38,9 +38,9 @@ pub(in crate::program) fn plan_stretches(
     arrays: &[Array],
     count: &mut usize,
 ) {
-    // A table is uploaded from the host at each launch.
+    // A table is uploaded from the host at each launch, and a product would take a stream capture.
     let can_replay = |thunk: &Thunk| {
-        thunk.action.is_plain()
+        matches!(thunk.action, Action::Kernel { .. } | Action::Copy | Action::Fill(_))
             && thunk.changes.is_empty()
             && !thunk.bindings().any(|it| it.as_table)
     };

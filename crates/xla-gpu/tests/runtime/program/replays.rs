@@ -60,11 +60,11 @@ impl Bench {
     }
 }
 
-/// The kernel launches, copies on the device, graph launches and captures that `work` makes.
+/// The kernel launches, copies on the device, graph launches and new graphs that `work` makes.
 fn calls_of(rig: &Rig, work: impl FnOnce() -> Result<()>) -> Result<[u64; 4]> {
     rig.lease().reset_calls();
     work()?;
-    let names = ["cuLaunchKernel", "cuMemcpyDtoDAsync", "cuGraphLaunch", "cuStreamEndCapture"];
+    let names = ["cuLaunchKernel", "cuMemcpyDtoDAsync", "cuGraphLaunch", "cuGraphCreate"];
     Ok(names.map(|name| rig.lease().calls().count(name)))
 }
 
@@ -73,7 +73,7 @@ on_simulator!(
         let bench = Bench::new(rig)?;
         let (program, x) = (multiple(&bench, 4)?, bench.upload(&[1, 2, 3])?);
         let run = || calls_of(rig, || bench.check_multiple(&program, x, false));
-        assert_eq!([run()?, run()?, run()?], [[9, 1, 0, 0], [9, 1, 0, 0], [9, 1, 1, 1]]);
+        assert_eq!([run()?, run()?, run()?], [[9, 1, 0, 0], [9, 1, 0, 0], [0, 0, 1, 1]]);
         assert_eq!([run()?, run()?], [[0, 0, 1, 0]; 2]);
         Ok(())
     }
@@ -156,9 +156,9 @@ on_simulator!(
     fn a_driver_that_refuses_the_graph_still_runs_the_steps(rig: &Rig) -> Result<()> {
         let bench = Bench::new(rig)?;
         for (call, nth) in [
-            ("cuStreamBeginCapture", 1),
-            ("cuLaunchKernel", 21),
-            ("cuStreamEndCapture", 1),
+            ("cuGraphCreate", 1),
+            ("cuGraphAddMemcpyNode", 1),
+            ("cuGraphAddKernelNode", 3),
             ("cuGraphInstantiateWithFlags", 1),
             ("cuGraphLaunch", 2),
         ] {
@@ -171,34 +171,50 @@ on_simulator!(
         Ok(())
     }
 
-    fn a_spoiled_capture_still_runs_the_steps(rig: &Rig) -> Result<()> {
-        const CAPTURE_INVALIDATED: u32 = 901;
+    /// A stream capture would make that wait fail, and be spoiled by it.
+    fn other_code_can_wait_for_the_device_while_a_graph_is_made(rig: &Rig) -> Result<()> {
         let bench = Bench::new(rig)?;
-        for call in [Call::named("cuLaunchKernel").nth(22), Call::named("cuStreamEndCapture")] {
-            let (program, x) = (multiple(&bench, 4)?, bench.upload(&[5])?);
-            let trigger = rig.lease().fail(call, CAPTURE_INVALIDATED);
-            (0..4).try_for_each(|_| bench.check_multiple(&program, x, false))?;
-            assert!(trigger.fired());
+        let (executor, (waited, waits)) = (rig.executor(0).clone(), std::sync::mpsc::channel());
+        let mut builder = ProgramBuilder::new("waits");
+        let len = builder.size(4);
+        let x = builder.in_place::<u32>([len]);
+        // This is evaluated just before each launch.
+        let grid = len.map(move |len| {
+            let wait = || executor.with_context(cust::context::CurrentContext::synchronize);
+            _ = waited.send(std::thread::scope(|scope| scope.spawn(wait).join().unwrap()));
+            LaunchDims::linear(len)
+        });
+        for _ in 0..STEPS {
+            let kernel = [&bench.kernels[0].add_constant];
+            // SAFETY: `x` has an element.
+            unsafe { builder.kernel(kernel, grid.clone(), (x.updated(), 1u32, 1u32)) };
         }
+        let (program, x) = (built(builder)?, bench.upload(&[0])?);
+        let calls = calls_of(rig, || (0..3).try_for_each(|_| bench.run(&program, &[x]).map(drop)))?;
+        let waits = waits.try_iter().collect::<Result<Vec<_>>>()?;
+        assert!(
+            waits.len() >= 3 * STEPS as usize && waits.iter().all(|it| it.is_ok()),
+            "{waits:?}"
+        );
+        assert_eq!((calls, bench.read(x)?), ([2 * u64::from(STEPS), 0, 1, 1], vec![3 * STEPS]));
         Ok(())
     }
 
-    fn nothing_is_captured_on_a_device_that_other_code_uses(rig: &Rig) -> Result<()> {
-        for adopts in [false, true] {
-            let bench = Bench::new(rig)?;
-            let (device, nowhere) = (bench.device(0), se_memory::DeviceAddress::NULL);
-            // SAFETY: null is the default stream, and no element lies at the address.
-            unsafe {
-                match adopts {
-                    true => drop(device.adopt::<u8>(nowhere, 0, || ())?),
-                    false => drop(device.wrap_stream(std::ptr::null_mut())?),
-                }
-            }
-            let (program, count) = (counter(&bench)?, bench.zero()?);
-            let runs = || (0..5).try_for_each(|_| bench.run(&program, &[count]).map(drop));
-            assert_eq!(calls_of(rig, runs)?, [5 * u64::from(STEPS), 0, 0, 0]);
+    fn fills_of_every_width_are_replayed(rig: &Rig) -> Result<()> {
+        fn check<T: xla_literal::NativeType>(rig: &Rig, value: T) -> Result<()> {
+            let (bench, zero) = (Bench::new(rig)?, T::zeroed());
+            let mut builder = ProgramBuilder::new("fills");
+            let x = builder.in_place::<T>([3]);
+            [zero, zero, value].into_iter().for_each(|value| _ = builder.fill(x, value));
+            let program = built(builder)?;
+            let x = bench.service.transfer_to_device(&vec![zero; 3].into(), 0)?;
+            let runs = || (0..3).try_for_each(|_| bench.run(&program, &[x]).map(drop));
+            assert_eq!(calls_of(rig, runs)?[2], 1);
+            assert_eq!(bench.service.transfer_from_device(x, 0)?.into_vec::<T>()?, [value; 3]);
+            Ok(())
         }
-        Ok(())
+        check(rig, 0x81u8).and(check(rig, 0x8102u16))?;
+        check(rig, 0x8102_0304u32).and(check(rig, 0x8102_0304_0506_0708u64))
     }
 
     fn a_fault_in_a_replay_names_its_kernels(rig: &Rig) -> Result<()> {
@@ -230,8 +246,8 @@ on_simulator!(
 
         // Far more than a stream keeps, and they all share one scratch area.
         let small = (0..100).map(|_| copies(1024)).collect::<Result<Vec<_>>>()?;
-        let captures = small.iter().map(|it| Ok(runs(it)?[3])).sum::<Result<u64>>()?;
-        assert!((64..70).contains(&captures), "{captures}");
+        let graphs = small.iter().map(|it| Ok(runs(it)?[3])).sum::<Result<u64>>()?;
+        assert!((64..70).contains(&graphs), "{graphs}");
         assert_eq!(bench.live_bytes(), 2048);
         drop(small);
         assert!(test_support::eventually(|| bench.live_bytes() == 0));
@@ -241,6 +257,26 @@ on_simulator!(
         assert_eq!((runs(&kept)?[2], bench.live_bytes()), (2, 2048));
         bench.service.reset_device(0)?;
         assert_eq!(bench.live_bytes(), 0);
+        Ok(())
+    }
+);
+
+#[cfg(feature = "blas")]
+on_simulator!(
+    fn a_product_is_queued_between_the_graphs_around_it(rig: &Rig) -> Result<()> {
+        rig.require_cublas();
+        let bench = Bench::new(rig)?;
+        let mut builder = ProgramBuilder::new("square");
+        let x = builder.in_place::<f32>([1, 1]);
+        let [a, b] = [(); 2].map(|()| builder.temporary::<f32>([1, 1]));
+        (0..3).for_each(|_| _ = builder.copy(x, a));
+        builder.gemm(se_memory::Gemm::new(1, 1, 1), x, a, b.output());
+        (0..3).for_each(|_| _ = builder.copy(b, x));
+        let program = built(builder)?;
+        let x = bench.service.transfer_to_device(&Literal::from_vec(vec![2f32], &[1, 1])?, 0)?;
+        let calls = calls_of(rig, || (0..4).try_for_each(|_| bench.run(&program, &[x]).map(drop)))?;
+        assert_eq!((calls[2], rig.lease().calls().count("cuStreamBeginCapture")), (4, 0));
+        assert_eq!(bench.service.transfer_from_device(x, 0)?.into_vec::<f32>()?, [65536.0]);
         Ok(())
     }
 );

@@ -93,7 +93,9 @@ fn main() -> Result<()> {
         return start_under_mpirun();
     }
     let devices = [Device::new(Platform::host().executor(0)?)];
-    let communicator = Communicator::from_launcher(&devices, &Default::default())?.remove(0);
+    // SAFETY: the host platform checks every call.
+    let communicator =
+        unsafe { Communicator::from_launcher(&devices, &Default::default()) }?.remove(0);
     let (stream, rank) = (devices[0].create_stream()?, communicator.rank());
     let (from, to) = (stream.upload(&vec![rank as f32 + 1.0; ELEMENTS])?, stream.zeros(ELEMENTS)?);
     // SAFETY: the communicator has loaded it already.

@@ -63,9 +63,11 @@ impl Replays {
         // SAFETY: each operation was checked when it was captured. Its buffers are either among the
         // uses, which `submit` orders and keeps alive, or have the graph as a standing reader. The
         // scratch is mapped, this is its turn, and the destructor sees to the rest.
-        let launch = |on: &_| unsafe { RawStream::launch_graph(on, raw) };
+        let mut launch = |on: &_| unsafe { RawStream::launch_graph(on, raw) };
         let activity = Activity::Replay(description.as_deref());
-        let submit = || stream.submit(activity, &mut pairs.uses, launch);
+        let submit = |ranks_agree: &dyn Fn() -> Result<()>| {
+            stream.submit(activity, &mut pairs.uses, |on| ranks_agree().and_then(|()| launch(on)))
+        };
         let Some(number) = collectives.replay(stream, submit)? else { return Ok(()) };
         let fence = Fence { timeline: stream.timeline().clone(), number };
         if let Some(turn) = &mut turn {

@@ -295,7 +295,7 @@ impl RawCommunicator {
     /// # Safety
     /// See [`RawStream`]. Addresses are aligned to their elements, and what one collective writes no
     /// other touches. On the host, a rank's work on two streams does not run at once. The rank outlives
-    /// the work, and any graph that captures it.
+    /// the work, and any graph that captures it. On CUDA, the other ranks make no call that differs.
     ///
     /// # Errors
     /// Those of [`Self::check_collective`], and `InvalidArgument` for another device's stream, a rank

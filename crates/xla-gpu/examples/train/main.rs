@@ -92,7 +92,8 @@ fn train(flags: &Flags) -> Result<()> {
     let devices = ordinals.into_iter().map(|ordinal| platform.executor(ordinal).map(Device::new));
     let devices = devices.collect::<Result<Vec<_>, _>>()?;
     let options = CommunicatorOptions::new().timeout(Duration::from_secs(flags.timeout));
-    let ranks = Communicator::from_launcher(&devices, &options)?;
+    // SAFETY: a launcher gives every process the same flags, which alone decide its collectives.
+    let ranks = unsafe { Communicator::from_launcher(&devices, &options) }?;
 
     let trace = flags.trace.as_ref().filter(|_| process.index() == 0);
     let recording = trace.map(|_| Recording::start(&devices)).transpose()?;

@@ -1,13 +1,11 @@
 //! Queueing one group of collectives on the streams of all its ranks.
 
-use std::sync::Arc;
-
 use se_platform::{
-    CollectiveKind, CollectiveSignature, Error, RawCollective, RawCommunicator, RawGroupPart,
-    Result,
+    CollectiveSignature, Error, RawCollective, RawCommunicator, RawGroupPart, Result,
 };
 use smallvec::SmallVec;
 
+use super::agreement::{Call, Channel};
 use super::sequence::{Batch, in_sequence};
 use super::{Collective, Communicator};
 use crate::storage::Use;
@@ -40,35 +38,19 @@ impl Part<'_> {
         Activity::Collective { name, bytes: self.collectives.iter().map(bytes).sum() }
     }
 
-    /// Its sends or its receives of that kind, or with `None` its other collectives.
-    fn signatures_like(
-        &self,
-        kind: Option<CollectiveKind>,
-    ) -> impl Iterator<Item = CollectiveSignature> {
-        let is_like = move |it: &CollectiveSignature| match it.kind {
-            CollectiveKind::Send(_) | CollectiveKind::Receive(_) => kind == Some(it.kind),
-            _ => kind.is_none(),
-        };
-        self.collectives.iter().map(|it| it.signature).filter(is_like)
+    fn calls(&self) -> impl Iterator<Item = Call> {
+        let signatures = self.collectives.iter().map(|it| it.signature);
+        let is_collective = |it: &CollectiveSignature| Channel::of(it) == Channel::Everybody;
+        let count = signatures.clone().filter(is_collective).count();
+        signatures.map(move |signature| Call {
+            signature,
+            group_len: if is_collective(&signature) { count } else { 0 },
+            captured: 0,
+        })
     }
 
-    /// Compares it with the part of another rank of its communicator, which NCCL would not.
-    fn check_agrees(&self, other: &Self) -> Result<()> {
-        let (own, peer) = (self.communicator.rank(), other.communicator.rank());
-        let collectives = self.signatures_like(None).zip(other.signatures_like(None));
-        let sends = self.signatures_like(Some(CollectiveKind::Send(peer)));
-        let messages = sends.zip(other.signatures_like(Some(CollectiveKind::Receive(own))));
-        let differs = |(a, b): &(CollectiveSignature, CollectiveSignature)| {
-            (a.element, a.count) != (b.element, b.count)
-        };
-        let Some((a, b)) =
-            collectives.filter(|(a, b)| a != b).chain(messages.filter(differs)).next()
-        else {
-            return Ok(());
-        };
-        Err(Error::invalid(format_args!(
-            "the ranks disagree: rank {own} has {a}, and rank {peer} has {b}"
-        )))
+    fn is_live(&self) -> bool {
+        matches!(self.stream.0.mode, Mode::Live { .. })
     }
 
     /// Refuses mistakes before any stream of the group has changed.
@@ -109,23 +91,22 @@ pub(super) fn submit<'a>(
     }
     for (part, uses) in parts.iter().zip(&uses) {
         part.check(uses, &parts[0]).map_err(|error| error.context(part.activity()))?;
-        let watchdog = &part.communicator.0.watchdog;
-        let mut made_together =
-            parts.iter().filter(|it| Arc::ptr_eq(&it.communicator.0.watchdog, watchdog));
-        made_together.try_for_each(|other| part.check_agrees(other))?;
     }
 
-    let is_live = |part: &&Part<'_>| matches!(part.stream.0.mode, Mode::Live { .. });
-    let live = parts.iter().filter(is_live).map(|it| (it.communicator, it.stream, it.batch()));
+    let live =
+        parts.iter().filter(|it| it.is_live()).map(|it| (it.communicator, it.stream, it.batch()));
     in_sequence(live, || queue(&parts, &mut uses, &[]))
 }
 
 /// Enters each stream in turn, and makes the one raw call when it is within them all.
 fn queue(parts: &[Part<'_>], uses: &mut [Uses<'_>], entered: &[RawGroupPart<'_>]) -> Result<()> {
     let Some((own_uses, other_uses)) = uses.split_first_mut() else {
+        let mut live = parts.iter().filter(|it| it.is_live());
+        let agreed = live.try_for_each(|it| it.communicator.check_agrees(it.calls()));
         // SAFETY: `submit_many` orders the buffers and keeps them alive, the borrows keep them apart,
-        // `in_sequence` orders each rank's work, and a graph keeps its ranks.
-        let queued = unsafe { RawCommunicator::submit_group(entered) };
+        // `in_sequence` orders each rank's work, and a graph keeps its ranks. The ranks of this process
+        // agree, and whoever joined any others has promised that they do.
+        let queued = agreed.and_then(|()| unsafe { RawCommunicator::submit_group(entered) });
         return queued.map_err(|error| abort(parts, error));
     };
     let part = &parts[entered.len()];
@@ -136,7 +117,7 @@ fn queue(parts: &[Part<'_>], uses: &mut [Uses<'_>], entered: &[RawGroupPart<'_>]
         match &part.stream.0.mode {
             Mode::Live { .. } => Ok(()),
             Mode::Capturing(capture) => {
-                capture.with_collectives(|captured| captured.add(part.communicator, part.batch()))
+                capture.with_collectives(|captured| captured.add(part.communicator, part.calls()))
             }
         }
     })

@@ -1,7 +1,9 @@
 //! Exchanging buffers between devices, in stream order.
 //!
-//! Locks are taken in this order: ranks' sequences by address, a stream's, and then the watchdog's.
+//! Locks are taken in this order: ranks' sequences by address, a stream's, and then the watchdog's
+//! or the agreement's.
 
+mod agreement;
 mod group;
 mod operation;
 mod sequence;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 use se_base::sync::Mutex;
 use se_platform::{CommunicatorId, CommunicatorOptions, Error, RawCommunicator, Result};
 
+use self::agreement::{Agreement, Call};
 pub use self::operation::Collective;
 pub(crate) use self::sequence::CapturedCollectives;
 use self::sequence::Sequence;
@@ -23,7 +26,8 @@ use crate::Device;
 /// One rank among devices that exchange data, in this process or in several. Clones share it.
 ///
 /// Every rank submits the same collectives in the same order. They are queued on a stream like any
-/// other operation, and can be captured.
+/// other operation, and can be captured. The calls of ranks in one process are compared before they
+/// are queued. NCCL compares none, so joining ranks in other processes is `unsafe`.
 ///
 /// ```
 /// use se_memory::{Collective, Communicator, Device, HostOptions, Platform, Reduction};
@@ -65,7 +69,7 @@ impl Communicator {
     /// cannot be loaded; or NCCL's error.
     pub fn local(devices: &[Device], options: &CommunicatorOptions) -> Result<Vec<Self>> {
         let executors: Vec<_> = devices.iter().map(|device| device.executor().clone()).collect();
-        Self::watch(devices, RawCommunicator::local(&executors, options)?)
+        Self::watch(devices, RawCommunicator::local(&executors, options)?, Arc::default())
     }
 
     /// Makes a rank on each device, among those of all the processes that `mpirun`, `srun` or
@@ -74,34 +78,56 @@ impl Communicator {
     /// Process `p` of [`Rank::from_env`](crate::Rank::from_env) gets the ranks from `p * devices.len()`
     /// on, so each passes as many devices. With no launcher this is [`Self::local`].
     ///
+    /// # Safety
+    /// On CUDA, ranks in different processes make matching calls: the same operations, in the same order
+    /// and groups, with the same count, type, reduction and root, and they replay the graphs that they
+    /// captured together. Otherwise NCCL may write past a buffer, or give memory that nothing wrote. A
+    /// rank may stop early. On the host platform every call is checked, and there is nothing to promise.
+    ///
     /// # Errors
     /// As [`Self::local`], and `DeadlineExceeded` if a process does not arrive. On the host platform,
     /// `Unimplemented` without the `mpi` feature, under `torchrun`, or for several devices in each of
     /// several processes, and `Unavailable` if MPI cannot be loaded.
-    pub fn from_launcher(devices: &[Device], options: &CommunicatorOptions) -> Result<Vec<Self>> {
+    pub unsafe fn from_launcher(
+        devices: &[Device],
+        options: &CommunicatorOptions,
+    ) -> Result<Vec<Self>> {
         let executors: Vec<_> = devices.iter().map(|device| device.executor().clone()).collect();
-        Self::watch(devices, RawCommunicator::from_launcher(&executors, options)?)
+        Self::watch(devices, RawCommunicator::from_launcher(&executors, options)?, Arc::default())
     }
 
     /// Becomes `rank` of the `size` that join with this id, and waits for all the others to.
     ///
+    /// # Safety
+    /// As [`Self::from_launcher`].
+    ///
     /// # Errors
     /// `DeadlineExceeded` if one does not arrive, `InvalidArgument` if the numbers or the id do not
     /// fit, `Unavailable` if NCCL cannot be loaded, or NCCL's error.
-    pub fn join(
+    pub unsafe fn join(
         device: &Device,
         id: &CommunicatorId,
         rank: usize,
         size: usize,
         options: &CommunicatorOptions,
     ) -> Result<Self> {
+        let agreement = Agreement::with_id(id);
+        // Another rank may make its first call before this one has heard that all have joined.
+        if rank < size {
+            agreement.add_rank(rank);
+        }
         let raw = RawCommunicator::join(device.executor(), id, rank, size, options)?;
-        Ok(Self::watch(std::slice::from_ref(device), vec![raw])?.remove(0))
+        Ok(Self::watch(std::slice::from_ref(device), vec![raw], agreement)?.remove(0))
     }
 
-    fn watch(devices: &[Device], ranks: Vec<RawCommunicator>) -> Result<Vec<Self>> {
+    fn watch(
+        devices: &[Device],
+        ranks: Vec<RawCommunicator>,
+        agreement: Arc<Agreement>,
+    ) -> Result<Vec<Self>> {
+        ranks.iter().for_each(|raw| agreement.add_rank(raw.rank()));
         let ranks: Vec<_> = ranks.into_iter().map(Arc::new).collect();
-        let watchdog = Watchdog::start(&ranks)?;
+        let watchdog = Watchdog::start(&ranks, agreement)?;
         let rank = |(index, (raw, device)): (usize, (_, &Device))| {
             let (device, watchdog) = (device.clone(), watchdog.clone());
             Self(Arc::new(Shared { raw, device, watchdog, index, sequence: Mutex::default() }))
@@ -155,7 +181,8 @@ impl Communicator {
     /// for a peer that is no rank or for another device's stream or buffer. Nothing has changed then.
     ///
     /// Any other error ends the communicator, since this rank has missed a collective: its own failure,
-    /// that of the stream or of the input's writer, `DeadlineExceeded`, or NCCL's error.
+    /// that of the stream or of the input's writer, `DeadlineExceeded`, NCCL's error, or
+    /// `InvalidArgument` if another rank of this process has made a different call.
     pub fn submit(&self, stream: &Stream, collective: Collective<'_>) -> Result<()> {
         Self::submit_group([(self, stream, collective)])
     }
@@ -164,12 +191,15 @@ impl Communicator {
     /// for each other, many small ones, or the parts of several ranks.
     ///
     /// # Errors
-    /// As [`Self::submit`], and `InvalidArgument` if one rank's collectives are on two streams, or if
-    /// the parts of ranks that were made together disagree.
+    /// As [`Self::submit`], and `InvalidArgument` if one rank's collectives are on two streams.
     pub fn submit_group<'a>(
         group: impl IntoIterator<Item = (&'a Self, &'a Stream, Collective<'a>)>,
     ) -> Result<()> {
         group::submit(group)
+    }
+
+    fn check_agrees(&self, calls: impl IntoIterator<Item = Call>) -> Result<()> {
+        self.0.watchdog.agreement.check(self.rank(), calls)
     }
 
     /// Tells ranks apart, and gives the order in which their sequences are locked.

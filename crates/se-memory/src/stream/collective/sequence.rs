@@ -1,9 +1,12 @@
 //! Numbering a rank's collectives and keeping them in order, whether submitted or replayed.
 
+use std::cell::Cell;
+
 use se_platform::{Code, CollectiveSignature, Error, PlatformKind, Result};
 use smallvec::SmallVec;
 
 use super::Communicator;
+use super::agreement::Call;
 use crate::order::{Dependency, Fence};
 use crate::stream::Stream;
 
@@ -72,30 +75,44 @@ fn is_mistake(error: &Error) -> bool {
     matches!(error.code(), Code::InvalidArgument | Code::FailedPrecondition)
 }
 
-/// The ranks that a graph has collectives of, which it keeps alive.
+/// The ranks that a graph has collectives of, which it keeps alive, each with at least one call.
 #[derive(Default)]
-pub(crate) struct CapturedCollectives(Vec<(Communicator, Batch)>);
+pub(crate) struct CapturedCollectives(Vec<(Communicator, Vec<Call>)>);
 
 impl CapturedCollectives {
-    pub(super) fn add(&mut self, communicator: &Communicator, batch: Batch) {
+    pub(super) fn add(&mut self, communicator: &Communicator, calls: impl Iterator<Item = Call>) {
+        let agreement = &communicator.0.watchdog.agreement;
+        let calls = calls.map(|call| agreement.capture(communicator.rank(), call));
         match self.0.iter_mut().find(|(known, _)| known.address() == communicator.address()) {
-            Some((_, known)) => known.len += batch.len,
-            None => self.0.push((communicator.clone(), batch)),
+            Some((_, known)) => known.extend(calls),
+            None => self.0.push((communicator.clone(), calls.collect())),
         }
     }
 
-    /// Runs `launch`, which queues the graph on `stream`.
+    /// Runs `submit`, which queues the graph on `stream` once the check that it is given has passed.
+    /// It makes that check last, as no error after it can be mended.
     pub(crate) fn replay<R>(
         &self,
         stream: &Stream,
-        launch: impl FnOnce() -> Result<R>,
+        submit: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<R>,
     ) -> Result<R> {
         if self.0.is_empty() {
-            return launch();
+            return submit(&|| Ok(()));
         }
-        in_sequence(
-            self.0.iter().map(|(communicator, batch)| (communicator, stream, *batch)),
-            launch,
-        )
+        let has_checked = Cell::new(false);
+        let check = || {
+            has_checked.set(true);
+            self.0.iter().try_for_each(|(rank, calls)| rank.check_agrees(calls.iter().copied()))
+        };
+        let batches = self.0.iter().map(|(rank, calls)| {
+            (rank, stream, Batch { first: calls[0].signature, len: calls.len() as u64 })
+        });
+        in_sequence(batches, || {
+            submit(&check).inspect_err(|error| {
+                if has_checked.get() {
+                    self.0.iter().for_each(|(rank, _)| rank.abort(error.clone()));
+                }
+            })
+        })
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use se_base::sync::{Condvar, Instant, Mutex, thread};
 use se_platform::{Code, Error, PlatformKind, RawCommunicator, Result};
 
+use super::agreement::Agreement;
 use super::sequence::Batch;
 use crate::order::{Fence, StreamTimeline};
 
@@ -26,6 +27,8 @@ pub(super) struct Watchdog {
     timeout: Duration,
     /// A host collective times out and fails its stream by itself. NCCL's does neither.
     is_nccl: bool,
+    /// Shared with any ranks of this process that joined apart from these.
+    pub(super) agreement: Arc<Agreement>,
 }
 
 struct State {
@@ -81,7 +84,10 @@ impl Watched {
 }
 
 impl Watchdog {
-    pub(super) fn start(ranks: &[Arc<RawCommunicator>]) -> Result<Arc<Self>> {
+    pub(super) fn start(
+        ranks: &[Arc<RawCommunicator>],
+        agreement: Arc<Agreement>,
+    ) -> Result<Arc<Self>> {
         let watched = |raw| Watched {
             raw: Arc::downgrade(raw),
             is_closed: false,
@@ -93,6 +99,7 @@ impl Watchdog {
             closed: Condvar::new(),
             timeout: ranks[0].timeout(),
             is_nccl: ranks[0].executor().platform().kind() == PlatformKind::Cuda,
+            agreement,
         });
         let (own, count) = (watchdog.clone(), ranks.len());
         let thread = thread::Builder::new().name("se-watchdog".into());
@@ -152,7 +159,9 @@ impl Watchdog {
         if self.health().is_err() {
             return;
         }
-        let cause = met.and_then(|_| self.lost_device()).unwrap_or(cause);
+        let cause = met
+            .and_then(|_| self.agreement.health().err().or_else(|| self.lost_device()))
+            .unwrap_or(cause);
         // Work that has finished unnoticed keeps its results.
         let count = self.state.lock().ranks.len();
         for index in 0..count {
@@ -236,7 +245,7 @@ impl Watchdog {
             (rank.raw.upgrade(), rank.is_closed)
         };
         let Some(raw) = raw else { return };
-        if let Err(error) = raw.health() {
+        if let Err(error) = raw.health().and_then(|()| self.agreement.health()) {
             // A host backend has named the collective itself.
             return self.fail(self.is_nccl.then_some(index), error);
         }

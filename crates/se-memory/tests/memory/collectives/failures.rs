@@ -141,9 +141,9 @@ on_every_platform!(
         Ok(())
     }
 
+    /// Had NCCL been given both calls, the simulated one would leave a finding.
     #[with(devices(2), seeds(1))]
     fn ranks_that_disagree_both_get_an_error(rig: &Rig) -> Result<()> {
-        rig.require(rig.is_host() || rig.simulator().is_some(), "a library that compares calls");
         for case in ["count", "type", "reduction", "operation", "root", "message"] {
             on_threads(&ranks::<2>(rig), |index, rank| {
                 let mut values = rank.stream.zeros::<u32>(4)?;
@@ -168,11 +168,80 @@ on_every_platform!(
                 assert_says(finish(rank, collective), Code::InvalidArgument, &["#1", "disagree"]);
                 Ok(())
             })?;
-            if let Some(lease) = rig.simulator() {
-                assert!(!lease.take_findings().is_empty(), "no finding for the {case}");
-            }
         }
         Ok(())
+    }
+
+    #[with(devices(2), seeds(1))]
+    fn the_parts_of_one_group_are_compared(rig: &Rig) -> Result<()> {
+        let [a, b] = ranks(rig);
+        let (mut x, mut y) = (a.stream.zeros(3)?, b.stream.zeros(2)?);
+        let unequal = Communicator::submit_group([a.part(sum(&mut x)), b.part(sum(&mut y))]);
+        let words =
+            ["rank 1 has all-reduce #1 (sum of 2 u32)", "rank 0 has all-reduce #1 (sum of 3"];
+        assert_says(unequal, Code::InvalidArgument, &words);
+        assert_says(a.communicator.health(), Code::InvalidArgument, &words);
+        Ok(())
+    }
+
+    /// In each case the ranks' signatures match one by one, and NCCL would still mix them up.
+    #[with(devices(2), seeds(1))]
+    fn ranks_agree_on_groups_graphs_and_the_order_of_messages(rig: &Rig) -> Result<()> {
+        for (case, words) in [
+            ("group", "in a group of 2"),
+            ("graph", "from a graph"),
+            ("other graph", "captured call 2"),
+            ("all-to-all", "has all-to-all #"),
+        ] {
+            let (ranks, prepared) = (ranks::<2>(rig), std::sync::Barrier::new(2));
+            on_threads(&ranks, |index, rank| {
+                let (Rank { communicator, stream }, other) = (rank, 1 - index);
+                let capture = || {
+                    stream
+                        .capture(stream.zeros(2)?, |on, x| communicator.submit(on, sum(x)))
+                        .map_err(Error::from)
+                };
+                let mut graphs = [capture()?, capture()?];
+                let (mut x, mut y, mut z) =
+                    (stream.zeros(2)?, stream.zeros(2)?, stream.zeros::<u32>(1)?);
+                prepared.wait();
+                let group = |it: [Collective<'_>; 2]| {
+                    Communicator::submit_group(it.map(|it| rank.part(it)))
+                };
+                let queued = match (case, index) {
+                    ("group", 0) => group([sum(&mut x), sum(&mut y)]),
+                    ("graph", 0) | ("other graph", _) => stream.replay(&mut graphs[index]),
+                    ("all-to-all", 0) => {
+                        group([Collective::send(&z, other), Collective::all_to_all(&x, &mut y)])
+                    }
+                    ("all-to-all", 1) => group([
+                        Collective::all_to_all(&x, &mut y),
+                        Collective::receive(&mut z, other),
+                    ]),
+                    _ => rank.submit(sum(&mut x)),
+                };
+                let finished = queued.and_then(|()| stream.block_host_until_done());
+                assert_says(finished, Code::InvalidArgument, &["disagree", words]);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    #[with(devices(2), seeds(1))]
+    fn a_replay_that_is_refused_takes_no_turn(rig: &Rig) -> Result<()> {
+        on_threads(&ranks::<2>(rig), |index, Rank { communicator, stream }| {
+            let mut graph =
+                stream.capture(stream.allocate(1)?, |on, x| communicator.submit(on, sum(x)))?;
+            if index == 0 {
+                assert_says(stream.replay(&mut graph), Code::FailedPrecondition, &[]);
+            }
+            stream.fill(graph.buffers_mut(), 2)?;
+            stream.replay(&mut graph)?;
+            communicator.submit(stream, sum(graph.buffers_mut()))?;
+            assert_eq!(stream.download(graph.buffers())?, [8]);
+            Ok(())
+        })
     }
 );
 

@@ -2,11 +2,22 @@
 
 use std::time::Duration;
 
-use se_memory::{Code, Communicator, CommunicatorId, CommunicatorOptions, Result};
+use se_memory::{Code, Communicator, CommunicatorId, CommunicatorOptions, Device, Result};
 use test_support::{Rig, on_every_platform, on_host};
 
 use super::{assert_says, require_nccl, sum};
 use crate::support::{device, warm_device};
+
+fn join_here(
+    device: &Device,
+    id: &CommunicatorId,
+    rank: usize,
+    size: usize,
+    options: &CommunicatorOptions,
+) -> Result<Communicator> {
+    // SAFETY: no rank is in another process.
+    unsafe { Communicator::join(device, id, rank, size, options) }
+}
 
 on_every_platform!(
     #[with(devices(2))]
@@ -15,7 +26,7 @@ on_every_platform!(
         let bytes = CommunicatorId::new(rig.platform())?.to_bytes();
         let run = |rank: usize| -> Result<Vec<u32>> {
             let (device, id) = (warm_device(rig, 1 - rank), CommunicatorId::from_bytes(bytes));
-            let communicator = Communicator::join(&device, &id, rank, 2, &Default::default())?;
+            let communicator = join_here(&device, &id, rank, 2, &Default::default())?;
             assert_eq!((communicator.rank(), communicator.size()), (rank, 2));
             let stream = device.create_stream()?;
             let mut values = stream.upload(&[rank as u32 + 1])?;
@@ -32,12 +43,31 @@ on_every_platform!(
         })
     }
 
+    #[with(devices(2), seeds(1))]
+    fn ranks_that_join_apart_are_compared_too(rig: &Rig) -> Result<()> {
+        require_nccl(rig);
+        let id = CommunicatorId::new(rig.platform())?;
+        let run = |rank: usize| -> Result<()> {
+            let device = warm_device(rig, rank);
+            let communicator = join_here(&device, &id, rank, 2, &Default::default())?;
+            let stream = device.create_stream()?;
+            let queued = communicator.submit(&stream, sum(&mut stream.zeros(1 + rank)?));
+            let finished = queued.and_then(|()| stream.block_host_until_done());
+            assert_says(finished, Code::InvalidArgument, &["disagree", "of 1 u32", "of 2 u32"]);
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let other = scope.spawn(|| run(1));
+            run(0).and(other.join().expect("the other rank"))
+        })
+    }
+
     #[with(seeds(1))]
     fn joining_alone_times_out(rig: &Rig) -> Result<()> {
         require_nccl(rig);
         let (id, timeout) = (CommunicatorId::new(rig.platform())?, Duration::from_millis(100));
         let options = CommunicatorOptions::new().timeout(timeout);
-        let joined = Communicator::join(&device(rig), &id, 1, 3, &options);
+        let joined = join_here(&device(rig), &id, 1, 3, &options);
         assert_says(joined, Code::DeadlineExceeded, &["joining as rank 1 of 3", "within 100ms"]);
         Ok(())
     }
@@ -47,7 +77,7 @@ on_every_platform!(
         require_nccl(rig);
         let (id, options) = (CommunicatorId::new(rig.platform())?, CommunicatorOptions::new());
         for (rank, size) in [(0, 0), (2, 2), (0, usize::MAX)] {
-            let joined = Communicator::join(&device(rig), &id, rank, size, &options);
+            let joined = join_here(&device(rig), &id, rank, size, &options);
             assert_says(joined, Code::InvalidArgument, &[&format!("no rank {rank} of {size}")]);
         }
         assert_says(Communicator::local(&[], &options), Code::InvalidArgument, &["needs a device"]);
@@ -62,7 +92,7 @@ on_host!(
     fn an_id_that_does_not_fit_is_refused(rig: &Rig) -> Result<()> {
         let join = |bytes, rank, size| {
             let id = CommunicatorId::from_bytes(bytes);
-            Communicator::join(&device(rig), &id, rank, size, &Default::default())
+            join_here(&device(rig), &id, rank, size, &Default::default())
         };
         let mut bytes = CommunicatorId::new(rig.platform())?.to_bytes();
         std::thread::scope(|scope| {

@@ -21,7 +21,8 @@ use crate::support::device;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 fn join(rig: &Rig, options: &CommunicatorOptions) -> Result<Rank> {
-    let communicator = Communicator::from_launcher(&[device(rig)], options)?.remove(0);
+    // SAFETY: these run on the host and on the simulated NCCL, which both compare the ranks' calls.
+    let communicator = unsafe { Communicator::from_launcher(&[device(rig)], options) }?.remove(0);
     assert!(communicator.size() > 1, "this test needs a launcher");
     Ok(Rank { stream: communicator.device().create_stream()?, communicator })
 }

@@ -44,12 +44,6 @@ on_every_platform!(
         let other = a.stream.device().create_stream()?;
         let split = [a.part(sum(&mut x)), (&a.communicator, &other, sum(&mut out))];
         assert_says(Communicator::submit_group(split), wrong, &["two streams"]);
-        let short = Collective::all_reduce_in_place(y.view_mut(1..)?, Reduction::Sum);
-        let unequal = Communicator::submit_group([a.part(sum(&mut x)), b.part(short)]);
-        assert_says(unequal, wrong, &["disagree", "sum of 3 u32", "sum of 2 u32"]);
-        let short = b.part(Collective::receive(y.view_mut(1..)?, 0));
-        let unequal = Communicator::submit_group([a.part(Collective::send(&x, 1)), short]);
-        assert_says(unequal, wrong, &["disagree", "3 u32 to rank 1", "2 u32 from rank 0"]);
 
         Communicator::submit_group([a.part(sum(&mut x)), b.part(sum(&mut y))])?;
         assert_eq!(a.stream.download(&x)?, [11, 22, 33]);

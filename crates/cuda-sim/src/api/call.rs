@@ -7,7 +7,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
 
-use crate::checker::Mark;
 use crate::code::{Code, Result};
 use crate::engine::{CaptureMode, Locked, Role, Work, World, refuse_inside_callback};
 use crate::handle::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, Handle};
@@ -158,11 +157,8 @@ impl Call<'_> {
         if result.is_err() && executing.is_some_and(|device| self.health(device) == result) {
             self.block_on_executing();
         }
-        if result.is_err() {
-            // Only the device's own work is over, not what that waited for on other devices.
-            for tail in self.tails(|stream| self.health(stream.device) == result) {
-                self.observe(&Mark { known: Default::default(), ..tail });
-            }
+        if let Err(code) = result {
+            self.observe_fault(code);
         }
         result
     }

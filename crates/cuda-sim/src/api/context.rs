@@ -47,8 +47,7 @@ impl Call<'_> {
         let device = self.device_of(context)?;
         self.unless_captures(|capture| capture.context == context)?;
         let mut tails = self.tails(|stream| stream.context == context);
-        let known = self.contexts[&context].departed.clone().into();
-        tails.extend(tails.first().map(|any| Mark { known, ..any.clone() }));
+        tails.push(Mark::after(&self.contexts[&context].departed));
         self.synchronize(device, &tails)
     }
 }

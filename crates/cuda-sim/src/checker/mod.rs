@@ -5,6 +5,7 @@
 //! clocks, so of two unordered accesses the later one always meets the earlier one's stamp.
 
 mod clock;
+mod stamps;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 pub use clock::{Clock, Mark, Point};
 use rangemap::RangeMap;
-use smallvec::{SmallVec, smallvec};
+use stamps::{Stamp, Stamps};
 
 use crate::handle::Handle;
 use crate::log::{Log, by_host, describe};
@@ -91,24 +92,6 @@ impl Actor {
     }
 }
 
-/// A past access that a later one could still race with.
-#[derive(Clone)]
-struct Stamp {
-    point: Point,
-    access: Access,
-    actor: Actor,
-}
-
-impl PartialEq for Stamp {
-    fn eq(&self, other: &Self) -> bool {
-        (self.point, self.access) == (other.point, other.access)
-    }
-}
-
-impl Eq for Stamp {}
-
-type Stamps = SmallVec<[Stamp; 1]>;
-
 /// An earlier access that is not ordered before the present one, and the first addresses they share.
 struct Clash {
     stamp: Stamp,
@@ -119,7 +102,7 @@ struct Clash {
 #[derive(Default)]
 pub struct Checker {
     /// All that any host thread has seen complete. It precedes whatever is submitted next.
-    pub host: Arc<Clock>,
+    pub host: Clock,
     stamps: RangeMap<u64, Stamps>,
     /// How many more operations or streams may come before the next collection.
     pub credit: usize,
@@ -160,24 +143,20 @@ impl Checker {
         }
     }
 
-    /// Forgets the accesses that are ordered before the host and before each of `pending`, since
-    /// they can no longer race.
-    pub fn forget(&mut self, pending: &[Mark]) {
-        let is_past = |point: Point| {
-            self.host.covers(point) && pending.iter().all(|mark| mark.follows(point))
+    /// Forgets the accesses that the host had seen complete when it submitted the oldest unfinished
+    /// operation, since they can no longer race.
+    pub fn forget(&mut self, oldest: Option<&Mark>) {
+        let past = oldest.map_or(&self.host, |oldest| &oldest.host);
+        let remaining = |(keys, stamps): (_, Stamps)| {
+            Some((keys, stamps.filtered(|point| !past.covers(point))?))
         };
-        let remaining =
-            std::mem::take(&mut self.stamps).into_iter().filter_map(|(keys, stamps)| {
-                let stamps: Stamps =
-                    stamps.into_iter().filter(|stamp| !is_past(stamp.point)).collect();
-                (!stamps.is_empty()).then_some((keys, stamps))
-            });
-        self.stamps = remaining.collect();
+        self.stamps = std::mem::take(&mut self.stamps).into_iter().filter_map(remaining).collect();
     }
 
     /// The streams whose accesses are remembered.
     pub fn stamped_streams(&self) -> BTreeSet<Handle> {
-        self.stamps.iter().flat_map(|(_, stamps)| stamps).map(|stamp| stamp.point.stream).collect()
+        let stamps = self.stamps.iter().flat_map(|(_, stamps)| stamps.iter());
+        stamps.map(|stamp| stamp.point.stream).collect()
     }
 
     /// How many records it holds.
@@ -197,10 +176,7 @@ impl Checker {
         let address = |key: u64| key.clamp(keys.start, keys.end) - keys.start + piece.range.start;
         for (shared, stamps) in self.stamps.overlapping(&keys) {
             let range = address(shared.start)..address(shared.end);
-            for stamp in stamps {
-                if !access.conflicts_with(stamp.access) || is_ordered(stamp.point) {
-                    continue;
-                }
+            for stamp in stamps.conflicting_with(access).filter(|it| !is_ordered(it.point)) {
                 match clashes.iter_mut().find(|clash| clash.stamp.point == stamp.point) {
                     Some(clash) if clash.range.end == range.start => clash.range.end = range.end,
                     Some(_) => {}
@@ -212,21 +188,18 @@ impl Checker {
         }
     }
 
-    /// Records an access in place of those it stands for: whatever would race with an earlier
-    /// access of the same sort that is ordered before it races with it as well.
+    /// Records an access in place of those that it stands for.
     fn stamp(&mut self, keys: Range<u64>, stamp: Stamp, mark: &Mark) {
         let mut shared = Vec::new();
         if !stamp.access.conflicts_with_all() {
             for (range, stamps) in self.stamps.overlapping(&keys) {
-                let remains = |old: &&Stamp| old.access != stamp.access || !mark.follows(old.point);
-                let stamps: Stamps =
-                    stamps.iter().filter(remains).chain([&stamp]).cloned().collect();
+                let stamps = stamps.with(&stamp, mark);
                 if stamps.len() > 1 {
                     shared.push((range.start.max(keys.start)..range.end.min(keys.end), stamps));
                 }
             }
         }
-        self.stamps.insert(keys, smallvec![stamp]);
+        self.stamps.insert(keys, Stamps::new(stamp));
         self.stamps.extend(shared);
     }
 }

@@ -35,7 +35,7 @@ impl Op {
 impl State {
     /// Polls the exchanges that are first in their streams, and says when to do so again.
     pub(super) fn poll_exchanges(&mut self) -> Option<Instant> {
-        let streams = || self.scheduler.active.iter().map(|handle| &self.streams[handle]);
+        let streams = || self.scheduler.candidates.iter().map(|(_, handle)| &self.streams[handle]);
         let mut is_any_waiting = false;
         for exchange in streams().filter_map(|stream| stream.queue.front()?.exchange()) {
             exchange.poll(&mut self.log);

@@ -36,8 +36,6 @@ enum Style {
 pub struct Plan {
     style: Style,
     random: fastrand::Rng,
-    /// The stream of each wanted and unfinished operation, by its turn.
-    pub(super) turns: BTreeMap<u64, Handle>,
     turns_given: u64,
     /// The streams with work that nobody wants yet, and how many operations that is.
     pub(super) late: BTreeSet<Handle>,
@@ -53,7 +51,6 @@ impl Plan {
         Self {
             style: if delays.iter().all(Duration::is_zero) { seeded } else { Style::Timed },
             random: fastrand::Rng::with_seed(seed),
-            turns: BTreeMap::new(),
             turns_given: 0,
             late: BTreeSet::new(),
             late_operations: 0,
@@ -74,7 +71,7 @@ impl State {
     /// Gives a turn to these operations and to all that they follow. Says if any had none.
     pub fn want(&mut self, mut points: Vec<Point>) -> bool {
         let mut goals = BTreeMap::new();
-        while let Some(Point { stream: handle, number }) = points.pop() {
+        while let Some(Point { stream: handle, number, .. }) = points.pop() {
             let Some(stream) = self.streams.get_mut(&handle) else { continue };
             let reached = goals.get(&handle).copied().unwrap_or(stream.wanted);
             if number > reached {
@@ -88,8 +85,9 @@ impl State {
         let mut lanes: Vec<_> = goals.keys().copied().collect();
         while !lanes.is_empty() {
             let lane = self.plan.random.usize(..lanes.len());
-            let goal = Point { stream: lanes[lane], number: goals[&lanes[lane]] };
-            let next = Point { number: self.streams[&goal.stream].wanted + 1, ..goal };
+            let stream = &self.streams[&lanes[lane]];
+            let [goal, next] =
+                [goals[&stream.handle], stream.wanted + 1].map(|it| stream.point(it));
             if next.number <= goal.number {
                 self.give_turns(if self.plan.style == Style::Late { goal } else { next });
             }
@@ -127,7 +125,9 @@ impl State {
             if let Some(op) = stream.op_mut(number) {
                 plan.turns_given += 1;
                 op.turn = plan.turns_given;
-                plan.turns.insert(op.turn, goal.stream);
+            }
+            if number == stream.finished + 1 {
+                self.consider(goal.stream);
             }
         }
     }

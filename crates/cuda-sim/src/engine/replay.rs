@@ -4,8 +4,7 @@
 //! streams order nothing that edges do not. Parallel branches are then scheduled and checked like
 //! any other work.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::iter;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use smallvec::{SmallVec, smallvec};
@@ -15,6 +14,9 @@ use super::{Action, Record, Role, Task, Work};
 use crate::checker::Mark;
 use crate::code::{Code, Result};
 use crate::handle::Handle;
+
+/// How many branches a step tries before it gets a new one.
+const MOST_TRIES: usize = 8;
 
 /// A node of an executable graph.
 #[derive(Clone)]
@@ -35,8 +37,8 @@ pub struct Executable {
     pub steps: Vec<Step>,
     /// Where each node is among the steps.
     pub positions: BTreeMap<Handle, usize>,
-    /// The streams for what cannot run on the launching one.
-    branches: Vec<Handle>,
+    /// The streams for what cannot run on the launching one. They are tried in rotation.
+    branches: VecDeque<Handle>,
     last_launch: Option<Mark>,
     /// How many threads are inside a call that launches it.
     pub launching: usize,
@@ -52,7 +54,7 @@ impl Executable {
             flags,
             steps,
             positions,
-            branches: Vec::new(),
+            branches: VecDeque::new(),
             last_launch: None,
             launching: 0,
         }
@@ -152,7 +154,7 @@ impl Locked<'_> {
         steps: &[Step],
         start: Marks,
         stream: Handle,
-        branches: &mut Vec<Handle>,
+        branches: &mut VecDeque<Handle>,
     ) -> Vec<Mark> {
         let mut marks: Vec<Mark> = Vec::with_capacity(steps.len());
         for step in steps {
@@ -175,7 +177,7 @@ impl Locked<'_> {
         context: Option<Handle>,
         after: &[Mark],
         stream: Handle,
-        branches: &mut Vec<Handle>,
+        branches: &mut VecDeque<Handle>,
     ) -> Handle {
         let context = context.unwrap_or(self.streams[&stream].context);
         let is_free = |lane: &Handle| {
@@ -183,10 +185,23 @@ impl Locked<'_> {
             let newest = lane.tail().point;
             lane.context == context && after.iter().any(|mark| mark.follows(newest))
         };
-        iter::once(stream).chain(branches.iter().copied()).find(is_free).unwrap_or_else(|| {
-            let device = self.contexts[&context].device;
-            *branches.push_mut(self.add_stream(context, device, Role::Branch, false))
-        })
+        let is_last = |mark: &&Mark| {
+            let lane = &self.streams[&mark.point.stream];
+            lane.context == context && lane.submitted() == mark.point.number
+        };
+        let continued = || Some(after.iter().find(is_last)?.point.stream);
+        if let Some(lane) = Some(stream).filter(is_free).or_else(continued) {
+            return lane;
+        }
+        let of_context = |(_, lane): &(usize, &Handle)| self.streams[lane].context == context;
+        let mut tried = branches.iter().enumerate().filter(of_context).take(MOST_TRIES);
+        if let Some((at, &lane)) = tried.find(|(_, lane)| is_free(lane)) {
+            branches.rotate_left(at + 1);
+            return lane;
+        }
+        branches.rotate_left(MOST_TRIES.min(branches.len()));
+        let device = self.contexts[&context].device;
+        *branches.push_back_mut(self.add_stream(context, device, Role::Branch, false))
     }
 
     fn queue_step(&mut self, step: &Step, lane: Handle, mut after: Marks) -> Mark {

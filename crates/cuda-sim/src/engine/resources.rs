@@ -1,6 +1,6 @@
 //! The objects behind the API's handles, and how they end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
@@ -36,7 +36,9 @@ pub struct Context {
     pub thread_streams: HashMap<ThreadId, Handle>,
     /// The contexts whose memory this one's kernels may touch.
     pub peers: Vec<Handle>,
-    /// What the streams that are gone were ordered after: all of them, and the blocking ones.
+    /// The blocking streams that were given work since the legacy stream last was.
+    pub ahead_of_legacy: BTreeSet<Handle>,
+    /// What the streams that are gone were ordered after: all of them, and those among the above.
     pub departed: Clock,
     pub departed_blocking: Clock,
     pub limits: BTreeMap<u32, usize>,
@@ -176,6 +178,7 @@ impl State {
             legacy_stream: self.add_stream(handle, device, Role::Legacy, true),
             thread_streams: HashMap::new(),
             peers: Vec::new(),
+            ahead_of_legacy: BTreeSet::new(),
             departed: Clock::default(),
             departed_blocking: Clock::default(),
             limits: BTreeMap::new(),
@@ -191,8 +194,9 @@ impl State {
         role: Role,
         blocking: bool,
     ) -> Handle {
-        let handle = self.new_handle();
-        self.streams.insert(handle, Stream::new(handle, context, device, role, blocking));
+        let (handle, slot) =
+            (self.new_handle(), self.free_slots.pop().unwrap_or(self.streams.len()));
+        self.streams.insert(handle, Stream::new(handle, slot, context, device, role, blocking));
         handle
     }
 
@@ -289,6 +293,7 @@ impl Locked<'_> {
         for stream in self.streams.values_mut().filter(|stream| stream.context == handle) {
             (stream.destroyed, stream.abandoned, stream.capture) = (true, true, None);
         }
+        self.consider_all();
         for tail in self.tails(|stream| stream.context == handle) {
             self.observe(&tail);
             self.demand(tail.point);

@@ -1,11 +1,14 @@
 //! Tells the device thread which stream goes next: the one whose turn it is, unless that is held up.
+//!
+//! A stream that is held up is put aside with the gate or the operation that holds it, and so costs
+//! nothing until that is over.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::{Duration, Instant};
 
 use super::Work;
 use super::flag::POLL_INTERVAL;
-use super::stream::{Op, Stream};
 use super::world::{Locked, State};
 use crate::checker::Point;
 use crate::code::Code;
@@ -20,12 +23,15 @@ const HOST_CALL_GRACE: Duration = Duration::from_millis(100);
 pub struct Scheduler {
     pub last_submission: Instant,
     silence: Duration,
-    /// The streams that have unfinished operations.
-    pub active: BTreeSet<Handle>,
+    /// The streams that have unfinished operations, by the tick of the first.
+    pub(super) active: BTreeMap<u64, Handle>,
+    /// Those that may be able to start it, with its turn.
+    pub(super) candidates: BTreeSet<(u64, Handle)>,
     /// How many operations were submitted, and how many of them are unfinished.
     pub tick: u64,
     pub pending: usize,
-    closed_gates: BTreeSet<u64>,
+    /// With the streams that each has held up.
+    closed_gates: BTreeMap<u64, Vec<Handle>>,
     /// The closed gates that hold every stream.
     pauses: BTreeSet<u64>,
     gates_made: u64,
@@ -48,15 +54,26 @@ pub enum Next {
     Sleep(Option<Instant>),
 }
 
+/// Why a stream cannot start its first operation.
+enum Obstacle {
+    /// It has started, or has no turn yet.
+    NotDue,
+    Gate(u64),
+    Operation(Point),
+    Flag,
+    Exchange,
+}
+
 impl Scheduler {
     pub fn new() -> Self {
         Self {
             last_submission: Instant::now(),
             silence: SILENCES[0],
-            active: BTreeSet::new(),
+            active: BTreeMap::new(),
+            candidates: BTreeSet::new(),
             tick: 0,
             pending: 0,
-            closed_gates: BTreeSet::new(),
+            closed_gates: BTreeMap::new(),
             pauses: BTreeSet::new(),
             gates_made: 0,
             idle: true,
@@ -78,19 +95,75 @@ impl Scheduler {
 }
 
 impl State {
-    /// Whether a stream's first operation has nothing left to wait for but its delay.
-    fn can_start(&self, stream: &Stream) -> bool {
-        let Some(op) = stream.queue.front().filter(|_| !stream.running) else { return false };
-        let scheduler = &self.scheduler;
-        let is_gated =
-            matches!(op.work, Work::Gate(gate) if scheduler.closed_gates.contains(&gate));
-        let is_paused = !scheduler.pauses.is_empty() && stream.busy_until.is_none();
-        self.failure(stream).is_some()
-            || stream.wanted > stream.finished
-                && !(is_gated || is_paused)
-                && op.after.iter().all(|&point| self.is_finished(point))
-                && !self.waits_for_flag(stream)
-                && op.exchange().is_none_or(|exchange| exchange.is_ready())
+    /// Notes that a stream has another first operation.
+    pub(super) fn activate(&mut self, handle: Handle) {
+        if let Some(op) = self.streams[&handle].queue.front() {
+            self.scheduler.active.insert(op.tick, handle);
+            self.consider(handle);
+        }
+    }
+
+    /// Makes a stream a candidate, if its first operation is wanted or is to be skipped.
+    pub(super) fn consider(&mut self, handle: Handle) {
+        let Some(stream) = self.streams.get(&handle) else { return };
+        let is_failed = self.failure(stream).is_some();
+        if let Some(op) = stream.queue.front().filter(|op| op.turn > 0 || is_failed) {
+            self.scheduler.candidates.remove(&(0, handle));
+            self.scheduler.candidates.insert((op.turn, handle));
+        }
+    }
+
+    pub(super) fn consider_all(&mut self) {
+        for handle in Vec::from_iter(self.scheduler.active.values().copied()) {
+            self.consider(handle);
+        }
+    }
+
+    /// The first fault stays.
+    pub(super) fn fault(&mut self, device: usize, code: Code) {
+        self.devices[device].fault.get_or_insert(code);
+        self.consider_all();
+    }
+
+    /// What a stream's first operation has left to wait for, other than its delay.
+    fn obstacle(&mut self, handle: Handle) -> Option<Obstacle> {
+        let (stream, scheduler) = (&self.streams[&handle], &self.scheduler);
+        let op = &stream.queue[0];
+        if !stream.running && self.failure(stream).is_some() {
+            return None;
+        }
+        if stream.running || op.turn == 0 {
+            return Some(Obstacle::NotDue);
+        }
+        if let Work::Gate(gate) = op.work
+            && scheduler.closed_gates.contains_key(&gate)
+        {
+            return Some(Obstacle::Gate(gate));
+        }
+        if let Some(&pause) = scheduler.pauses.first().filter(|_| stream.busy_until.is_none()) {
+            return Some(Obstacle::Gate(pause));
+        }
+        if let Some(at) = (op.cleared..op.after.len()).find(|&at| !self.is_finished(op.after[at])) {
+            let op = &mut self.stream_mut(handle).queue[0];
+            op.cleared = at;
+            return Some(Obstacle::Operation(op.after[at]));
+        }
+        let is_unready = op.exchange().is_some_and(|exchange| !exchange.is_ready());
+        (self.waits_for_flag(stream).then_some(Obstacle::Flag))
+            .or(is_unready.then_some(Obstacle::Exchange))
+    }
+
+    /// Takes a stream from the candidates until an obstacle that need not be polled has gone.
+    fn put_aside(&mut self, (turn, handle): (u64, Handle), obstacle: Obstacle) {
+        self.scheduler.candidates.remove(&(turn, handle));
+        let held_up = match obstacle {
+            Obstacle::Gate(gate) => self.scheduler.closed_gates.get_mut(&gate),
+            Obstacle::Operation(point) => self.op_mut(point).map(|op| &mut op.holds_up),
+            _ => None,
+        };
+        if let Some(held_up) = held_up {
+            held_up.push(handle);
+        }
     }
 }
 
@@ -101,60 +174,59 @@ impl Locked<'_> {
     }
 
     pub(super) fn next(&mut self) -> Next {
-        let (now, is_timed) = (Instant::now(), self.plan.is_timed());
-        if !is_timed {
-            if self.scheduler.host_calls_running > 0 && now < self.scheduler.end_of_grace {
-                return Next::Sleep(Some(self.scheduler.end_of_grace));
-            }
-            if let Some((_, &first)) = self.plan.turns.first_key_value()
-                && self.streams[&first].queue[0].exchange().is_none()
-                && self.can_start(&self.streams[&first])
-            {
-                return Next::Run(first);
-            }
+        let (now, scheduler) = (Instant::now(), &self.scheduler);
+        if !self.plan.is_timed() && scheduler.host_calls_running > 0 && now < scheduler.end_of_grace
+        {
+            return Next::Sleep(Some(scheduler.end_of_grace));
         }
+        let (end, silence) = (scheduler.last_submission + scheduler.silence, scheduler.silence);
+        match self.next_candidate(now) {
+            Next::Sleep(alarm) if !self.plan.late.is_empty() => {
+                if end <= now && self.memory.has_host_memory() {
+                    self.want_everything();
+                    (self.scheduler.silence, self.scheduler.idle) = (SILENCES[1], false);
+                    return self.next_candidate(now);
+                }
+                let end = if end <= now { now + silence } else { end };
+                Next::Sleep(Some(alarm.map_or(end, |alarm| alarm.min(end))))
+            }
+            next => next,
+        }
+    }
 
+    fn next_candidate(&mut self, now: Instant) -> Next {
         let (mut ready, mut alarms, mut is_delayed) = (Vec::new(), Vec::new(), false);
-        let silence = self.scheduler.silence;
-        if !self.plan.late.is_empty() {
-            let end = self.scheduler.last_submission + silence;
-            if end <= now && self.memory.has_host_memory() {
-                self.want_everything();
-                self.scheduler.silence = SILENCES[1];
-            } else {
-                alarms.push(if end <= now { now + silence } else { end });
+        let (mut from, mut has_polled) = (Unbounded, false);
+        while let Some(&(turn, handle)) = self.scheduler.candidates.range((from, Unbounded)).next()
+        {
+            from = Excluded((turn, handle));
+            // One is polled for as long as it is first in its stream.
+            let is_exchange = self.streams[&handle].queue[0].exchange().is_some();
+            if is_exchange && !std::mem::replace(&mut has_polled, true) {
+                alarms.extend(self.poll_exchanges());
             }
-        }
-        if self.plan.turns.is_empty() && self.devices.iter().all(|device| device.fault.is_none()) {
-            self.scheduler.idle = true;
-            return Next::Sleep(alarms.pop());
-        }
-        alarms.extend(self.poll_exchanges());
-        for handle in self.scheduler.active.clone() {
-            let stream = &self.streams[&handle];
-            if self.can_start(stream) {
-                match self.end_of_delay(handle, now).filter(|&end| end > now) {
+            match self.obstacle(handle) {
+                None if !self.plan.is_timed() => return Next::Run(handle),
+                None => match self.end_of_delay(handle, now).filter(|&end| end > now) {
                     Some(end) => {
                         alarms.push(end);
                         is_delayed = true;
                     }
                     None => ready.push(handle),
-                }
-            } else if matches!(stream.queue.front(), Some(Op { work: Work::Flag(_), .. })) {
-                alarms.push(now + POLL_INTERVAL);
+                },
+                Some(Obstacle::Flag) => alarms.push(now + POLL_INTERVAL),
+                Some(_) if is_exchange => {}
+                Some(obstacle) => self.put_aside((turn, handle), obstacle),
             }
         }
-        if ready.is_empty() {
-            self.scheduler.idle = !is_delayed;
-            return Next::Sleep(alarms.into_iter().min());
-        }
-
         // Waits go first, so that the delays behind them begin on time.
-        let rank = |handle: &Handle| {
-            let stream = &self.streams[handle];
-            (stream.busy_until.is_some(), stream.queue[0].turn)
-        };
-        Next::Run(ready.into_iter().min_by_key(rank).expect("it is not empty"))
+        match ready.into_iter().min_by_key(|handle| self.streams[handle].busy_until.is_some()) {
+            Some(handle) => Next::Run(handle),
+            None => {
+                self.scheduler.idle = !is_delayed;
+                Next::Sleep(alarms.into_iter().min())
+            }
+        }
     }
 
     /// Begins the delay of a stream's first operation if it has one, and says when that ends.
@@ -173,7 +245,7 @@ impl Locked<'_> {
     pub fn close_gate(&mut self) -> u64 {
         let scheduler = &mut self.scheduler;
         scheduler.gates_made += 1;
-        scheduler.closed_gates.insert(scheduler.gates_made);
+        scheduler.closed_gates.insert(scheduler.gates_made, Vec::new());
         scheduler.gates_made
     }
 
@@ -184,7 +256,9 @@ impl Locked<'_> {
     }
 
     pub fn open_gate(&mut self, gate: u64) {
-        self.scheduler.closed_gates.remove(&gate);
+        for handle in self.scheduler.closed_gates.remove(&gate).unwrap_or_default() {
+            self.consider(handle);
+        }
         if self.scheduler.pauses.remove(&gate) {
             let now = Instant::now();
             self.streams
@@ -197,13 +271,12 @@ impl Locked<'_> {
     pub fn open_all_gates(&mut self) {
         self.scheduler.closed_gates.clear();
         self.scheduler.pauses.clear();
+        self.consider_all();
         self.wake();
     }
 
     pub fn fault_all(&mut self, code: Code) {
-        for device in &mut self.devices {
-            device.fault.get_or_insert(code);
-        }
+        (0..self.devices.len()).for_each(|device| self.fault(device, code));
         self.wake();
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Condvar;
 use smallvec::SmallVec;
 
 use super::blocks::Bounds;
@@ -26,6 +27,8 @@ pub enum Role {
 
 pub struct Stream {
     pub handle: Handle,
+    /// Its place in clocks.
+    pub(super) slot: usize,
     pub context: Handle,
     pub device: usize,
     pub role: Role,
@@ -38,8 +41,8 @@ pub struct Stream {
     /// The capture it takes part in, and its lane there.
     pub capture: Option<(Handle, usize)>,
     /// What its newest operation is ordered after, as in a [`Mark`].
-    pub known: Arc<Clock>,
-    host: Arc<Clock>,
+    pub known: Clock,
+    host: Clock,
     /// Unfinished operations. The first stays here while it runs.
     pub queue: VecDeque<Op>,
     pub finished: u64,
@@ -59,21 +62,35 @@ pub struct Op {
     pub mark: Mark,
     /// Operations of other streams that must finish first.
     pub after: SmallVec<[Point; 2]>,
+    /// How many of those are known to have finished.
+    pub cleared: usize,
+    /// The streams that are held up until it finishes.
+    pub holds_up: Vec<Handle>,
     /// Its place among all the lease's operations.
     pub tick: u64,
     pub submitted: Instant,
     pub timing: Timing,
-    /// Whether a host thread sleeps until it finishes.
+    /// Whether a host thread that may give up waits for it.
     pub awaited: bool,
+    /// Wakes the host threads that wait for nothing else.
+    pub sleepers: Option<Arc<Condvar>>,
     /// Its place in the plan, or 0 until it is wanted.
     pub turn: u64,
     pub bounds: Bounds,
 }
 
 impl Stream {
-    pub fn new(handle: Handle, context: Handle, device: usize, role: Role, blocking: bool) -> Self {
+    pub fn new(
+        handle: Handle,
+        slot: usize,
+        context: Handle,
+        device: usize,
+        role: Role,
+        blocking: bool,
+    ) -> Self {
         Self {
             handle,
+            slot,
             context,
             device,
             role,
@@ -82,8 +99,8 @@ impl Stream {
             destroyed: false,
             abandoned: false,
             capture: None,
-            known: Arc::default(),
-            host: Arc::default(),
+            known: Clock::default(),
+            host: Clock::default(),
             queue: VecDeque::new(),
             finished: 0,
             wanted: 0,
@@ -98,10 +115,14 @@ impl Stream {
         self.finished + self.queue.len() as u64
     }
 
+    pub fn point(&self, number: u64) -> Point {
+        Point { stream: self.handle, number, slot: self.slot }
+    }
+
     /// The newest operation.
     pub fn tail(&self) -> Mark {
-        let point = Point { stream: self.handle, number: self.submitted() };
-        Mark { point, known: Arc::clone(&self.known), host: Arc::clone(&self.host) }
+        let point = self.point(self.submitted());
+        Mark { point, known: self.known.clone(), host: self.host.clone() }
     }
 
     pub fn op_mut(&mut self, number: u64) -> Option<&mut Op> {
@@ -127,13 +148,18 @@ impl State {
         self.streams.get(&point.stream).is_none_or(|stream| stream.finished >= point.number)
     }
 
-    /// The first unfinished operation of every stream.
+    /// The operation, unless it has finished.
+    pub(super) fn op_mut(&mut self, point: Point) -> Option<&mut Op> {
+        self.streams.get_mut(&point.stream)?.op_mut(point.number)
+    }
+
+    /// The first unfinished operation of every stream, oldest first.
     pub fn heads(&self) -> impl Iterator<Item = &Op> {
-        self.scheduler.active.iter().filter_map(|handle| self.streams[handle].queue.front())
+        self.scheduler.active.values().map(|handle| &self.streams[handle].queue[0])
     }
 
     pub fn oldest_pending_tick(&self) -> u64 {
-        self.heads().map(|op| op.tick).min().unwrap_or(u64::MAX)
+        self.heads().next().map_or(u64::MAX, |op| op.tick)
     }
 
     /// The error that makes a stream skip its work.
@@ -150,10 +176,8 @@ impl State {
         if stream.role != Role::Legacy {
             return [self.streams[&context.legacy_stream].tail()].into_iter().collect();
         }
-        let blocking =
-            self.streams.values().filter(|other| other.blocking && other.context == stream.context);
-        let departed = Mark { known: Arc::new(context.departed_blocking.clone()), ..stream.tail() };
-        blocking.map(Stream::tail).chain([departed]).collect()
+        let ahead = context.ahead_of_legacy.iter().map(|other| self.streams[other].tail());
+        ahead.chain([Mark::after(&context.departed_blocking)]).collect()
     }
 }
 
@@ -175,6 +199,7 @@ impl Locked<'_> {
         work: Work,
         waits_for: impl IntoIterator<Item = Mark>,
     ) -> Mark {
+        let point = self.streams[&handle].point(self.streams[&handle].submitted() + 1);
         let mut predecessors = self.implicit_order(handle);
         predecessors.extend(waits_for);
         let mut after: SmallVec<[Point; 2]> = predecessors.iter().map(|mark| mark.point).collect();
@@ -182,27 +207,26 @@ impl Locked<'_> {
             after.extend(self.devices[self.streams[&handle].device].newest);
         }
         if let Work::Exchange(exchange) = &work {
-            let number = self.streams[&handle].submitted() + 1;
-            after.extend(exchange.queued(Point { stream: handle, number }));
+            after.extend(exchange.queued(point));
         }
         after.retain(|point| point.stream != handle && !self.is_finished(*point));
         let timing = self.timing(&work, &after);
-        let earlier = predecessors.iter().flat_map(Mark::points);
-        let earlier = earlier.filter(|&it| it.stream != handle && !self.checker.host.covers(it));
-        let news = self.news(&self.streams[&handle].known, earlier);
 
         let state = &mut **self;
         state.scheduler.tick += 1;
         state.scheduler.pending += 1;
-        state.scheduler.active.insert(handle);
+        state.unobserved.insert(handle);
         let stream = state.streams.get_mut(&handle).expect("the caller checked the handle");
-        if !news.is_empty() {
-            Arc::make_mut(&mut stream.known).add(news);
+        if let Some(context) = state.contexts.get_mut(&stream.context).filter(|_| stream.blocking) {
+            match stream.role {
+                Role::Legacy => context.ahead_of_legacy.clear(),
+                _ => _ = context.ahead_of_legacy.insert(handle),
+            }
         }
-        stream.host = Arc::clone(&state.checker.host);
-        let mut mark = stream.tail();
-        mark.point.number += 1;
-        state.devices[stream.device].newest = Some(mark.point);
+        predecessors.iter().for_each(|earlier| stream.known.join(earlier, Some(point)));
+        stream.host = state.checker.host.clone();
+        let mark = Mark { point, ..stream.tail() };
+        state.devices[stream.device].newest = Some(point);
 
         let submitted = Instant::now();
         state.scheduler.last_submission = submitted;
@@ -213,13 +237,19 @@ impl Locked<'_> {
             work,
             mark: mark.clone(),
             after,
+            cleared: 0,
+            holds_up: Vec::new(),
             tick: state.scheduler.tick,
             submitted,
             timing,
             awaited: false,
+            sleepers: None,
         });
+        if stream.queue.len() == 1 {
+            state.activate(handle);
+        }
         self.watch(handle);
-        self.admit(mark.point);
+        self.admit(point);
         mark
     }
 }

@@ -25,7 +25,7 @@ impl State {
     /// For `work`, which is about to be queued behind the unfinished operations `after`.
     pub(super) fn timing(&mut self, work: &Work, after: &[Point]) -> Timing {
         let end_of = |point: &Point| {
-            let op = self.streams.get_mut(&point.stream)?.op_mut(point.number)?;
+            let op = self.op_mut(*point)?;
             Some(Arc::clone(op.timing.end.get_or_insert_default()))
         };
         let end = if let Work::Timestamp(time) = work { Some(Arc::clone(time)) } else { None };

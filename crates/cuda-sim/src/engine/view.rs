@@ -197,7 +197,7 @@ impl View {
                 Some(kind) => state.log.report(kind, message, vec![culprit], range),
                 None => state.log.warn(message),
             }
-            state.devices[self.device].fault.get_or_insert(code);
+            state.fault(self.device, code);
         }
     }
 }

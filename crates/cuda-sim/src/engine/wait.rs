@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
-
 use super::plan::BACKLOG;
 use super::world::{Locked, State};
 use super::{Stream, Work};
 use crate::Mode;
-use crate::checker::{Clock, Mark, Point};
+use crate::checker::{Mark, Point};
 use crate::code::{Code, Result};
 use crate::handle::Handle;
 
@@ -19,8 +17,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const STAND_IN_PATIENCE: Duration = Duration::from_millis(100);
 
 impl State {
+    /// The last operation of each chosen stream, unless the host has waited for it.
     pub fn tails(&self, filter: impl Fn(&Stream) -> bool) -> Vec<Mark> {
-        self.streams.values().filter(|stream| filter(stream)).map(Stream::tail).collect()
+        let streams = self.unobserved.iter().map(|handle| &self.streams[handle]);
+        streams.filter(|stream| filter(stream)).map(Stream::tail).collect()
     }
 
     fn operations_finished(&self) -> u64 {
@@ -40,14 +40,14 @@ impl Locked<'_> {
     /// Asks to be woken when an operation finishes, and says whether it still has to.
     fn subscribe(&mut self, point: Point) -> bool {
         self.demand(point);
-        let op = self.streams.get_mut(&point.stream).and_then(|stream| stream.op_mut(point.number));
-        op.map(|op| op.awaited = true).is_some()
+        self.op_mut(point).map(|op| op.awaited = true).is_some()
     }
 
     /// Blocks until an operation has finished. The checker learns nothing from it.
     pub fn block_on(&mut self, point: Point) {
-        while self.subscribe(point) {
-            self.world.progress.wait(&mut self.state);
+        self.demand(point);
+        while let Some(op) = self.op_mut(point) {
+            Arc::clone(op.sleepers.get_or_insert_default()).wait(&mut self.state);
         }
     }
 
@@ -133,8 +133,9 @@ impl Locked<'_> {
         if self.heads().any(|op| matches!(op.work, Work::Flag(_) | Work::Exchange(_))) {
             self.wake();
         }
+        tails.iter().for_each(|tail| self.demand(tail.point));
         loop {
-            tails.retain(|tail| self.subscribe(tail.point));
+            while tails.pop_if(|tail| !self.subscribe(tail.point)).is_some() {}
             if tails.is_empty() || self.scheduler.idle && self.scheduler.host_calls_running == 0 {
                 return;
             }
@@ -159,8 +160,8 @@ impl Locked<'_> {
             (self.world.options.queue_depth, self.streams.get(&handle))
             && stream.submitted() > depth as u64
         {
-            let number = stream.submitted() - depth as u64;
-            self.block_on(Point { stream: handle, number });
+            let point = stream.point(stream.submitted() - depth as u64);
+            self.block_on(point);
         }
         while self.scheduler.pending > BACKLOG && !self.scheduler.idle {
             if self.world.progress.wait_for(&mut self.state, PATIENCE).timed_out() {
@@ -173,18 +174,24 @@ impl Locked<'_> {
 impl State {
     /// The host has seen this operation complete.
     pub fn observe(&mut self, mark: &Mark) {
-        let news = self.news(&self.checker.host, mark.points());
-        if !news.is_empty() {
-            Arc::make_mut(&mut self.checker.host).add(news);
-            self.end_known_watches();
+        let before = self.checker.host.clone();
+        self.checker.host.join(mark, None);
+        self.end_watches_seen_since(&before);
+        let is_last = |it: &Stream| it.queue.is_empty() && it.finished == mark.point.number;
+        if self.streams.get(&mark.point.stream).is_some_and(is_last) {
+            self.unobserved.remove(&mark.point.stream);
         }
     }
 
-    /// What `points` add to a clock. Old marks still name forgotten streams, which would otherwise
-    /// pass from clock to clock for ever.
-    pub fn news(&self, clock: &Clock, points: impl Iterator<Item = Point>) -> SmallVec<[Point; 4]> {
-        points
-            .filter(|&point| !clock.covers(point) && self.streams.contains_key(&point.stream))
-            .collect()
+    /// The host has been told of a fault. The work of the devices that have it is over, but not what
+    /// that waited for on other devices.
+    pub fn observe_fault(&mut self, code: Code) {
+        if self.devices.iter().any(|device| device.fault == Some(code)) {
+            let before = self.checker.host.clone();
+            for tail in self.tails(|stream| self.devices[stream.device].fault == Some(code)) {
+                self.checker.host.add_alone(tail.point);
+            }
+            self.end_watches_seen_since(&before);
+        }
     }
 }

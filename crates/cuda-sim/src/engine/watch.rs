@@ -4,16 +4,18 @@
 //! A download's target is [guarded](Guard). An upload's source, which the host may read, is compared
 //! with what it held, and so are the ends of a download, which may share their pages.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use super::Work;
 use super::stream::Op;
 use super::world::{Locked, State};
-use crate::checker::{Mark, Point};
+use crate::checker::{Clock, Mark, Point};
 use crate::handle::Handle;
 use crate::log::{Log, by_host, describe};
-use crate::memory::{Class, Guard, Lift, Piece, Trespass, overlap, page_size, window_of};
+use crate::memory::{
+    Class, Guard, Intervals, Lift, Piece, Trespass, overlap, page_size, window_of,
+};
 use crate::{Kind, Operation};
 
 /// Further copies go unwatched. Each watch may split a mapping, of which a process has only so many.
@@ -27,12 +29,24 @@ const SAMPLE_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub struct Watches {
-    all: Vec<Watch>,
+    /// They are numbered in the order of their making.
+    all: BTreeMap<u64, Watch>,
+    made: u64,
+    by_copy: BTreeSet<(Point, u64)>,
+    by_address: Intervals,
+    /// How many bytes they keep for comparing.
+    kept_bytes: usize,
     /// By stream, the unfinished operations that may wait for the host or run its code. The host may
     /// use the memory of a copy until those before the copy have finished.
-    handoffs: BTreeMap<Handle, VecDeque<u64>>,
+    handoffs: BTreeMap<Handle, VecDeque<Handoff>>,
     /// The host memory that the running operation uses, and whether it may write there.
     in_use: Vec<(Range<u64>, bool, Lift)>,
+}
+
+struct Handoff {
+    point: Point,
+    /// The watches that cannot be armed before it has finished.
+    watches: Vec<u64>,
 }
 
 struct Watch {
@@ -42,7 +56,6 @@ struct Watch {
     copy: Operation,
     mark: Mark,
     is_download: bool,
-    is_armed: bool,
     /// Parts of the piece, with what they held.
     before: Vec<(Piece, Vec<u8>)>,
 }
@@ -104,57 +117,87 @@ fn report(log: &mut Log, copy: &Operation, bytes: &Range<u64>, trespass: Trespas
 impl Watches {
     /// The streams that the host must be able to see complete.
     pub fn streams(&self) -> impl Iterator<Item = Handle> {
-        self.all.iter().map(|watch| watch.mark.point.stream)
+        self.by_copy.iter().map(|(copy, _)| copy.stream)
     }
 
-    fn follows_handoff(&self, mark: &Mark) -> bool {
-        self.handoffs
-            .iter()
-            .any(|(&stream, numbers)| mark.follows(Point { stream, number: numbers[0] }))
+    fn add(&mut self, watch: Watch) {
+        self.by_copy.insert((watch.mark.point, self.made));
+        self.by_address.insert(self.made, &watch.piece.range);
+        self.all.insert(self.made, watch);
+        self.made += 1;
     }
 
-    /// Compares for the last time the bytes of the watches that `filter` picks.
-    fn compare(&mut self, log: &mut Log, filter: impl Fn(&Watch) -> bool) {
-        let mut reported = None;
-        for watch in self.all.iter_mut().filter(|watch| filter(watch)) {
-            if let Some(address) =
-                watch.first_change().filter(|_| reported != Some(watch.mark.point))
-            {
-                report(
-                    log,
-                    &watch.copy,
-                    &watch.piece.range,
-                    Trespass { address, writes: Some(true) },
-                );
-                reported = Some(watch.mark.point);
-            }
-            watch.before.clear();
+    fn remove(&mut self, number: u64) {
+        if let Some(watch) = self.all.remove(&number) {
+            self.by_copy.remove(&(watch.mark.point, number));
+            self.by_address.remove(number, &watch.piece.range);
+            self.kept_bytes -= watch.before.iter().map(|(part, _)| part.len()).sum::<usize>();
         }
     }
 
-    fn end(&mut self, log: &mut Log, filter: impl Fn(&Watch) -> bool) {
-        self.all.iter_mut().filter(|watch| filter(watch)).for_each(|watch| watch.guards.clear());
-        self.compare(log, &filter);
-        self.all.retain(|watch| !filter(watch));
+    fn select(&self, filter: impl Fn(&Watch) -> bool) -> Vec<u64> {
+        self.all.iter().filter(|(_, watch)| filter(watch)).map(|(&number, _)| number).collect()
+    }
+
+    /// An unfinished handoff that a watch's copy follows, and that is the last such of its stream.
+    fn handoff_before(&mut self, number: u64) -> Option<&mut Handoff> {
+        let mark = &self.all[&number].mark;
+        let handoffs = self.handoffs.values_mut().find(|it| mark.follows(it[0].point))?;
+        let count = handoffs.partition_point(|handoff| mark.follows(handoff.point));
+        Some(&mut handoffs[count - 1])
+    }
+
+    /// Compares the bytes of these watches for the last time.
+    fn compare(&mut self, log: &mut Log, numbers: &[u64]) {
+        let mut reported = None;
+        for number in numbers {
+            let Some(watch) = self.all.get_mut(number) else { continue };
+            if let Some(address) =
+                watch.first_change().filter(|_| reported != Some(watch.mark.point))
+            {
+                let trespass = Trespass { address, writes: Some(true) };
+                report(log, &watch.copy, &watch.piece.range, trespass);
+                reported = Some(watch.mark.point);
+            }
+            self.kept_bytes -= watch.before.drain(..).map(|(part, _)| part.len()).sum::<usize>();
+        }
+    }
+
+    fn end(&mut self, log: &mut Log, numbers: Vec<u64>) {
+        for &number in &numbers {
+            self.all.entry(number).and_modify(|watch| watch.guards.clear());
+        }
+        self.compare(log, &numbers);
+        numbers.into_iter().for_each(|number| self.remove(number));
     }
 }
 
 impl State {
-    /// Ends the watches of the copies that the host has seen complete.
-    pub(super) fn end_known_watches(&mut self) {
-        self.watches.end(&mut self.log, |watch| self.checker.host.covers(watch.mark.point));
+    /// Ends the watches of the copies that the host has seen complete since its clock was `before`.
+    pub(super) fn end_watches_seen_since(&mut self, before: &Clock) {
+        if self.watches.all.is_empty() {
+            return;
+        }
+        let up_to = |last: Point| {
+            self.watches.by_copy.range((Point { number: 0, ..last }, 0)..=(last, u64::MAX))
+        };
+        let seen = self.checker.host.news_since(before).into_iter().flat_map(up_to);
+        let mut numbers = Vec::from_iter(seen.map(|&(_, number)| number));
+        numbers.sort_unstable();
+        self.watches.end(&mut self.log, numbers);
     }
 
     /// Ends the watches of memory that is being freed.
     pub(super) fn end_watches_of(&mut self, bytes: &Range<u64>) {
-        self.watches.end(&mut self.log, |watch| overlap(&watch.piece.range, bytes));
+        self.watches.end(&mut self.log, self.watches.by_address.overlapping(bytes));
     }
 
     /// Ends every watch as the process exits, when memory that the program owns may be gone.
     pub(super) fn end_all_watches(&mut self) {
         self.check_system_calls();
-        self.watches.all.retain(|watch| watch.piece.region.class == Class::Pinned);
-        self.watches.end(&mut self.log, |_| true);
+        let foreign = self.watches.select(|watch| watch.piece.region.class != Class::Pinned);
+        foreign.into_iter().for_each(|number| self.watches.remove(number));
+        self.watches.end(&mut self.log, self.watches.select(|_| true));
     }
 
     /// Comes before the running operation touches host memory.
@@ -164,14 +207,15 @@ impl State {
         }
         self.watches.in_use.push((bytes.clone(), writes, Lift::new(bytes.clone())));
         if writes {
-            self.watches.compare(&mut self.log, |watch| overlap(&watch.piece.range, &bytes));
+            self.watches.compare(&mut self.log, &self.watches.by_address.overlapping(&bytes));
         }
     }
 
     /// Comes before a kernel or a fill touches host memory. By a flag there, it may tell the host
     /// that the copies before it are complete.
     pub(super) fn open_for_signal(&mut self, bytes: Range<u64>, mark: &Mark) {
-        self.watches.end(&mut self.log, |watch| mark.follows(watch.mark.point));
+        let earlier = self.watches.select(|watch| mark.follows(watch.mark.point));
+        self.watches.end(&mut self.log, earlier);
         self.open_to_device(bytes, true);
     }
 
@@ -209,7 +253,7 @@ impl State {
         if *errno == libc::EFAULT {
             *errno = 0;
             if let Some(Watch { copy, piece, .. }) =
-                self.watches.all.iter().rfind(|it| !it.guards.is_empty())
+                self.watches.all.values().rfind(|it| !it.guards.is_empty())
             {
                 let message = format!(
                     "a system call failed with \"Bad address\", as one does that is given the pinned {} \
@@ -236,39 +280,40 @@ impl Locked<'_> {
             _ => false,
         };
         if is_handoff {
-            state.watches.handoffs.entry(stream).or_default().push_back(op.mark.point.number);
+            let handoff = Handoff { point: op.mark.point, watches: Vec::new() };
+            state.watches.handoffs.entry(stream).or_default().push_back(handoff);
         }
         let Work::Copy(copy) = &op.work else { return };
-        let first = state.watches.all.len();
+        let first = state.watches.made;
         for (span, is_download) in [(&copy.from, false), (&copy.to, true)] {
             let pinned = span.0.iter().take(MOST_ROWS).filter(|piece| {
                 matches!(piece.region.class, Class::Pinned | Class::Registered)
                     && piece.region.is_live()
             });
             let room = MOST_WATCHES - state.watches.all.len();
-            state.watches.all.extend(pinned.take(room).map(|piece| Watch {
-                guards: Vec::new(),
-                piece: piece.clone(),
-                copy: op.actor.operation().which(if is_download { "writes" } else { "reads" }),
-                mark: op.mark.clone(),
-                is_download,
-                is_armed: false,
-                before: Vec::new(),
-            }));
+            for piece in pinned.take(room) {
+                state.watches.add(Watch {
+                    guards: Vec::new(),
+                    piece: piece.clone(),
+                    copy: op.actor.operation().which(if is_download { "writes" } else { "reads" }),
+                    mark: op.mark.clone(),
+                    is_download,
+                    before: Vec::new(),
+                });
+            }
         }
-        self.arm_from(first);
+        (first..self.watches.made).for_each(|number| self.arm(number));
     }
 
     /// Takes note that an operation has finished.
     pub(super) fn unwatch(&mut self, point: Point) {
         let handoffs = &mut self.watches.handoffs;
-        if let Some(numbers) = handoffs.get_mut(&point.stream).filter(|it| it[0] == point.number) {
-            numbers.pop_front();
-            if numbers.is_empty() {
-                handoffs.remove(&point.stream);
-            }
-            self.arm_from(0);
+        let Some(of_stream) = handoffs.get_mut(&point.stream) else { return };
+        let Some(handoff) = of_stream.pop_front_if(|it| it.point == point) else { return };
+        if of_stream.is_empty() {
+            handoffs.remove(&point.stream);
         }
+        handoff.watches.into_iter().for_each(|number| self.arm(number));
     }
 
     /// The running operation is done with host memory.
@@ -276,39 +321,36 @@ impl Locked<'_> {
         self.watches.in_use.clear();
     }
 
-    fn arm_from(&mut self, first: usize) {
+    /// Begins to watch, or leaves that to the end of a handoff.
+    fn arm(&mut self, number: u64) {
         let (world, watches) = (self.world, &mut self.state.watches);
-        for at in first..watches.all.len() {
-            let watch = &watches.all[at];
-            if watch.is_armed || watches.follows_handoff(&watch.mark) {
-                continue;
-            }
-            let range = watch.piece.range.clone();
-            let is_changing =
-                watches.in_use.iter().any(|(it, writes, _)| *writes && overlap(it, &range));
-            let kept =
-                watches.all.iter().flat_map(|it| &it.before).map(|(part, _)| part.len()).sum();
-            let parts = if is_changing { Vec::new() } else { watch.parts_to_compare(kept) };
-
-            let watch = &mut watches.all[at];
-            watch.is_armed = true;
-            for part in parts {
+        if !watches.all.contains_key(&number) {
+            return;
+        }
+        if let Some(handoff) = watches.handoff_before(number) {
+            return handoff.watches.push(number);
+        }
+        let watch = watches.all.get_mut(&number).expect("it was just found");
+        let range = watch.piece.range.clone();
+        if !watches.in_use.iter().any(|(it, writes, _)| *writes && overlap(it, &range)) {
+            for part in watch.parts_to_compare(watches.kept_bytes) {
                 let (_lift, mut bytes) = (Lift::new(part.range.clone()), Vec::new());
                 part.append_to(&mut bytes);
+                watches.kept_bytes += part.len();
                 watch.before.push((part, bytes));
             }
-            if watch.is_download {
-                let (this, point) = (world.this.clone(), watch.mark.point);
-                let report = move |trespass| {
-                    this.upgrade().inspect(|world| world.lock().trespassed(point, trespass));
-                };
-                let margins = margins(&watch.piece, world.options.guards_shared_pages);
-                // SAFETY: the watch holds the memory and ends before it is freed, pinned memory has
-                // whole pages, and the device reaches host memory only after `open_to_device`.
-                unsafe {
-                    watch.guards.push(Guard::new(range, report));
-                    watch.guards.extend(margins.map(|margin| Guard::new(margin, |_| {})));
-                }
+        }
+        if watch.is_download {
+            let (this, point) = (world.this.clone(), watch.mark.point);
+            let report = move |trespass| {
+                this.upgrade().inspect(|world| world.lock().trespassed(point, trespass));
+            };
+            let margins = margins(&watch.piece, world.options.guards_shared_pages);
+            // SAFETY: the watch holds the memory and ends before it is freed, pinned memory has
+            // whole pages, and the device reaches host memory only after `open_to_device`.
+            unsafe {
+                watch.guards.push(Guard::new(range, report));
+                watch.guards.extend(margins.map(|margin| Guard::new(margin, |_| {})));
             }
         }
     }
@@ -317,11 +359,11 @@ impl Locked<'_> {
         let state = &mut **self;
         let is_hit =
             |watch: &Watch| watch.is_download && watch.piece.range.contains(&trespass.address);
-        let hit = state.watches.all.iter().find(|it| it.mark.point == point && is_hit(it));
+        let hit = state.watches.all.values().find(|it| it.mark.point == point && is_hit(it));
         if let Some(watch) = hit {
             report(&mut state.log, &watch.copy, &watch.piece.range, trespass);
         }
-        state.watches.all.retain(|watch| !is_hit(watch));
+        state.watches.select(is_hit).into_iter().for_each(|number| state.watches.remove(number));
         // The host may be spinning until the bytes arrive.
         self.demand(point);
     }

@@ -162,12 +162,13 @@ impl Locked<'_> {
         let op = stream.queue.pop_front().expect("only a stream with work is run");
         stream.finished += 1;
         (stream.running, stream.busy_until, stream.idle_since) = (false, None, Instant::now());
-        if stream.queue.is_empty() {
-            self.scheduler.active.remove(&handle);
-        }
+        self.scheduler.active.remove(&op.tick);
+        self.scheduler.candidates.remove(&(op.turn, handle));
         self.scheduler.pending -= 1;
-        self.plan.turns.remove(&op.turn);
+        self.activate(handle);
+        op.holds_up.iter().for_each(|&other| self.consider(other));
         self.unwatch(op.mark.point);
+        op.sleepers.iter().for_each(|sleepers| _ = sleepers.notify_all());
         if op.awaited {
             self.world.progress.notify_all();
         }

@@ -1,6 +1,6 @@
 //! Everything that one lease simulates, behind one lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
 
@@ -31,7 +31,7 @@ pub struct World {
     pub options: Builder,
     /// Wakes the device thread.
     pub work: Condvar,
-    /// Wakes host threads: an awaited operation finished, or the device thread went idle.
+    /// Wakes host threads that may give up: an awaited operation finished, or the device thread went idle.
     pub progress: Condvar,
     pub(super) this: Weak<Self>,
     state: Mutex<State>,
@@ -43,6 +43,10 @@ pub struct State {
     pub contexts: BTreeMap<Handle, Context>,
     /// Destroyed streams stay here until the checker has no more use for them.
     pub streams: BTreeMap<Handle, Stream>,
+    /// The slots in clocks that forgotten streams have left.
+    pub(super) free_slots: Vec<usize>,
+    /// The streams whose last operation the host has not waited for.
+    pub(super) unobserved: BTreeSet<Handle>,
     pub events: BTreeMap<Handle, Event>,
     pub modules: BTreeMap<Handle, Module>,
     pub functions: BTreeMap<Handle, Function>,
@@ -78,6 +82,8 @@ impl World {
             devices: Vec::new(),
             contexts: BTreeMap::new(),
             streams: BTreeMap::new(),
+            free_slots: Vec::new(),
+            unobserved: BTreeSet::new(),
             events: BTreeMap::new(),
             modules: BTreeMap::new(),
             functions: BTreeMap::new(),

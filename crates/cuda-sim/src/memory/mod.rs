@@ -1,5 +1,6 @@
 //! A lease's unified address space: what lies at each device and pinned address.
 
+mod intervals;
 mod protection;
 mod region;
 mod rows;
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use intervals::Intervals;
 pub use protection::{Guard, Lift, Trespass, overlap};
 pub use region::{Class, Freed, Piece, Region, Span};
 pub use rows::Rows;

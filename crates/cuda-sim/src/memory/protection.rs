@@ -13,7 +13,7 @@ use std::{ptr, thread};
 
 use rangemap::RangeSet;
 
-use super::{page_size, segv};
+use super::{Intervals, page_size, segv};
 
 /// How long a faulting thread waits for its report, which may need a lock that the thread holds.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -29,6 +29,7 @@ pub struct Trespass {
 // The locks are the standard library's, which neither allocate nor use thread-locals in the handler.
 static TABLE: Mutex<Table> = Mutex::new(Table {
     guards: BTreeMap::new(),
+    guarded: Intervals::new(),
     lifts: Vec::new(),
     protected: RangeSet::new(),
     trespass: None,
@@ -38,6 +39,8 @@ static CHANGED: Condvar = Condvar::new();
 
 struct Table {
     guards: BTreeMap<u64, Entry>,
+    /// The bytes of each guard.
+    guarded: Intervals,
     /// The ranges that the simulator is using, whose pages are open meanwhile.
     lifts: Vec<Range<u64>>,
     protected: RangeSet<u64>,
@@ -68,8 +71,8 @@ impl Table {
     /// Brings the pages that hold `bytes` into line with the guards and the lifts.
     fn apply(&mut self, bytes: &Range<u64>) {
         let pages = outward(bytes);
-        let guards = self.guards.values().map(|entry| &entry.bytes);
-        let guarded: RangeSet<_> = guards.filter(|it| overlap(it, &pages)).cloned().collect();
+        let guards = self.guarded.overlapping(&pages);
+        let guarded: RangeSet<_> = guards.iter().map(|id| self.guards[id].bytes.clone()).collect();
         let mut wanted: RangeSet<_> = (guarded.iter())
             .map(|run| run.start.max(pages.start)..run.end.min(pages.end))
             .map(|run| run.start.next_multiple_of(page_size())..run.end - run.end % page_size())
@@ -101,9 +104,16 @@ impl Table {
         }
     }
 
+    fn remove(&mut self, id: u64) -> Option<Entry> {
+        let entry = self.guards.remove(&id)?;
+        self.guarded.remove(id, &entry.bytes);
+        self.apply(&entry.bytes);
+        Some(entry)
+    }
+
     /// Ends every guard.
     fn open_all(&mut self) {
-        self.guards.clear();
+        (self.guards, self.guarded) = Default::default();
         for pages in self.protected.clone() {
             self.set(pages, false);
         }
@@ -135,6 +145,7 @@ impl Guard {
         if *HAS_REPORTER.get_or_init(start) {
             let mut table = table();
             table.guards.insert(id, Entry { bytes: bytes.clone(), report: Box::new(report) });
+            table.guarded.insert(id, &bytes);
             table.apply(&bytes);
         }
         Self(id)
@@ -143,10 +154,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let mut table = table();
-        if let Some(entry) = table.guards.remove(&self.0) {
-            table.apply(&entry.bytes);
-        }
+        table().remove(self.0);
     }
 }
 
@@ -197,9 +205,8 @@ fn report_trespasses() {
         let waiting = CHANGED.wait_while(table(), |table| table.trespass.is_none());
         let mut locked = waiting.unwrap_or_else(PoisonError::into_inner);
         let Some(trespass) = locked.trespass else { continue };
-        let is_hit = |_: &u64, entry: &mut Entry| entry.bytes.contains(&trespass.address);
-        let hit: Vec<_> = locked.guards.extract_if(.., is_hit).map(|(_, entry)| entry).collect();
-        hit.iter().for_each(|entry| locked.apply(&entry.bytes));
+        let hit = locked.guarded.overlapping(&(trespass.address..trespass.address + 1));
+        let hit = Vec::from_iter(hit.into_iter().filter_map(|id| locked.remove(id)));
         drop(locked);
 
         hit.into_iter().rev().for_each(|entry| (entry.report)(trespass));

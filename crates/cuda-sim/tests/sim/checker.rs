@@ -60,6 +60,28 @@ fn every_way_of_ordering_two_writes_is_accepted() {
 }
 
 #[test]
+fn a_write_races_with_the_one_of_many_readers_that_it_did_not_wait_for() {
+    every_seed(|gpu| {
+        let (shared, copies, writer) = (holding(&[0]), fresh(100), stream());
+        let readers = Vec::from_iter((0..100).map(|_| stream()));
+        for missed in [0, 41, 99] {
+            for (index, &reader) in readers.iter().enumerate() {
+                ok!(cuMemcpyDtoDAsync_v2(copies + 4 * index as u64, shared, 4, reader));
+                if index != missed {
+                    order(reader, writer);
+                }
+            }
+            // So that the write is checked against all of the reads.
+            assert_eq!(gpu.kinds(), []);
+            fill(shared, 1, 1, writer);
+            let [finding] = &gpu.take_findings()[..] else { panic!("one finding is expected") };
+            assert_eq!(finding.operations[0].stream, Some(readers[missed]));
+            ok!(cuCtxSynchronize());
+        }
+    });
+}
+
+#[test]
 fn work_that_merely_happened_to_finish_first_still_races() {
     every_seed(|gpu| {
         let (buffer, other, first, second) = (fresh(1), fresh(1), stream(), stream());

@@ -1,46 +1,41 @@
 //! State that tasks can wait on. Blocking waits are the same futures under `block_on`.
 
-use std::ops::{Deref, DerefMut};
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut, RangeBounds};
 use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
 
 use crate::sync::{Mutex, MutexGuard};
 
-type Wakers = SmallVec<[(u64, Waker); 2]>;
-
-/// A mutex with `SIDES` lists of waiting tasks, such as a queue's producers and its consumers.
+/// A mutex with numbered lists of waiting tasks, such as a queue's producers and its consumers.
 #[derive(Debug)]
-pub struct Watched<T, const SIDES: usize = 1>(Mutex<Inner<T, SIDES>>);
+pub struct Watched<T>(Mutex<Inner<T>>);
 
 #[derive(Debug)]
-struct Inner<T, const SIDES: usize> {
+struct Inner<T> {
     state: T,
-    /// Each in order of ticket.
-    waiting: [Wakers; SIDES],
+    /// By side and ticket.
+    waiting: BTreeMap<(usize, u64), Waker>,
     tickets: u64,
 }
 
-impl<T, const SIDES: usize> Watched<T, SIDES> {
+impl<T> Watched<T> {
     /// Nobody waits yet.
     pub fn new(state: T) -> Self {
-        Self(Mutex::new(Inner {
-            state,
-            waiting: std::array::from_fn(|_| Wakers::new()),
-            tickets: 0,
-        }))
+        Self(Mutex::new(Inner { state, waiting: BTreeMap::new(), tickets: 0 }))
     }
 
     /// Locks the state.
-    pub fn lock(&self) -> WatchedGuard<'_, T, SIDES> {
-        WatchedGuard { inner: self.0.lock(), woken: Woken(Wakers::new()) }
+    pub fn lock(&self) -> WatchedGuard<'_, T> {
+        WatchedGuard { inner: self.0.lock(), woken: Woken(SmallVec::new()) }
     }
 
     /// Calls `attempt` under the lock, again whenever `side` is woken, until it gives something.
     pub async fn until<R>(
         &self,
         side: usize,
-        mut attempt: impl FnMut(&mut WatchedGuard<'_, T, SIDES>) -> Option<R>,
+        mut attempt: impl FnMut(&mut WatchedGuard<'_, T>) -> Option<R>,
     ) -> R {
         let mut place = Place { watched: self, side, ticket: None };
         std::future::poll_fn(|context| {
@@ -56,7 +51,7 @@ impl<T, const SIDES: usize> Watched<T, SIDES> {
                 if let Some(waker) = waker.take() {
                     guard.inner.tickets += 1;
                     let ticket = guard.inner.tickets;
-                    guard.inner.waiting[side].push((ticket, waker));
+                    guard.inner.waiting.insert((side, ticket), waker);
                     place.ticket = Some(ticket);
                     return Poll::Pending;
                 }
@@ -69,21 +64,19 @@ impl<T, const SIDES: usize> Watched<T, SIDES> {
 }
 
 /// A future's place in a list, given up when it is dropped so that timeouts leave nothing behind.
-struct Place<'a, T, const SIDES: usize> {
-    watched: &'a Watched<T, SIDES>,
+struct Place<'a, T> {
+    watched: &'a Watched<T>,
     side: usize,
     ticket: Option<u64>,
 }
 
-impl<T, const SIDES: usize> Place<'_, T, SIDES> {
-    fn leave(&mut self, inner: &mut Inner<T, SIDES>) -> Option<Waker> {
-        let (ticket, waiting) = (self.ticket.take()?, &mut inner.waiting[self.side]);
-        let index = waiting.binary_search_by_key(&ticket, |(ticket, _)| *ticket).ok()?;
-        Some(waiting.remove(index).1)
+impl<T> Place<'_, T> {
+    fn leave(&mut self, inner: &mut Inner<T>) -> Option<Waker> {
+        inner.waiting.remove(&(self.side, self.ticket.take()?))
     }
 }
 
-impl<T, const SIDES: usize> Drop for Place<'_, T, SIDES> {
+impl<T> Drop for Place<'_, T> {
     fn drop(&mut self) {
         if self.ticket.is_some() {
             let watched = self.watched;
@@ -95,35 +88,44 @@ impl<T, const SIDES: usize> Drop for Place<'_, T, SIDES> {
 
 /// The locked state of a [`Watched`].
 #[derive(Debug)]
-pub struct WatchedGuard<'a, T, const SIDES: usize> {
-    inner: MutexGuard<'a, Inner<T, SIDES>>,
+pub struct WatchedGuard<'a, T> {
+    inner: MutexGuard<'a, Inner<T>>,
     /// Declared second, so that it is dropped after the lock is released.
     woken: Woken,
 }
 
-impl<T, const SIDES: usize> WatchedGuard<'_, T, SIDES> {
+impl<T> WatchedGuard<'_, T> {
     /// Wakes every task on `side` once the lock is released. Waking all of them means that a future
     /// that is dropped or forgotten can never swallow another's turn.
     pub fn wake(&mut self, side: usize) {
-        if !self.inner.waiting[side].is_empty() {
-            self.woken.0.append(&mut self.inner.waiting[side]);
-        }
+        self.wake_first(side, usize::MAX);
+    }
+
+    /// Wakes the tasks on every side.
+    pub fn wake_all(&mut self) {
+        self.wake_among(.., usize::MAX);
     }
 
     /// Like [`Self::wake`], for the `count` tasks that have waited longest. The caller must see to it
     /// that the rest are woken even if these are never polled.
     pub fn wake_first(&mut self, side: usize, count: usize) {
-        let waiting = &mut self.inner.waiting[side];
-        self.woken.0.extend(waiting.drain(..count.min(waiting.len())));
+        self.wake_among((side, 0)..=(side, u64::MAX), count);
+    }
+
+    fn wake_among(&mut self, places: impl RangeBounds<(usize, u64)>, count: usize) {
+        if !self.inner.waiting.is_empty() {
+            let tasks = self.inner.waiting.extract_if(places, |_, _| true);
+            self.woken.0.extend(tasks.take(count).map(|(_, waker)| waker));
+        }
     }
 
     /// Whether a task waits on `side`, and has not been woken.
     pub fn has_waiters(&self, side: usize) -> bool {
-        !self.inner.waiting[side].is_empty()
+        self.inner.waiting.range((side, 0)..=(side, u64::MAX)).next().is_some()
     }
 }
 
-impl<T, const SIDES: usize> Deref for WatchedGuard<'_, T, SIDES> {
+impl<T> Deref for WatchedGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -131,18 +133,18 @@ impl<T, const SIDES: usize> Deref for WatchedGuard<'_, T, SIDES> {
     }
 }
 
-impl<T, const SIDES: usize> DerefMut for WatchedGuard<'_, T, SIDES> {
+impl<T> DerefMut for WatchedGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.inner.state
     }
 }
 
 #[derive(Debug)]
-struct Woken(Wakers);
+struct Woken(SmallVec<[Waker; 2]>);
 
 impl Drop for Woken {
     fn drop(&mut self) {
-        for (_, waker) in self.0.drain(..) {
+        for waker in self.0.drain(..) {
             // One executor's panic must not leave the other tasks asleep.
             crate::unwind::quietly(|| waker.wake());
         }

@@ -21,11 +21,14 @@ use crate::{Code, Error, Result};
 pub(super) const ROOM: usize = 0;
 pub(super) const ITEM: usize = 1;
 pub(super) const MEMORY: usize = 2;
-pub(super) const LINE: usize = 3;
+pub(super) const SENDERS_LINE: usize = 3;
+pub(super) const RECEIVERS_LINE: usize = 4;
+/// Each turn has a list of its own from here on, until it is the first of those unused.
+pub(super) const TURNS: usize = 5;
 
 const DEFAULT_MAX_BYTES: usize = 256 << 20;
 
-pub(super) type Locked<'a, T> = WatchedGuard<'a, State<T>, 4>;
+pub(super) type Locked<'a, T> = WatchedGuard<'a, State<T>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -58,7 +61,7 @@ pub(crate) trait Item: Send + Sized + 'static {
 }
 
 pub(crate) struct Channel<T> {
-    pub(super) state: Watched<State<T>, 4>,
+    pub(super) state: Watched<State<T>>,
     pub(crate) device: Device,
     /// What its options say that every item is.
     pub(crate) shape: Option<Shape>,
@@ -107,7 +110,7 @@ impl<T: Item> Channel<T> {
         [ROOM, ITEM, MEMORY].into_iter().for_each(|list| state.wake(list));
         let output = change(&mut state);
         if state.end.is_some() {
-            state.wake(LINE);
+            state.wake_all();
         }
         output
     }
@@ -117,7 +120,7 @@ impl<T: Item> Channel<T> {
         let mut state = self.state.lock();
         if change(&mut state) && state.end.is_none() {
             state.end = Some(End::Closed);
-            [ROOM, ITEM, MEMORY, LINE].into_iter().for_each(|list| state.wake(list));
+            state.wake_all();
             drop(state);
             tracing::debug!(queue = self.name, device = %self.device, "queue closed");
         }
@@ -173,7 +176,7 @@ impl<T: Item> Channel<T> {
         // A producer that finds the items gone must not give up before their memory is free.
         let clearer = Holder::Producer(se_base::sync::thread::current().id());
         let (items, _copies) = self.announce(|state| {
-            state.holders.push(clearer);
+            state.holders.add(clearer);
             state.drain()
         });
         let count = items.len();
@@ -238,7 +241,7 @@ fn note_release<T>(state: &mut Locked<'_, T>) {
 
 /// Says that `holder` has freed what it had.
 pub(super) fn release<T>(state: &mut Locked<'_, T>, holder: Holder) {
-    state.remove_holder(holder);
+    state.holders.remove(holder);
     note_release(state);
 }
 
@@ -247,7 +250,7 @@ pub(crate) struct Hold<T>(Weak<Channel<T>>, Holder);
 
 impl<T> Hold<T> {
     pub(super) fn new(channel: &Arc<Channel<T>>, state: &mut Locked<'_, T>, by: Holder) -> Self {
-        state.holders.push(by);
+        state.holders.add(by);
         // Whoever takes an item has usually just dropped the one before.
         note_release(state);
         Self(Arc::downgrade(channel), by)
@@ -285,6 +288,10 @@ pub(super) struct Waiter<'a, T> {
 impl<'a, T> Waiter<'a, T> {
     pub(super) fn new(channel: &'a Channel<T>) -> Self {
         Self { channel, cause: None, ticket: None }
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.cause.is_some()
     }
 
     pub(super) fn waits_for(&mut self, state: &mut Locked<'_, T>, cause: Option<Cause>) {

@@ -7,6 +7,7 @@ use se_memory::Event;
 use xla_literal::Shape;
 
 use super::channel::{Channel, Direction, Hold, ITEM, Item, Locked, ROOM, Waiter};
+use super::line::{Contender, Side, is_crowded};
 use super::state::Holder;
 use super::stats::Cause;
 use super::wait::Wait;
@@ -23,6 +24,8 @@ pub(crate) struct Consumer<T: Item> {
 enum Delivery<T> {
     Item(T, Hold<T>),
     End,
+    /// So many others wait that this one is to wait in line.
+    Crowded,
     /// The item with this serial comes after the event, which is its copy's or else a writer's.
     After {
         serial: u64,
@@ -52,9 +55,15 @@ impl<T: Item> Consumer<T> {
         let empty = if may_give_up { Cause::Item } else { Cause::Starvation };
         // An item's serial, and how many of its writers have been waited for.
         let (mut waiter, mut written) = (Waiter::new(channel), (0, 0));
+        let mut contender = None;
         loop {
             let delivery = channel.state.until(ITEM, |state| {
                 let delivery = self.deliver(state, written).transpose();
+                let waits = matches!(delivery, None | Some(Ok(Delivery::After { .. })));
+                if waits && wait == Wait::Async && contender.is_none() && is_crowded(state, &waiter)
+                {
+                    return Some(Ok(Delivery::Crowded));
+                }
                 let cause = match &delivery {
                     None => Some(empty),
                     Some(Ok(Delivery::After { cause, .. })) => Some(*cause),
@@ -66,6 +75,10 @@ impl<T: Item> Consumer<T> {
             let (serial, event, cause) = match delivery.await? {
                 Delivery::Item(item, hold) => return Ok(Some((item, hold))),
                 Delivery::End => return Ok(None),
+                Delivery::Crowded => {
+                    contender = Some(Contender::enter(&self.channel, Side::Receivers).await);
+                    continue;
+                }
                 Delivery::After { serial, event, cause } => (serial, event, cause),
             };
             let is_gone = channel.state.until(ITEM, |state| {
@@ -124,13 +137,21 @@ impl<T: Item> Consumer<T> {
 
     /// Completes once an infeed's `receive` would not wait.
     pub(crate) async fn ready(&self) {
-        let mut waiter = Waiter::new(&self.channel);
-        let is_ready = self.channel.state.until(ITEM, |state| {
-            let is_ready = state.has_item() || state.is_over() || state.failure().is_some();
-            waiter.waits_for(state, (!is_ready).then_some(Cause::Starvation));
-            is_ready.then_some(())
-        });
-        is_ready.await;
+        let (mut waiter, mut contender) = (Waiter::new(&self.channel), None);
+        loop {
+            let is_ready = self.channel.state.until(ITEM, |state| {
+                let is_ready = state.has_item() || state.is_over() || state.failure().is_some();
+                if !is_ready && contender.is_none() && is_crowded(state, &waiter) {
+                    return Some(false);
+                }
+                waiter.waits_for(state, (!is_ready).then_some(Cause::Starvation));
+                is_ready.then_some(true)
+            });
+            if is_ready.await {
+                return;
+            }
+            contender = Some(Contender::enter(&self.channel, Side::Receivers).await);
+        }
     }
 
     /// Looks at the item that is next, if there is one. `look` runs under the lock.

@@ -54,8 +54,8 @@ impl<T: Item> Permit<T> {
     }
 
     fn set_holder(&mut self, state: &mut Locked<'_, T>, holder: Option<Holder>) {
-        std::mem::replace(&mut self.holder, holder).inspect(|&old| state.remove_holder(old));
-        state.holders.extend(holder);
+        std::mem::replace(&mut self.holder, holder).inspect(|&old| state.holders.remove(old));
+        holder.inspect(|&new| state.holders.add(new));
     }
 
     /// Runs `attempt`, which keeps no memory if it fails, again and again while memory is full and the
@@ -135,7 +135,7 @@ impl<T: Item> Drop for Permit<T> {
         }
         self.channel.announce(|state| {
             state.vacate(self.bytes);
-            self.holder.inspect(|&holder| state.remove_holder(holder));
+            self.holder.inspect(|&holder| state.holders.remove(holder));
             state.releases += 1;
             // In a failed queue the gap stays, so that nothing behind it is delivered out of order.
             if let Some(serial) = self.serial.filter(|_| state.failure().is_none()) {

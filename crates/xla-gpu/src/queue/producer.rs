@@ -6,8 +6,8 @@ use se_base::sync::{Mutex, thread};
 use se_memory::Event;
 use se_memory::allocator::BfcAllocator;
 
-use super::channel::{Channel, Direction, Item, Locked, ROOM, Waiter};
-use super::line::Contender;
+use super::channel::{Channel, Direction, Item, Locked, ROOM, TURNS, Waiter};
+use super::line::{Contender, Side};
 use super::permit::Permit;
 use super::stats::Cause;
 use super::wait::Wait;
@@ -59,7 +59,9 @@ impl<T: Item> Producer<T> {
             let mut state = self.channel.state.lock();
             if let Ok(position) = state.turns.binary_search(&turn) {
                 state.turns.remove(position);
-                state.wake(ROOM);
+                if let Some(&first) = state.turns.front().filter(|_| position == 0) {
+                    state.wake(TURNS + first as usize);
+                }
             }
         }
         self.channel.close_if(|state| {
@@ -108,10 +110,18 @@ impl<T: Item> Producer<T> {
         }
         // A turn must not wait behind later ones, and a sender with a thread is one of few.
         let _contender = match wait == Wait::Async && self.turn.is_none() {
-            true => Some(Contender::enter(&self.channel).await),
+            true => Some(Contender::enter(&self.channel, Side::Senders).await),
             false => None,
         };
         let mut waiter = Waiter::new(channel);
+        if let Some(turn) = self.turn {
+            let is_first = channel.state.until(TURNS + turn as usize, |state| {
+                let goes_on = state.turns.front() == Some(&turn) || state.end.is_some();
+                waiter.waits_for(state, (!goes_on).then_some(Cause::Room));
+                goes_on.then_some(())
+            });
+            is_first.await;
+        }
         loop {
             let admission = channel.state.until(ROOM, |state| {
                 let admission = self.admit(state, bytes, wait, &mut waiter.ticket).transpose();
@@ -145,9 +155,6 @@ impl<T: Item> Producer<T> {
         ticket: &mut Option<u64>,
     ) -> Result<Option<Admission<T>>> {
         self.channel.check_open(state)?;
-        if self.turn.is_some() && state.turns.front() != self.turn.as_ref() {
-            return Ok(None);
-        }
         if state.may_enter(bytes, ticket) {
             return Ok(Some(Admission::Granted(Permit::new(&self.channel, state, bytes))));
         }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use se_base::sync::thread::ThreadId;
 use se_memory::Event;
 use se_memory::recording::Gauge;
+use smallvec::SmallVec;
 
 use super::line::Line;
 use super::stats::{Cause, QueueStats, Waiters};
@@ -45,6 +46,32 @@ pub(super) enum Holder {
     Blocked(ThreadId),
 }
 
+/// How often each is a holder. A thread that keeps any number of items has one entry.
+#[derive(Default)]
+pub(super) struct Holders(SmallVec<[(Holder, usize); 4]>);
+
+impl Holders {
+    pub(super) fn add(&mut self, holder: Holder) {
+        match self.0.iter_mut().find(|(other, _)| *other == holder) {
+            Some((_, count)) => *count += 1,
+            None => self.0.push((holder, 1)),
+        }
+    }
+
+    pub(super) fn remove(&mut self, holder: Holder) {
+        if let Some(position) = self.0.iter().position(|(other, _)| *other == holder) {
+            self.0[position].1 -= 1;
+            if self.0[position].1 == 0 {
+                self.0.swap_remove(position);
+            }
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Holder> {
+        self.0.iter().map(|(holder, _)| holder)
+    }
+}
+
 pub(super) enum End {
     Closed,
     Failed(Error),
@@ -68,11 +95,12 @@ pub(super) struct State<T> {
     /// Whether an execution has handed out a reference to its consumer, which any thread may have.
     pub(super) is_consumer_borrowed: bool,
     pub(super) end: Option<End>,
-    pub(super) holders: Vec<Holder>,
+    pub(super) holders: Holders,
     /// How often memory may have been freed by one of the queue's users.
     pub(super) releases: u64,
     pub(super) waiters: Waiters,
-    pub(super) line: Line,
+    /// By [`Side`](super::line::Side).
+    pub(super) lines: [Line; 2],
     /// `items` and `bytes` count the entries, and the permits that have none yet.
     pub(super) stats: QueueStats,
     max_items: usize,
@@ -94,10 +122,10 @@ impl<T> State<T> {
             consumers: 0,
             is_consumer_borrowed: false,
             end: None,
-            holders: Vec::new(),
+            holders: Holders::default(),
             releases: 0,
             waiters: Waiters::default(),
-            line: Line::default(),
+            lines: Default::default(),
             stats: QueueStats::default(),
             max_items,
             max_bytes,
@@ -159,6 +187,7 @@ impl<T> State<T> {
     pub(super) fn vacate(&mut self, bytes: usize) {
         (self.stats.items, self.stats.bytes) = (self.stats.items - 1, self.stats.bytes - bytes);
         self.gauge.set(self.stats.items, self.stats.bytes);
+        self.lines.iter_mut().for_each(Line::start_watching);
     }
 
     /// Adds an empty entry, and gives its serial.
@@ -178,6 +207,7 @@ impl<T> State<T> {
         self.entries[position].item = Some(item);
         self.copies.push_back(PendingCopy { serial, done, operations, taken_bytes: None });
         self.stats.sent += 1;
+        self.lines.iter_mut().for_each(Line::start_watching);
     }
 
     /// Takes the first item. Its room is held until [`Self::end_copy`].
@@ -206,17 +236,12 @@ impl<T> State<T> {
         (ready, copies)
     }
 
-    pub(super) fn remove_holder(&mut self, holder: Holder) {
-        let position = self.holders.iter().rposition(|other| *other == holder);
-        position.map(|position| self.holders.swap_remove(position));
-    }
-
     /// Whether nobody but this thread can take an item. A consumer can be sent to any thread unseen,
     /// so that is known only of an execution that keeps the last one to itself.
     pub(super) fn is_read_only_by(&self, thread: ThreadId) -> bool {
         self.consumers == 1
             && !self.is_consumer_borrowed
-            && self.holders.contains(&Holder::Execution(Some(thread)))
+            && self.holders.iter().any(|holder| *holder == Holder::Execution(Some(thread)))
     }
 
     /// Whether waiting for the queue's users can get a producer the memory that it lacks.

@@ -87,6 +87,14 @@ impl Waiters {
         self.counts[cause as usize] > 0
     }
 
+    /// How many wait for an item or for a copy.
+    pub(super) fn receivers(&self) -> usize {
+        [Cause::Copy, Cause::Starvation, Cause::Item]
+            .map(|it| self.counts[it as usize])
+            .iter()
+            .sum()
+    }
+
     /// Adds the time since the last change to `stats`, and moves one waiter to another cause.
     pub(super) fn change(
         &mut self,

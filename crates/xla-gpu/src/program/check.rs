@@ -56,10 +56,10 @@ impl<'a> Checker<'a> {
         };
         let planned = self.check_sizes(&thunk).and_then(|()| self.flow.plan_changes(&mut thunk));
         planned.map_err(|error| error.context(&thunk.label))?;
-        let before = self.flow.enter(&thunk)?;
+        self.flow.enter(&thunk)?;
         self.check_action(&thunk).map_err(|error| error.context(&thunk.label))?;
         thunk.body = self.check_block(body, &format!("{number}."))?;
-        self.flow.leave(&thunk, before).map(|()| thunk)
+        self.flow.leave(&thunk).map(|()| thunk)
     }
 
     fn bind(&self, operands: Vec<Operand>) -> Result<Vec<Argument>> {

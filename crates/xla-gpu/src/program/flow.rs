@@ -1,6 +1,8 @@
 //! Following which arrays are written and which sizes are set, step by step, to refuse a use of either
 //! that may come too early.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use se_platform::Access;
 
 use super::thunk::{Action, Array, ArrayKind, Loop, SizeRule, Thunk, flatten};
@@ -8,7 +10,7 @@ use crate::{Error, Result};
 
 /// What is known of an array or a size at one point of the program.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Contents {
+enum Contents {
     Unwritten,
     /// Written only in a loop that may run zero times.
     Doubtful,
@@ -32,7 +34,22 @@ pub(super) struct Flow<'a> {
     sizes: &'a [SizeRule],
     /// Those of the arrays, and then those of the sizes.
     contents: Vec<Contents>,
+    /// For each loop that is open and may be skipped, what its steps have changed, as it was before.
+    skippable: Vec<BTreeMap<usize, Contents>>,
     sources: Vec<Option<Source>>,
+    /// By size.
+    users: Vec<Users>,
+}
+
+/// The arrays that have a size, and the sizes that are derived from it.
+#[derive(Clone, Default)]
+struct Users {
+    arrays: Vec<usize>,
+    sizes: Vec<usize>,
+}
+
+fn may_be_skipped(thunk: &Thunk) -> bool {
+    matches!(thunk.action, Action::Loop(Loop::Repeat(0) | Loop::WhileTrue | Loop::ForEachInfeed))
 }
 
 impl<'a> Flow<'a> {
@@ -42,7 +59,17 @@ impl<'a> Flow<'a> {
             true => Contents::Written,
             false => Contents::Unwritten,
         };
+        let mut users = vec![Users::default(); sizes.len()];
+        for (index, array) in arrays.iter().enumerate() {
+            array.sizes.iter().for_each(|&(_, size)| users[size].arrays.push(index));
+        }
+        for (index, rule) in sizes.iter().enumerate() {
+            let inputs = rule.derivation.iter().flat_map(|from| from.inputs.iter());
+            inputs.for_each(|input| users[input.id.index].sizes.push(index));
+        }
         let mut flow = Self {
+            users,
+            skippable: Vec::new(),
             arrays,
             sizes,
             contents: arrays.iter().map(at_start).collect(),
@@ -79,7 +106,7 @@ impl<'a> Flow<'a> {
                     self.arrays[array].sizes.iter().map(move |it| (array, it.1))
                 })
             };
-            let read = Vec::from_iter(sizes_with(Access::Read).map(|(_, size)| size));
+            let read = BTreeSet::from_iter(sizes_with(Access::Read).map(|(_, size)| size));
             for (array, size) in Vec::from_iter(sizes_with(Access::Overwrite)) {
                 let source = Source::Array(array);
                 if !read.contains(&size) && *self.sources[size].get_or_insert(source) == source {
@@ -87,47 +114,42 @@ impl<'a> Flow<'a> {
                 }
             }
         }
-        if changes.is_empty() {
-            return Ok(());
-        }
-        // A size is declared after those that it is derived from.
-        for (index, SizeRule { derivation, .. }) in self.sizes.iter().enumerate() {
-            let mut inputs = derivation.iter().flat_map(|from| from.inputs.iter());
-            if changes.contains(&index) || inputs.any(|it| thunk.changes.contains(&it.id.index)) {
-                thunk.changes.push(index);
+        let mut changed = BTreeSet::new();
+        while let Some(size) = changes.pop() {
+            if changed.insert(size) {
+                changes.extend(&self.users[size].sizes);
             }
         }
-        let is_resized = |array: &usize| {
-            self.arrays[*array].sizes.iter().any(|(_, size)| thunk.changes.contains(size))
-        };
-        thunk.resizes = (0..self.arrays.len()).filter(is_resized).collect();
+        let resized = BTreeSet::from_iter(changed.iter().flat_map(|&it| &self.users[it].arrays));
+        thunk.resizes = resized.into_iter().copied().collect();
+        // A size is declared after those that it is derived from.
+        thunk.changes = changed.into_iter().collect();
         Ok(())
     }
 
-    /// Goes past a step, or into a loop. For one that may be skipped, it gives the state before.
-    pub(super) fn enter(&mut self, thunk: &Thunk) -> Result<Option<Vec<Contents>>> {
-        let may_be_skipped = matches!(
-            thunk.action,
-            Action::Loop(Loop::Repeat(0) | Loop::WhileTrue | Loop::ForEachInfeed)
-        );
-        let before = may_be_skipped.then(|| self.contents.clone());
-        self.apply(thunk).map_err(|error| error.context(&thunk.label)).map(|()| before)
+    /// Goes past a step, or into a loop.
+    pub(super) fn enter(&mut self, thunk: &Thunk) -> Result<()> {
+        if may_be_skipped(thunk) {
+            self.skippable.push(BTreeMap::new());
+        }
+        self.apply(thunk).map_err(|error| error.context(&thunk.label))
     }
 
     /// Comes out of a step whose body has been gone through once.
-    pub(super) fn leave(&mut self, thunk: &Thunk, before: Option<Vec<Contents>>) -> Result<()> {
+    pub(super) fn leave(&mut self, thunk: &Thunk) -> Result<()> {
         // Only a change of size makes the second iteration differ from the first. The third is like it.
         let repeats =
             matches!(thunk.action, Action::Loop(kind) if !matches!(kind, Loop::Repeat(..=1)));
         if repeats && flatten(std::slice::from_ref(thunk)).iter().any(|it| !it.changes.is_empty()) {
-            self.enter(thunk)?;
+            self.apply(thunk).map_err(|error| error.context(&thunk.label))?;
             for step in &thunk.body {
                 self.revisit(step)?;
             }
         }
-        for (now, before) in self.contents.iter_mut().zip(before.into_iter().flatten()) {
-            if *now == Contents::Written && before != Contents::Written {
-                *now = Contents::Doubtful;
+        for (index, before) in self.skippable.pop_if(|_| may_be_skipped(thunk)).unwrap_or_default()
+        {
+            if self.contents[index] == Contents::Written && before != Contents::Written {
+                self.contents[index] = Contents::Doubtful;
             }
         }
         Ok(())
@@ -143,9 +165,9 @@ impl<'a> Flow<'a> {
     }
 
     fn revisit(&mut self, thunk: &Thunk) -> Result<()> {
-        let before = self.enter(thunk)?;
+        self.enter(thunk)?;
         thunk.body.iter().try_for_each(|step| self.revisit(step))?;
-        self.leave(thunk, before)
+        self.leave(thunk)
     }
 
     fn apply(&mut self, thunk: &Thunk) -> Result<()> {
@@ -154,17 +176,22 @@ impl<'a> Flow<'a> {
         }
         for &array in thunk.resizes.iter().filter(|&&it| self.arrays[it].shape.byte_size() > 0) {
             if self.contents[array] != Contents::Unwritten {
-                self.contents[array] = Contents::Stale;
+                self.set(array, Contents::Stale);
             }
         }
         for &size in &thunk.changes {
-            self.contents[self.arrays.len() + size] = Contents::Written;
+            self.set(self.arrays.len() + size, Contents::Written);
         }
         for (array, _) in thunk.accesses() {
             self.check_sizes_of(array, "it uses")?;
-            self.contents[array] = Contents::Written;
+            self.set(array, Contents::Written);
         }
         thunk.sizes_used().try_for_each(|size| self.check_set(size.id.index))
+    }
+
+    fn set(&mut self, index: usize, contents: Contents) {
+        let before = std::mem::replace(&mut self.contents[index], contents);
+        self.skippable.iter_mut().for_each(|changed| _ = changed.entry(index).or_insert(before));
     }
 
     fn check_written(&self, array: usize, doing: &str) -> Result<()> {
@@ -184,15 +211,22 @@ impl<'a> Flow<'a> {
     }
 
     fn check_set(&self, index: usize) -> Result<()> {
-        let SizeRule { size, derivation } = &self.sizes[index];
-        if let Some(from) = derivation {
-            return from.inputs.iter().try_for_each(|input| self.check_set(input.id.index));
+        // Each is visited once, however many ways lead to it.
+        let (mut unvisited, mut seen) = (vec![index], BTreeSet::new());
+        while let Some(index) = unvisited.pop() {
+            let SizeRule { size, derivation } = &self.sizes[index];
+            if let Some(from) = derivation {
+                let inputs = from.inputs.iter().rev().map(|input| input.id.index);
+                unvisited.extend(inputs.filter(|&input| seen.insert(input)));
+                continue;
+            }
+            let why = match self.contents[self.arrays.len() + index] {
+                Contents::Written => continue,
+                Contents::Doubtful => "is set only in a loop that may run zero times",
+                _ => "is set by no parameter, and by no earlier infeed, copy or `set_size`",
+            };
+            return Err(Error::invalid(format_args!("{size:?} {why}")));
         }
-        let why = match self.contents[self.arrays.len() + index] {
-            Contents::Written => return Ok(()),
-            Contents::Doubtful => "is set only in a loop that may run zero times",
-            _ => "is set by no parameter, and by no earlier infeed, copy or `set_size`",
-        };
-        Err(Error::invalid(format_args!("{size:?} {why}")))
+        Ok(())
     }
 }

@@ -17,14 +17,13 @@ fn plan_block(thunks: &mut [Thunk], arrays: &[Array], mut live: Live) {
     for thunk in thunks.iter_mut().rev() {
         let with_body = flatten(std::slice::from_ref(thunk));
         let used = with_body.iter().flat_map(|step| step.accesses()).map(|(array, _)| array);
-        let dead: BTreeSet<_> = used
-            .filter(|array| arrays[*array].kind == ArrayKind::Temporary && !live.contains(array))
-            .collect();
-        thunk.releases = dead.into_iter().collect();
+        let used = Live::from_iter(used.filter(|&it| arrays[it].kind == ArrayKind::Temporary));
+        thunk.releases = used.iter().copied().filter(|array| !live.contains(array)).collect();
         step_back(thunk, &mut live);
         if !thunk.body.is_empty() {
             // An iteration ends where the loop begins.
-            plan_block(&mut thunk.body, arrays, live.clone());
+            let live = used.into_iter().filter(|array| live.contains(array)).collect();
+            plan_block(&mut thunk.body, arrays, live);
         }
     }
 }
@@ -38,7 +37,7 @@ fn step_back(thunk: &Thunk, live: &mut Live) {
     let mut needed = Live::new();
     thunk.body.iter().rev().for_each(|step| step_back(step, &mut needed));
     step_back_over(thunk, &mut needed);
-    live.append(&mut needed);
+    live.extend(needed);
 }
 
 fn step_back_over(thunk: &Thunk, live: &mut Live) {

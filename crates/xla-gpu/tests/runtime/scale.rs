@@ -1,4 +1,4 @@
-//! Hundreds of senders, and thousands of parameters.
+//! Hundreds of senders and receivers, and thousands of parameters.
 
 use std::pin::Pin;
 use std::sync::{Arc, mpsc};
@@ -6,6 +6,7 @@ use std::task::{Context, Wake, Waker};
 
 use futures_lite::future::block_on;
 use test_support::{Rig, on_every_platform};
+use xla_gpu::program::Dynamic;
 use xla_gpu::{Code, ProgramBuilder};
 use xla_service::{ExecuteOptions, Result};
 
@@ -88,6 +89,69 @@ on_every_platform!(
     }
 
     #[with(seeds(1))]
+    fn a_turn_is_woken_only_when_it_is_the_first(rig: &Rig) -> Result<()> {
+        let ((producer, infeed), item) = (infeed_of(&device(rig), 2), number(1));
+        let (first, second) = (producer.take_turn(), producer.take_turn());
+        let mut later = Vec::from_iter((0..40).map(|_| producer.take_turn()));
+        let (wakes, shape) = (Wakes::new(), item.shape());
+        let later =
+            Vec::from_iter(later.iter_mut().map(|it| wakes.waiting(it.reserve_async(shape))));
+        producer.send(&item)?;
+        infeed.recv()?;
+        second.skip();
+        assert_eq!(wakes.count(), 0);
+        first.skip();
+        assert_eq!(wakes.count(), 1);
+
+        producer.close();
+        assert_eq!(wakes.count(), 40);
+        for turn in later {
+            assert_refused(block_on(turn), Code::FailedPrecondition, &["is closed"]);
+        }
+        Ok(())
+    }
+
+    #[with(seeds(1))]
+    fn each_of_many_async_receivers_is_polled_a_few_times(rig: &Rig) -> Result<()> {
+        const RECEIVERS: usize = 500;
+        let (producer, infeed) = infeed_of(&device(rig), 1);
+        let mut futures: Vec<Pin<Box<dyn Future<Output = _>>>> = Vec::new();
+        for _ in 0..RECEIVERS {
+            futures.push(Box::pin(async { infeed.recv_async().await.map(|it| drop(it.unwrap())) }));
+        }
+        futures.push(Box::pin(async {
+            for _ in 0..RECEIVERS {
+                producer.send_async(&number(1)).await?;
+            }
+            Ok(())
+        }));
+        let polls = count_polls(futures)?;
+        // Waking them all for each item would take 250 polls for each.
+        assert!(polls < 100 * RECEIVERS, "{polls} polls");
+        Ok(())
+    }
+
+    #[with(seeds(1))]
+    fn receivers_in_line_get_past_those_that_nobody_polls_and_hear_of_the_end(
+        rig: &Rig,
+    ) -> Result<()> {
+        let ((producer, infeed), wakes) = (infeed_of(&device(rig), 2), Wakes::new());
+        let neglected = Vec::from_iter((0..32).map(|_| wakes.waiting(infeed.recv_async())));
+        let next = waiting(infeed.recv_async());
+        producer.send(&number(1))?;
+        assert_eq!(wakes.count(), 32);
+        assert!(block_on(next)?.is_some());
+
+        let line = Vec::from_iter((0..40).map(|_| wakes.waiting(infeed.recv_async())));
+        producer.finish();
+        assert_eq!(wakes.count(), 32 + 40);
+        for receiver in neglected.into_iter().chain(line) {
+            assert!(block_on(receiver)?.is_none());
+        }
+        Ok(())
+    }
+
+    #[with(seeds(1))]
     fn thousands_of_parameters_are_updated_in_place(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         let mut builder = ProgramBuilder::new("wide");
@@ -111,3 +175,17 @@ on_every_platform!(
         Ok(())
     }
 );
+
+/// Following each path to the first size would take 2^60 steps.
+#[test]
+fn a_size_may_be_derived_from_another_along_many_paths() -> Result<()> {
+    let mut builder = ProgramBuilder::new("derived");
+    let mut size = builder.size(4);
+    builder.parameter::<u32>([size]);
+    for _ in 0..60 {
+        size = builder.derived_size(Dynamic::new([size, size], |[a, b]| a.max(b)));
+    }
+    let result = builder.result::<u32>([size]);
+    builder.fill(result, 1);
+    builder.build().map(drop)
+}

@@ -3,7 +3,7 @@
 //! Nothing in it outlives a replay, so each graph lays itself out over the whole area and replays take
 //! turns. The area grows in place, which leaves the earlier graphs' addresses good.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -35,13 +35,28 @@ struct Area {
     pages: Option<Reservation>,
     /// The part of the pages that each graph or capture uses, by its id.
     claims: BTreeMap<u64, Range<u64>>,
+    /// Both ends of each claim, with its id.
+    ends: BTreeSet<(u64, u64)>,
     /// The part that has memory: all that is claimed, or nothing after it was given back.
     mapped: Range<u64>,
 }
 
 impl Area {
     fn claimed(&self) -> Range<u64> {
-        self.claims.values().fold(0..0, |all, claim| hull(&all, claim))
+        self.ends.first().zip(self.ends.last()).map_or(0..0, |(first, last)| first.0..last.0)
+    }
+
+    fn claim(&mut self, id: u64, span: Range<u64>) {
+        self.unclaim(id);
+        self.ends.extend([(span.start, id), (span.end, id)]);
+        self.claims.insert(id, span);
+    }
+
+    fn unclaim(&mut self, id: u64) {
+        if let Some(span) = self.claims.remove(&id) {
+            self.ends.remove(&(span.start, id));
+            self.ends.remove(&(span.end, id));
+        }
     }
 
     fn map(&mut self, device: &Device, span: Range<u64>) -> Result<()> {
@@ -125,7 +140,7 @@ impl Drop for Claim {
             return;
         }
         let mut area = self.scratch.area.lock();
-        area.claims.remove(&self.id);
+        area.unclaim(self.id);
         if !area.mapped.is_empty() {
             area.mapped = area.claimed();
         }
@@ -231,7 +246,7 @@ impl ScratchAllocator {
         };
         area.map(device, hull(&shared, &place))?;
         let (piece, reach) = (self.layout.take_end(place), self.layout.reach());
-        area.claims.insert(self.claim.id, reach.clone());
+        area.claim(self.claim.id, reach.clone());
         self.claim.page_bytes = (reach.end - reach.start) as usize;
         Ok(Some(piece))
     }

@@ -17,6 +17,7 @@ pub struct Figures {
     nanoseconds: BTreeMap<String, f64>,
     /// The mean for a step.
     calls: BTreeMap<String, f64>,
+    bytes: BTreeMap<String, f64>,
     /// The folder of its libraries.
     pub null_driver: Option<PathBuf>,
     pub traces: Traces,
@@ -30,6 +31,7 @@ impl Figures {
         for line in output.lines().flat_map(serde_json::from_str::<Value>) {
             if let Some(id) = line["id"].as_str() {
                 self.calls.extend(line["calls"].as_f64().map(|calls| (id.into(), rounded(calls))));
+                self.bytes.extend(line["bytes"].as_f64().map(|bytes| (id.into(), bytes)));
                 line["nanoseconds"].as_f64().inspect(|&time| self.add_time(id, time));
             } else if let Some(folder) = line["null_driver"].as_str() {
                 self.null_driver = Some(folder.into());
@@ -80,24 +82,31 @@ impl Figures {
                 let ratio = row.calls?[0];
                 Some(Row { ratio, is_met: key.target.is_met_by(ratio), ..row })
             }),
+            Measure::Bytes => self.worst_of(key, &self.bytes, |bytes| format!("{bytes:.0} B")),
             Measure::Space(space) => self.traces.row(key, space),
         };
         row.with_context(|| format!("{} gave no figure for {}", key.suite.bench, key.name))
     }
 
-    /// Each input is compared with its own baseline, or else with the key's only one.
     fn worst_input(&self, key: &'static Key) -> Option<Row> {
+        self.worst_of(key, &self.nanoseconds, duration)
+    }
+
+    /// Each input is compared with its own baseline, or else with the key's only one.
+    fn worst_of(
+        &self,
+        key: &'static Key,
+        figures: &BTreeMap<String, f64>,
+        show: fn(f64) -> String,
+    ) -> Option<Row> {
         let (ours, baseline) = (format!("{}/ours", key.name), format!("{}/baseline", key.name));
         let mut rows = Vec::new();
-        for (id, &time) in &self.nanoseconds {
+        for (id, &figure) in figures {
             let Some(input) = id.strip_prefix(&ours) else { continue };
-            let own = self.nanoseconds.get(&format!("{baseline}{input}"));
-            let &theirs = own.or(self.nanoseconds.get(&baseline))?;
+            let own = figures.get(&format!("{baseline}{input}"));
+            let &theirs = own.or(figures.get(&baseline))?;
             let others = self.others(key, input, theirs);
-            rows.push(Row {
-                others,
-                ..Row::new(key, duration(time), duration(theirs), time / theirs)
-            });
+            rows.push(Row { others, ..Row::new(key, show(figure), show(theirs), figure / theirs) });
         }
         rows.into_iter().max_by(|a, b| a.ratio.total_cmp(&b.ratio))
     }

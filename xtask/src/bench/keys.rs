@@ -19,6 +19,8 @@ const RUNTIME: Suite = Suite { package: "xla-gpu", bench: "runtime" };
 const RELAYOUT: Suite = Suite { package: "xla-literal", bench: "relayout" };
 /// No criterion benchmark: it prints its own times.
 pub const VM: Suite = Suite { package: "ptx-vm", bench: "kernels" };
+/// It prints its own figures too.
+const SCALING: Suite = Suite { package: "null-driver", bench: "scaling" };
 const DIGITS: Suite = Suite { package: "cuda-sim", bench: "digits" };
 /// No criterion benchmark: `generate.rs` times two programs.
 pub const GENERATE: Suite = Suite { package: "generate", bench: "generate" };
@@ -42,6 +44,8 @@ pub enum Measure {
     Rate,
     /// The driver calls of `<key>/ours`.
     Calls,
+    /// The bytes of `<key>/ours` over those of `<key>/baseline`.
+    Bytes,
     Space(Space),
 }
 
@@ -104,6 +108,13 @@ pub const KEYS: &[Key] = &[
     key("flat_buffers", HOST_COST, Measure::Time, AtMost(1.25)),
     key("flat_executions", HOST_COST, Measure::Time, AtMost(1.25)),
     key("flat_capture", HOST_COST, Measure::Time, AtMost(1.5)),
+    key("flat_parameters", SCALING, Measure::Time, AtMost(1.5)),
+    key("flat_senders", SCALING, Measure::Time, AtMost(1.5)),
+    key("flat_graphs", SCALING, Measure::Time, AtMost(1.5)),
+    key("flat_queues", SCALING, Measure::Time, AtMost(1.5)),
+    key("flat_sim_gather", SCALING, Measure::Time, AtMost(1.5)),
+    key("flat_sim_executions", SCALING, Measure::Time, AtMost(1.5)),
+    key("flat_memory", SCALING, Measure::Bytes, AtMost(1.25)),
     key("shared_replay", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
     key("allocate_free", ALLOCATOR, Measure::Time, NoTarget),
     key("typed_buffer", ALLOCATOR, Measure::Time, NoTarget),

@@ -15,7 +15,7 @@ pub const HEADINGS: [&str; 6] = ["Key", "Ours", "Baseline", "Ratio", "Target", "
 
 /// Rows that rest on a simulator say so wherever they go.
 fn is_simulated(key: &Key) -> bool {
-    ["overlap", "sim_digits"].contains(&key.name)
+    ["overlap", "sim_digits", "flat_sim_gather", "flat_sim_executions"].contains(&key.name)
 }
 
 /// The share of the machine that others use while this process sleeps for a moment.

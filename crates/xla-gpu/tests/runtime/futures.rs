@@ -116,7 +116,8 @@ on_every_platform!(
         let execution = site.start(&increment(rig), &[x]);
         results.send(&site.allocation_tracker().resolve(x, 0)?)?;
         let _waits = [(); 50].map(|()| wakes.waiting(site.wait_async(execution)));
-        let _reads = [(); 50].map(|()| wakes.waiting(outfeed.recv_async()));
+        // Any more would wait in line, which has a thread of its own.
+        let _reads = [(); 30].map(|()| wakes.waiting(outfeed.recv_async()));
 
         // A completion thread relaxes its capture mode once, whenever it gets to start.
         let calls = || {
@@ -130,7 +131,7 @@ on_every_platform!(
         assert_eq!(wakes.count(), 0);
         assert!(calls() - before <= 8, "each of three threads only goes to sleep");
         gate.open();
-        assert!(eventually(|| wakes.count() == 100));
+        assert!(eventually(|| wakes.count() == 80));
         assert_eq!(wakes.0.lock().iter().collect::<HashSet<_>>().len(), 2);
         Ok(())
     }

@@ -9,8 +9,7 @@ use crate::clients::install;
 use crate::shell;
 
 /// Their bindings are generated from these headers, by this compiler.
-const PACKAGES: [&str; 5] =
-    ["clang=19", "libclang=19", "cuda-cudart-dev=13.0", "cuda-crt=13.0", "libcurand-dev=10.4"];
+const PACKAGES: [&str; 6] = ["clang=19", "libclang=19", "cuda-version=13.2", "cuda-cudart-dev", "cuda-crt-dev_linux-64", "libcurand-dev"];
 
 pub fn measure(figures: &mut Figures, rounds: usize) -> Result<()> {
     let (prefix, target) =

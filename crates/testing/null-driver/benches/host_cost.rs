@@ -49,11 +49,15 @@ fn share_out(threads: &mut [impl Step + Send], count: u64) -> Duration {
 
 /// One thread goes second, so that it too has whatever the runtime set up for two.
 fn two_threads(criterion: &mut Criterion) {
-    let mut steps = ours::two_threads().expect("the work can be set up");
+    let pair = || ours::two_threads().expect("the work can be set up");
+    let (mut shared, [first, _], [second, _]) = (pair(), pair(), pair());
     let mut group = criterion.benchmark_group("two_threads");
-    for (side, threads) in [("ours", 2), ("baseline", 1)] {
-        group.bench_function(side, |it| it.iter_custom(|n| share_out(&mut steps[..threads], n)));
-    }
+    let mut time = |side, threads: &mut [_]| {
+        group.bench_function(side, |it| it.iter_custom(|count| share_out(threads, count)));
+    };
+    time("ours", &mut shared);
+    time("baseline", &mut shared[..1]);
+    time("sharing nothing", &mut [first, second]);
 }
 
 fn main() {

@@ -1,9 +1,11 @@
 //! What the two sides of a queue share.
 
 use std::fmt;
-use std::pin::pin;
+use std::future::poll_fn;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 
+use futures_lite::future::or;
 use se_base::sync::OnceLock;
 use se_base::sync::thread::ThreadId;
 use se_base::{Watched, WatchedGuard};
@@ -200,16 +202,18 @@ impl<T: Item> Channel<T> {
     }
 
     /// Counts the time for which `operation` is pending under `cause`.
-    pub(crate) async fn timed<R>(&self, cause: Cause, operation: impl Future<Output = R>) -> R {
-        let (mut operation, mut waiter) = (pin!(operation), Waiter::new(self));
-        std::future::poll_fn(|context| {
-            let poll = operation.as_mut().poll(context);
-            if poll.is_pending() {
-                waiter.waits_for(&mut self.state.lock(), Some(cause));
-            }
-            poll
-        })
-        .await
+    pub(crate) fn timed<R>(
+        &self,
+        cause: Cause,
+        operation: impl Future<Output = R>,
+    ) -> impl Future<Output = R> {
+        // An `async fn` would have room for `operation` twice, in every sender that waits.
+        let mut waiter = Waiter::new(self);
+        let note_wait = poll_fn(move |_| {
+            waiter.waits_for(&mut self.state.lock(), Some(cause));
+            Poll::Pending
+        });
+        or(operation, note_wait)
     }
 
     pub(super) fn error(&self, code: Code, what: &str) -> Error {

@@ -28,28 +28,38 @@ enum Work {
     Weighed(fn(&Device, usize) -> Result<usize>),
 }
 
-/// Each key, input and size. The size is set beside a tenth of it, and ten times it beside the size.
-const CASES: &[(&str, &str, usize, Work)] = &[
-    ("flat_parameters", "build", 3000, Work::Timed(programs::build)),
-    ("flat_parameters", "loops", 300, Work::Timed(programs::build_loops)),
-    ("flat_parameters", "run", 3000, Work::Timed(programs::run)),
-    ("flat_senders", "senders", 500, Work::Timed(queues::senders)),
-    ("flat_senders", "turns", 500, Work::Timed(queues::turns)),
-    ("flat_senders", "receivers", 500, Work::Timed(queues::receivers)),
-    ("flat_queues", "send", 100, Work::Timed(queues::send)),
-    ("flat_queues", "open", 100, Work::Timed(queues::open)),
-    ("flat_graphs", "replay", 100, Work::Timed(graphs::replay)),
-    ("flat_graphs", "capture", 100, Work::Timed(graphs::capture)),
-    ("flat_sim_gather", "device", 100, Work::Simulated(simulated::gather)),
-    ("flat_sim_gather", "stalled", 100, Work::Simulated(simulated::gather_past_stalled)),
-    ("flat_sim_gather", "host", 100, Work::Simulated(simulated::gather_on_host)),
-    ("flat_sim_executions", "apart", 100, Work::Simulated(simulated::executions)),
-    ("flat_sim_executions", "chained", 100, Work::Simulated(simulated::chained_executions)),
-    ("flat_memory", "streams", 100, Work::Weighed(memory::streams)),
-    ("flat_memory", "buffers", 3000, Work::Weighed(memory::buffers)),
-    ("flat_memory", "graphs", 100, Work::Weighed(memory::graphs)),
-    ("flat_memory", "queues", 100, Work::Weighed(memory::queues)),
-    ("flat_memory", "executions", 300, Work::Weighed(memory::executions)),
+/// Each key and input, with its sizes. Each size is set beside the one before.
+const CASES: &[(&str, &str, &[usize], Work)] = &[
+    ("flat_parameters", "build", &[300, 3000, 30_000], Work::Timed(programs::build)),
+    ("flat_parameters", "loops", &[30, 300, 3000], Work::Timed(programs::build_loops)),
+    ("flat_parameters", "run", &[300, 3000], Work::Timed(programs::run)),
+    ("flat_senders", "senders", &[50, 500, 5000], Work::Timed(queues::senders)),
+    ("flat_senders", "turns", &[50, 500, 5000], Work::Timed(queues::turns)),
+    ("flat_senders", "receivers", &[50, 500, 5000], Work::Timed(queues::receivers)),
+    ("flat_queues", "send", &[10, 100, 1000], Work::Timed(queues::send)),
+    ("flat_queues", "open", &[10, 100, 1000], Work::Timed(queues::open)),
+    ("flat_graphs", "replay", &[10, 100, 1000], Work::Timed(graphs::replay)),
+    ("flat_graphs", "capture", &[10, 100, 1000], Work::Timed(graphs::capture)),
+    ("flat_sim_gather", "device", &[10, 100, 1000], Work::Simulated(simulated::gather)),
+    (
+        "flat_sim_gather",
+        "stalled",
+        &[10, 100, 1000],
+        Work::Simulated(simulated::gather_past_stalled),
+    ),
+    ("flat_sim_gather", "host", &[10, 100, 1000], Work::Simulated(simulated::gather_on_host)),
+    ("flat_sim_executions", "apart", &[100, 1000], Work::Simulated(simulated::executions)),
+    (
+        "flat_sim_executions",
+        "chained",
+        &[100, 1000],
+        Work::Simulated(simulated::chained_executions),
+    ),
+    ("flat_memory", "streams", &[10, 100, 1000], Work::Weighed(memory::streams)),
+    ("flat_memory", "buffers", &[300, 3000, 30_000], Work::Weighed(memory::buffers)),
+    ("flat_memory", "graphs", &[10, 100, 1000], Work::Weighed(memory::graphs)),
+    ("flat_memory", "queues", &[10, 100, 1000], Work::Weighed(memory::queues)),
+    ("flat_memory", "executions", &[30, 300, 3000], Work::Weighed(memory::executions)),
 ];
 
 /// The least CPU time over which a figure is taken.
@@ -74,6 +84,15 @@ fn nanoseconds_each(mut round: Round) -> Result<f64> {
             std::mem::forget(round);
             return Ok(spent.as_nanos() as f64 / operations as f64);
         }
+    }
+}
+
+/// Otherwise the C library keeps a small round's memory for the next, and has a large one's paged in anew.
+fn keep_freed_memory() {
+    // SAFETY: both are settings that it allows at any time.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
     }
 }
 
@@ -105,7 +124,7 @@ fn main() -> Result<()> {
     };
     let id = |key, input| format!("{key}/{input}/");
     let cases = Vec::from_iter(CASES.iter().filter(|(key, input, ..)| is_chosen(&id(key, input))));
-    let [&(key, input, size, work)] = cases[..] else {
+    let [&(key, input, sizes, work)] = cases[..] else {
         // A process can load only one driver, and no case should meet another's leftovers.
         return cases.iter().try_for_each(|(key, input, ..)| {
             let status = Command::new(env::current_exe()?).arg(id(key, input)).status()?;
@@ -113,8 +132,9 @@ fn main() -> Result<()> {
             Ok(())
         });
     };
-    let mut baseline = work.measure(size / 10)?;
-    for size in [size, 10 * size] {
+    keep_freed_memory();
+    let mut baseline = work.measure(sizes[0])?;
+    for &size in &sizes[1..] {
         let ours = work.measure(size)?;
         for (side, figure) in [("baseline", baseline), ("ours", ours)] {
             let id = format!("{key}/{side}/{input}_{size}");

@@ -9,7 +9,14 @@ use crate::clients::install;
 use crate::shell;
 
 /// Their bindings are generated from these headers, by this compiler.
-const PACKAGES: [&str; 6] = ["clang=19", "libclang=19", "cuda-version=13.2", "cuda-cudart-dev", "cuda-crt-dev_linux-64", "libcurand-dev"];
+const PACKAGES: [&str; 6] = [
+    "clang=19",
+    "libclang=19",
+    "cuda-version=13.2",
+    "cuda-cudart-dev",
+    "cuda-crt-dev_linux-64",
+    "libcurand-dev",
+];
 
 pub fn measure(figures: &mut Figures, rounds: usize) -> Result<()> {
     let (prefix, target) =

@@ -13,7 +13,11 @@ use std::process::{Command, Output, Stdio};
 fn example(name: &str) -> Command {
     let test = std::env::current_exe().unwrap();
     let program = test.ancestors().nth(2).unwrap().join("examples").join(name);
-    assert!(program.exists(), "{} is not built: run `cargo test --workspace --all-features`", program.display());
+    assert!(
+        program.exists(),
+        "{} is not built: run `cargo test --workspace --all-features`",
+        program.display()
+    );
     let mut command = Command::new(program);
     // The tests themselves may be running under a launcher.
     command.envs([("RANK", "0"), ("WORLD_SIZE", "1"), ("LOCAL_RANK", "0")]);

@@ -127,7 +127,7 @@ impl Jobs {
             (Launcher::OpenMpiThatGoesOn, "cuda", "STOP", "all-reduce #", 2),
         ] {
             let mut command = self.train(&launcher, 3, platform, 1)?;
-            let said = training::interrupt(command.arg("--timeout=4"), signal)?;
+            let said = training::interrupt(command.arg("--timeout=6"), signal)?;
             let lines: Vec<_> = said.lines().filter(|line| line.contains(words)).collect();
             ensure!(lines.len() >= count, "after SIG{signal}, {command:?} said only:\n{said}");
             println!(

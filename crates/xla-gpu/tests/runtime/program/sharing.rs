@@ -53,7 +53,7 @@ on_every_platform!(
         };
         builder.infeed(item);
         feed_in_reverse(&bench, built(builder)?)?;
-        assert!(census.peak() <= 2 * 8, "the pool has 8, and those that are ending still count");
+        assert!(census.peak() <= 1 + 2 * 8, "ours, the pool's 8, and those that are ending");
         assert!(spare_streams(&bench) <= 16 + 1, "a download takes one too");
         Ok(())
     }

@@ -75,7 +75,7 @@ impl StreamCache {
 
     /// Gives what is to go to the heap instead: this block, the oldest or nothing.
     fn put(&self, freed: Cached) -> Option<Cached> {
-        let is_own = freed.fences.iter().all(|it| self.serves(&it.timeline) || it.is_settled());
+        let is_own = freed.fences.iter().all(|it| self.serves(&it.timeline));
         let is_wanted = is_own && freed.bytes <= MAX_BLOCK_BYTES;
         let Some(mut state) = is_wanted.then(|| self.lock_if_open()).flatten() else {
             return Some(freed);
@@ -134,7 +134,14 @@ impl Shared {
 
 impl BfcAllocator {
     /// As [`Self::free_block`], for a block with no label that was allocated as `bytes`.
-    pub(crate) fn free_to(&self, cache: &StreamCache, block: Block, bytes: usize, fences: Fences) {
+    pub(crate) fn free_to(
+        &self,
+        cache: &StreamCache,
+        block: Block,
+        bytes: usize,
+        mut fences: Fences,
+    ) {
+        fences.retain(|fence| !fence.is_settled());
         if let Some(surplus) = cache.put(Cached { block, bytes, fences }) {
             self.free_block(surplus.block, surplus.fences);
         }

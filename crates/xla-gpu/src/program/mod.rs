@@ -129,16 +129,26 @@ impl Program {
         Ok(all.push_mut(Arc::new(loaded)).clone())
     }
 
+    fn may_block_to_load(&self, device: &Device) -> bool {
+        let all = self.loaded.try_lock();
+        !all.is_some_and(|all| all.iter().any(|loaded| loaded.device == *device))
+            && (!self.constants.is_empty() || self.has_product())
+    }
+
+    fn has_product(&self) -> bool {
+        #[cfg(feature = "blas")]
+        let is_product = |thunk: &&Thunk| matches!(thunk.action, thunk::Action::Gemm { .. });
+        #[cfg(not(feature = "blas"))]
+        let is_product = |_: &&Thunk| false;
+        thunk::flatten(&self.thunks).iter().any(is_product)
+    }
+
     fn load_anew(&self, device: &Device) -> Result<Loaded> {
         thunk::check_kernels(&self.thunks, device)?;
         Ok(Loaded {
             device: device.clone(),
             #[cfg(feature = "blas")]
-            blas: thunk::flatten(&self.thunks)
-                .iter()
-                .any(|thunk| matches!(thunk.action, thunk::Action::Gemm { .. }))
-                .then(|| se_memory::Blas::new(device))
-                .transpose()?,
+            blas: self.has_product().then(|| se_memory::Blas::new(device)).transpose()?,
             constants: self.upload_constants(device)?,
         })
     }
@@ -194,6 +204,9 @@ impl Executable for Program {
     ) -> RunFuture<'a> {
         Box::pin(async move {
             self.check_arguments(arguments)?;
+            if self.waits_on_host && self.may_block_to_load(context.device()) {
+                context.blocking(|context| self.load(context.stream().device())).await?;
+            }
             let mut frame = Frame::new(self, arguments, context.stream().await?)?;
             let outcome = run::run_all(&self.thunks, context, &mut frame).await;
             let joined = run::join_collectives(context, &mut frame).await;

@@ -19,6 +19,9 @@ use super::status::Start;
 use crate::scheduler::{BorrowedStream, Permit, QueuedWork, Scheduler, Streams};
 use crate::{CancellationToken, Result};
 
+/// A run that has waited this often is taken for a loop, even if all that it waited for was ready.
+const READY_WAITS: u32 = 16;
+
 /// One replica of an execution that [holds no thread while it waits](crate::Executable::run_async).
 ///
 /// It may have another stream after each wait. Its work keeps its order all the same, since a stream is
@@ -42,7 +45,8 @@ struct Sharing<'a> {
     launched: Instant,
     start: Option<Start>,
     has_started_extensions: bool,
-    has_left_launching_thread: bool,
+    /// 0 once it is sure to be on a worker.
+    waits_left_on_launching_thread: u32,
     held: Option<(Scope, BorrowedStream)>,
 }
 
@@ -73,8 +77,9 @@ impl Sharing<'_> {
 
     /// Before a loop or code that blocks, neither of which a launch may wait for.
     async fn leave_launching_thread(&mut self) {
-        if !std::mem::replace(&mut self.has_left_launching_thread, true) {
+        if self.waits_left_on_launching_thread > 0 {
             yield_now().await;
+            self.waits_left_on_launching_thread = 0;
         }
     }
 
@@ -88,6 +93,10 @@ impl Sharing<'_> {
         replica: &Replica,
         future: impl Future<Output = Result<T>>,
     ) -> Result<T> {
+        match &mut self.waits_left_on_launching_thread {
+            left @ 2.. => *left -= 1,
+            _ => self.leave_launching_thread().await,
+        }
         let (cancellation, streams) = (&replica.cancellation, self.streams);
         let mut future = pin!(cancellation.unless_cancelled(async { future.await.map(Some) }));
         loop {
@@ -145,7 +154,7 @@ impl<'a> AsyncRunContext<'a> {
             launched,
             start: None,
             has_started_extensions: false,
-            has_left_launching_thread: false,
+            waits_left_on_launching_thread: if replica.count == 1 { READY_WAITS } else { 0 },
             held: None,
         };
         Self { replica, source: Source::Shared(sharing) }

@@ -200,7 +200,8 @@ impl Service {
         Ok(data)
     }
 
-    /// Replicas that may meet in a collective do not start here, since queueing one can block.
+    /// Replicas that may meet in a collective do not start here, since queueing one can block. `AsyncRunContext`
+    /// relies on that.
     fn start(&self, runs: PerReplica<ReplicaRun>, starts_here: bool) {
         // All are listed before any starts, so that a reset finds them together.
         let list = |run: &ReplicaRun| {

@@ -39,6 +39,32 @@ impl Executable for Waiter {
     }
 }
 
+/// Waits only for what is ready, until it is cancelled.
+struct Endless(Signature);
+
+impl Executable for Endless {
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn run(&self, context: &RunContext<'_>, arguments: &mut [DeviceValue]) -> Result<DeviceValue> {
+        context.block_on_run(self, arguments)
+    }
+
+    fn run_async<'a>(
+        &'a self,
+        context: &'a mut AsyncRunContext<'_>,
+        _: &'a mut [DeviceValue],
+    ) -> RunFuture<'a> {
+        Box::pin(async move {
+            loop {
+                context.cancellation().check()?;
+                context.wait(async { Ok(()) }).await?;
+            }
+        })
+    }
+}
+
 fn collect(site: &Site, executions: Vec<ExecutionHandle>) -> Result<()> {
     executions.into_iter().try_for_each(|execution| site.unregister(site.wait(execution)?.result))
 }
@@ -138,6 +164,14 @@ on_every_platform!(
             assert_eq!(site.answer(good)?, 2);
             assert_fails_with(site.wait(failed), &disk_full());
         }
+        Ok(())
+    }
+
+    fn a_launch_returns_although_its_run_never_has_to_wait(rig: &Rig) -> Result<()> {
+        let (site, endless) = (Site::new(rig), Arc::new(Endless(Signature::new())));
+        let execution = site.execute_async(endless, &[], ExecuteOptions::new())?;
+        site.cancel(execution)?;
+        assert_eq!(site.wait(execution).unwrap_err().code(), Code::Cancelled);
         Ok(())
     }
 

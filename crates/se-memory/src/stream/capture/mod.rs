@@ -310,7 +310,7 @@ impl Draft {
             scratch: self.scratch.finish(),
             modules: self.modules,
             libraries: self.libraries,
-            collectives: self.collectives,
+            collectives: self.collectives.numbered(),
         })
     }
 }

@@ -95,9 +95,16 @@ impl Agreement {
         agreement
     }
 
-    /// Every rank is added before any makes a call.
-    pub(super) fn add_rank(&self, rank: usize) {
-        self.0.lock().ranks.insert(rank);
+    /// Every rank is added before any makes a call. Says whether it is new.
+    pub(super) fn add_rank(&self, rank: usize) -> bool {
+        self.0.lock().ranks.insert(rank)
+    }
+
+    /// For one that could not join.
+    pub(super) fn remove_rank(&self, rank: usize) {
+        let state = &mut *self.0.lock();
+        state.ranks.remove(&rank);
+        state.expected.retain(|&(expecting, _), _| expecting != rank);
     }
 
     pub(super) fn health(&self) -> Result<()> {

@@ -113,11 +113,12 @@ impl Communicator {
     ) -> Result<Self> {
         let agreement = Agreement::with_id(id);
         // Another rank may make its first call before this one has heard that all have joined.
-        if rank < size {
-            agreement.add_rank(rank);
+        let is_added = rank < size && agreement.add_rank(rank);
+        let raw = RawCommunicator::join(device.executor(), id, rank, size, options);
+        if is_added && raw.is_err() {
+            agreement.remove_rank(rank);
         }
-        let raw = RawCommunicator::join(device.executor(), id, rank, size, options)?;
-        Ok(Self::watch(std::slice::from_ref(device), vec![raw], agreement)?.remove(0))
+        Ok(Self::watch(std::slice::from_ref(device), vec![raw?], agreement)?.remove(0))
     }
 
     fn watch(
@@ -125,7 +126,7 @@ impl Communicator {
         ranks: Vec<RawCommunicator>,
         agreement: Arc<Agreement>,
     ) -> Result<Vec<Self>> {
-        ranks.iter().for_each(|raw| agreement.add_rank(raw.rank()));
+        ranks.iter().for_each(|raw| _ = agreement.add_rank(raw.rank()));
         let ranks: Vec<_> = ranks.into_iter().map(Arc::new).collect();
         let watchdog = Watchdog::start(&ranks, agreement)?;
         let rank = |(index, (raw, device)): (usize, (_, &Device))| {

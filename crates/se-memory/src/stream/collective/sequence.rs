@@ -81,12 +81,19 @@ pub(crate) struct CapturedCollectives(Vec<(Communicator, Vec<Call>)>);
 
 impl CapturedCollectives {
     pub(super) fn add(&mut self, communicator: &Communicator, calls: impl Iterator<Item = Call>) {
-        let agreement = &communicator.0.watchdog.agreement;
-        let calls = calls.map(|call| agreement.capture(communicator.rank(), call));
         match self.0.iter_mut().find(|(known, _)| known.address() == communicator.address()) {
             Some((_, known)) => known.extend(calls),
             None => self.0.push((communicator.clone(), calls.collect())),
         }
+    }
+
+    /// For a capture that has succeeded. One that fails may be made again, and must not count.
+    pub(crate) fn numbered(mut self) -> Self {
+        for (communicator, calls) in &mut self.0 {
+            let agreement = &communicator.0.watchdog.agreement;
+            calls.iter_mut().for_each(|call| *call = agreement.capture(communicator.rank(), *call));
+        }
+        self
     }
 
     /// Runs `submit`, which queues the graph on `stream` once the check that it is given has passed.

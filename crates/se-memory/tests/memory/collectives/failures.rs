@@ -229,6 +229,21 @@ on_every_platform!(
     }
 
     #[with(devices(2), seeds(1))]
+    fn a_capture_that_fails_on_one_rank_can_be_made_again(rig: &Rig) -> Result<()> {
+        on_threads(&ranks::<2>(rig), |index, Rank { communicator, stream }| {
+            let capture = |outcome: Result<()>| {
+                let record = |on: &Stream, x: &mut _| communicator.submit(on, sum(x)).and(outcome);
+                stream.capture(stream.upload(&[1])?, record).map_err(Error::from)
+            };
+            assert!(index == 1 || capture(Err(Error::invalid("not yet"))).is_err());
+            let mut graph = capture(Ok(()))?;
+            stream.replay(&mut graph)?;
+            assert_eq!(stream.download(graph.buffers())?, [2]);
+            Ok(())
+        })
+    }
+
+    #[with(devices(2), seeds(1))]
     fn a_replay_that_is_refused_takes_no_turn(rig: &Rig) -> Result<()> {
         on_threads(&ranks::<2>(rig), |index, Rank { communicator, stream }| {
             let mut graph =

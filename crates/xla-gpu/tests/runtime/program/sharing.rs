@@ -72,6 +72,27 @@ on_every_platform!(
         Ok(())
     }
 
+    fn only_a_launch_that_must_upload_constants_needs_another_thread(rig: &Rig) -> Result<()> {
+        let (bench, (ran_on, threads)) = (Bench::new(rig)?, std::sync::mpsc::channel());
+        let mut builder = ProgramBuilder::new("weighted");
+        let (_, item) = (builder.constant::<u32>(number(1)), builder.result::<u32>([]));
+        // SAFETY: it touches nothing.
+        unsafe {
+            builder.library_call((), move |_, _| {
+                ran_on.send(std::thread::current().id()).map_err(xla_gpu::Error::invalid)
+            })
+        };
+        builder.infeed(item);
+        let (program, (producer, infeed)) = (built(builder)?, infeed_of(bench.device(0), 1));
+        for is_loaded in [false, true] {
+            producer.send(&number(7))?;
+            let options = ExecuteOptions::new().extension(0, infeed.clone());
+            bench.service.execute(program.clone(), &[], options)?;
+            assert_eq!(threads.recv().unwrap() == std::thread::current().id(), is_loaded);
+        }
+        Ok(())
+    }
+
     #[with(seeds(1))]
     fn blocking_executables_that_speak_before_they_listen_all_start(rig: &Rig) -> Result<()> {
         let bench = Bench::new(rig)?;

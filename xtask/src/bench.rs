@@ -20,8 +20,7 @@ use serde_json::Value;
 
 use self::figures::Figures;
 use self::keys::{FIRST_BUILD, GENERATE, KEYS, Key, Measure, Suite};
-use crate::clients::install;
-use crate::shell;
+use crate::{install, shell};
 
 /// PoCL compiles OpenCL for the CPU with LLVM, as a peer for `ptx-vm`.
 const POCL: [&str; 3] = ["pocl-cpu", "ocl-icd", "opencl-headers"];

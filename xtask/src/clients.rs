@@ -7,7 +7,6 @@ mod candle;
 mod cudarc;
 mod cust;
 mod expected;
-pub mod install;
 mod journal;
 mod numba;
 mod nvcc;
@@ -27,6 +26,8 @@ use self::expected::Expected;
 use self::journal::{Journal, Outcome, Results};
 use self::session::{Selection, Session};
 use crate::{shell, sim_driver};
+
+const PAGE: &str = "docs/clients.md";
 
 const CLIENTS: &[Client] = &[
     cudarc::CLIENT,
@@ -69,6 +70,9 @@ pub struct Options {
     /// Run nothing, and judge the results so far.
     #[arg(long, group = "part")]
     report: bool,
+    /// Run whole suites, and write their counts to docs/clients.md.
+    #[arg(long, group = "part")]
+    markdown: bool,
     /// Use this `cuda-sim` command, instead of building an optimised one.
     #[arg(long, value_name = "FILE")]
     simulator: Option<PathBuf>,
@@ -129,6 +133,10 @@ fn check(client: &Client, options: &Options) -> Result<Vec<String>> {
     if all.len() > results.len() {
         println!("{}, with earlier runs: {}", client.name, counts(&all));
     }
+    if options.markdown {
+        let page = shell::workspace_root().join(PAGE);
+        fs::write(&page, with_count(&fs::read_to_string(&page)?, client.name, &results)?)?;
+    }
     let mut surprises = expected.surprises(&results);
     let is_absent = |start: &&str| !results.keys().any(|case| case.starts_with(start));
     let asked: Vec<&str> = match &session.selection {
@@ -155,6 +163,18 @@ fn select(client: &Client, options: &Options, earlier: &Results) -> Selection {
     }
 }
 
+/// Replaces the third cell of the client's row.
+fn with_count(page: &str, client: &str, results: &Results) -> Result<String> {
+    let count = |outcome| results.values().filter(|result| result.outcome == outcome).count();
+    let passed =
+        format!("{} of {}", count(Outcome::Passed), results.len() - count(Outcome::Skipped));
+    let row = page.lines().find(|line| line.starts_with(&format!("| `{client}` ")));
+    let row = row.with_context(|| format!("{PAGE} has no row for it"))?;
+    let mut cells = Vec::from_iter(row.split(" | "));
+    *cells.get_mut(2).context("its row has no count")? = &passed;
+    Ok(page.replace(row, &cells.join(" | ")))
+}
+
 fn counts(results: &Results) -> String {
     let count = |outcome| results.values().filter(|result| result.outcome == outcome).count();
     let (passed, failed) = (count(Outcome::Passed), count(Outcome::Failed));
@@ -171,8 +191,10 @@ fn counts(results: &Results) -> String {
 }
 
 #[test]
-fn every_client_has_a_well_formed_list() {
+fn every_client_has_a_well_formed_list_and_a_row() {
+    let page = fs::read_to_string(shell::workspace_root().join(PAGE)).unwrap();
     for client in CLIENTS {
+        assert!(with_count(&page, client.name, &Results::new()).unwrap().contains("| 0 of 0 |"));
         let text = fs::read_to_string(data(&format!("{}.txt", client.name))).unwrap();
         Expected::parse(&text).unwrap();
     }

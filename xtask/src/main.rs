@@ -15,6 +15,7 @@ mod draw_timeline;
 mod fuzz;
 #[cfg(test)]
 mod imports;
+mod install;
 mod miri;
 mod model_check;
 mod programs;

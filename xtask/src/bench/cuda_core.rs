@@ -5,8 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::figures::Figures;
-use crate::clients::install;
-use crate::shell;
+use crate::{install, shell};
 
 /// Their bindings are generated from these headers, by this compiler.
 const PACKAGES: [&str; 6] = [

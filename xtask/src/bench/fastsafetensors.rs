@@ -5,8 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::clients::install;
-use crate::shell;
+use crate::{install, shell};
 
 const PACKAGE: &str = "fastsafetensors==0.5.0";
 

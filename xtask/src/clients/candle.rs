@@ -10,9 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::session::Session;
-use super::{Client, data, install, programs, rust_tests};
+use super::{Client, data, programs, rust_tests};
 use crate::ptx::toolkit::Toolkit;
-use crate::shell;
+use crate::{install, shell};
 
 pub(super) const CLIENT: Client =
     Client { name: "candle", run, sample: &[], devices: 2, timeout: Duration::from_secs(600) };

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::session::Session;
-use super::{Client, install, rust_tests};
+use super::{Client, rust_tests};
+use crate::install;
 
 pub(super) const CLIENT: Client =
     Client { name: "cust", run, sample: &[], devices: 1, timeout: Duration::from_secs(60) };

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::Client;
 use super::pytest::Pytest;
 use super::session::Session;
-use super::{Client, install};
+use crate::install;
 
 pub(super) const CLIENT: Client = Client {
     name: "numba-cuda",

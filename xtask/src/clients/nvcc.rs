@@ -13,8 +13,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::session::{Selection, Session};
-use super::{Client, data, install, programs};
-use crate::shell;
+use super::{Client, data, programs};
+use crate::{install, shell};
 
 pub(super) const CLIENT: Client = Client {
     name: "nvcc",

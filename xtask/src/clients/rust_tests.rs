@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
+use super::programs;
 use super::session::Session;
-use super::{install, programs};
-use crate::shell;
+use crate::{install, shell};
 
 /// `cargo test` for the crate in `folder`, which has its own target folder.
 pub fn cargo_test(folder: &Path) -> Command {

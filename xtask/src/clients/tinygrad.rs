@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::Client;
 use super::pytest::{Pytest, has_cases_in};
 use super::session::Session;
-use super::{Client, install};
-use crate::shell;
+use crate::{install, shell};
 
 pub(super) const CLIENT: Client = Client {
     name: "tinygrad",

@@ -48,11 +48,11 @@ const CASES: &[(&str, &str, &[usize], Work)] = &[
         Work::Simulated(simulated::gather_past_stalled),
     ),
     ("flat_sim_gather", "host", &[10, 100, 1000], Work::Simulated(simulated::gather_on_host)),
-    ("flat_sim_executions", "apart", &[100, 1000], Work::Simulated(simulated::executions)),
+    ("flat_sim_executions", "apart", &[10, 100, 1000], Work::Simulated(simulated::executions)),
     (
         "flat_sim_executions",
         "chained",
-        &[100, 1000],
+        &[10, 100, 1000],
         Work::Simulated(simulated::chained_executions),
     ),
     ("flat_memory", "streams", &[10, 100, 1000], Work::Weighed(memory::streams)),

@@ -58,7 +58,7 @@ pub fn run(options: Options) -> Result<()> {
     let machine = report::machine(figures.busy_share)?;
     println!("{machine}\n\n{}", report::plain(&rows));
     if options.markdown {
-        pages::write(&machine, &rows, None)?;
+        pages::write(&machine, &rows, figures.traces.markdown())?;
     }
     if options.json {
         println!("{}", report::json(&rows));

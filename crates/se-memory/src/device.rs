@@ -110,7 +110,10 @@ impl Device {
 
     /// Takes charge of a device.
     pub fn with_options(executor: StreamExecutor, options: DeviceOptions) -> Self {
-        let pinned = |options| BfcAllocator::new(CudaHostAllocator::new(executor.clone()), options);
+        let pinned = |options: AllocatorOptions| {
+            let source = CudaHostAllocator::new(executor.clone());
+            BfcAllocator::new(source, options.release_before_growing(false))
+        };
         let pools = Pools {
             memory: BfcAllocator::new(DeviceSubAllocator::new(executor.clone()), options.memory),
             pinned: pinned(options.pinned),

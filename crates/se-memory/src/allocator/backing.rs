@@ -21,11 +21,19 @@ fn addresses_for(ceiling: u64) -> u64 {
 /// Small requests share regions of about a 64th of what is held, within these bounds.
 const SHARED_REGION: Range<u64> = 1 << 20..32 << 20;
 
+/// The size of mapping to use for a request, in a pool that will hold `total` bytes and whose current
+/// [load](Heap::note_growth) has `loaded`.
+///
 /// Large mappings take few driver calls, but one live byte keeps a whole mapping in place. So each is
-/// a small share of the pool and of its limit, and a limit of few pages has them mapped one by one.
-fn pages_per_mapping(total: u64, ceiling: u64, page_size: u64) -> u64 {
-    let bytes = if ceiling / page_size < 2048 { 0 } else { (total / 16).min(ceiling / 256) };
-    (bytes / page_size).clamp(1, 64)
+/// a small share of the pool, unless it lies under blocks that are likely to be freed together.
+pub(super) fn mapping_bytes(request: Request, total: u64, loaded: u64) -> u64 {
+    (total / 512).max(request.size / 16).max(loaded / 8)
+}
+
+/// A limit of few pages has them mapped one by one.
+fn pages_per_mapping(bytes: u64, ceiling: u64, page_size: u64) -> u64 {
+    let bytes = if ceiling / page_size < 2048 { 0 } else { bytes.min(ceiling / 128) };
+    (bytes / page_size).clamp(1, 128)
 }
 
 struct Paged {
@@ -113,17 +121,17 @@ impl Backing {
         self.growth == Some(Growth::Paged)
     }
 
-    /// Puts memory behind unmapped pages, for a pool that will then hold `total` bytes.
+    /// Puts memory behind unmapped pages, in mappings of at most `mapping_bytes`, or of one page.
     ///
     /// Gives the size of each mapping, or `None` if the source has no pages after all.
     pub(super) fn commit(
         &mut self,
         pages: &Range<u64>,
-        total: u64,
+        mapping_bytes: u64,
         ceiling: u64,
     ) -> Result<Option<u64>> {
         let Some(paged) = &mut self.paged else { return Ok(None) };
-        let group = pages_per_mapping(total, ceiling, paged.page_size);
+        let group = pages_per_mapping(mapping_bytes, ceiling, paged.page_size);
         match paged.range.commit_grouped(paged.numbers(pages), group as usize) {
             Ok(group) => {
                 self.maps_pages = Some(true);
@@ -213,30 +221,33 @@ impl Backing {
         closed.iter().for_each(|start| drop(self.reservations.remove(start)));
     }
 
-    /// The size of region to try first for a request, of at most `room` bytes.
-    pub(super) fn region_size(
+    /// The sizes of region to try first for a request, of at most `room` bytes: in a pool that gives
+    /// idle regions back before it grows, and in one that does not.
+    pub(super) fn region_sizes(
         &self,
         request: Request,
         heap: &Heap,
         ceiling: u64,
         room: u64,
-    ) -> u64 {
+    ) -> [u64; 2] {
         let reserved = heap.reserved_bytes();
         let shared =
             (reserved / 64).clamp(SHARED_REGION.start, SHARED_REGION.end).min(ceiling / 16);
         let free = reserved - heap.live_bytes();
         let wanted = match self.growth {
-            Some(Growth::Arena) => room,
-            Some(Growth::Paged) => request.size,
+            Some(Growth::Arena) => [room; 2],
+            Some(Growth::Paged) => [request.size; 2],
             // Enough is free, but in pieces or in use. Sizes may be creeping up, and exact regions
             // would then each serve once.
             _ if free >= request.size => {
-                (request.size + request.size / 2).max(free.min(reserved / 4)).max(shared)
+                let roomy = (request.size + request.size / 2).max(free.min(reserved / 4));
+                [request.size + request.size / 4, roomy].map(|size| size.max(shared))
             }
-            _ if request.size <= shared => shared - shared % request.size,
-            _ => request.size,
+            _ if request.size <= shared => [shared - shared % request.size; 2],
+            _ => [request.size; 2],
         };
-        wanted.min(room).next_multiple_of(self.granularity).min(room / MIN_BLOCK * MIN_BLOCK)
+        let most = room / MIN_BLOCK * MIN_BLOCK;
+        wanted.map(|size| size.min(room).next_multiple_of(self.granularity).min(most))
     }
 
     /// Takes a region of `size` bytes, or of a tenth less at each refusal, down to the request.

@@ -135,7 +135,7 @@ impl BfcAllocator {
         self.bounds().limit
     }
 
-    /// Its figures now. This visits every free block, and asks no driver.
+    /// Its figures now. This asks no driver.
     pub fn stats(&self) -> AllocatorStats {
         let limit = self.limit();
         self.shared.lock_whole_heap().stats(limit)
@@ -149,7 +149,7 @@ impl BfcAllocator {
     /// Every block, live or not, and the figures of the same moment.
     pub fn snapshot(&self) -> Snapshot {
         let limit = self.limit();
-        let heap = self.shared.lock_whole_heap();
+        let mut heap = self.shared.lock_whole_heap();
         Snapshot::new(heap.stats(limit), heap.segments())
     }
 
@@ -271,7 +271,7 @@ impl BfcAllocator {
     pub(super) fn exhaustion(
         &self,
         requested: usize,
-        heap: &Heap,
+        heap: &mut Heap,
         refusal: Option<Error>,
     ) -> Error {
         let account = Exhaustion {

@@ -37,7 +37,7 @@ impl BfcAllocator {
         }
         let (whole, missing) = (pages.end - pages.start, |heap: &Heap| total(gaps(heap)));
         if whole > self.ceiling() {
-            return Err(self.exhaustion(whole as usize, &heap.lock(), None));
+            return Err(self.exhaustion(whole as usize, &mut heap.lock(), None));
         }
         self.map_within_limit(missing, &pages, |backing| {
             let gaps = gaps(&heap.lock());
@@ -129,7 +129,7 @@ impl BfcAllocator {
             let bytes = missing(&heap);
             let total = heap.reserved_bytes() + bytes;
             if heap.live_bytes() + bytes > ceiling {
-                return Err(self.exhaustion(bytes as usize, &heap, refusal));
+                return Err(self.exhaustion(bytes as usize, &mut heap, refusal));
             }
             let idle = match total.saturating_sub(ceiling) {
                 // Cached memory cannot serve this request, so as much of it is traded in, to keep
@@ -145,7 +145,7 @@ impl BfcAllocator {
                 backing.release(idle).1?;
             } else if total > ceiling {
                 let Some(fence) = heap.fence_over_free_extent() else {
-                    return Err(self.exhaustion(bytes as usize, &heap, refusal));
+                    return Err(self.exhaustion(bytes as usize, &mut heap, refusal));
                 };
                 drop((heap, backing));
                 fence.timeline.wait(fence.number).map_err(|error| {

@@ -6,8 +6,8 @@ use se_base::sync::MutexGuard;
 use se_platform::{Code, Error, Result};
 
 use super::BfcAllocator;
-use super::backing::Backing;
-use super::heap::{Block, Heap, Request, Window};
+use super::backing::{Backing, mapping_bytes};
+use super::heap::{Block, Heap, Prefer, Request, Window};
 use crate::order::{Fence, Fences};
 
 /// How far a host that runs ahead may make a pool grow: an eighth of its limit, within these bounds.
@@ -45,19 +45,21 @@ pub(super) struct Miss<'a> {
     ceiling: u64,
     refusal: Option<Error>,
     may_throttle: bool,
+    /// The bytes of the load that it continues, once the heap has been told that it must grow.
+    loaded: Option<u64>,
 }
 
 impl<'a> Miss<'a> {
     pub(super) fn new(allocator: &'a BfcAllocator, request: Request<'a>, caller: Caller) -> Self {
         let (ceiling, may_throttle) = (allocator.ceiling(), caller != Caller::WarmUp);
-        Self { allocator, request, caller, ceiling, refusal: None, may_throttle }
+        Self { allocator, request, caller, ceiling, refusal: None, may_throttle, loaded: None }
     }
 
     pub(super) async fn resolve(mut self) -> Result<Found> {
         let BfcAllocator { shared, source, options, .. } = self.allocator;
         shared.check_process()?;
         if self.request.size > self.ceiling {
-            return Err(self.exhaustion(&shared.heap.lock()));
+            return Err(self.exhaustion(&mut shared.heap.lock()));
         }
         loop {
             if let Some(found) = self.poll_streams() {
@@ -99,7 +101,13 @@ impl<'a> Miss<'a> {
     }
 
     fn search(&self, heap: &mut Heap) -> Option<Found> {
+        self.search_at(heap, &(0..0))
+    }
+
+    /// Takes `wanted` if the chunk that fits holds it.
+    fn search_at(&self, heap: &mut Heap, wanted: &Range<u64>) -> Option<Found> {
         let fit = heap.search(self.request)?;
+        let fit = heap.move_fit(fit, wanted);
         if self.caller == Caller::WarmUp {
             heap.keep_warm(fit.1);
             return Some(None);
@@ -112,6 +120,9 @@ impl<'a> Miss<'a> {
         let mut heap = self.allocator.shared.heap.lock();
         if let Some(found) = self.search(&mut heap) {
             return Some(found);
+        }
+        if self.exceeds_limit(&heap) {
+            return None;
         }
         let mut backlogs = heap.backlogs();
         drop(heap);
@@ -148,8 +159,14 @@ impl<'a> Miss<'a> {
         if let Some(found) = self.search(&mut heap) {
             return Ok(Step::Done(found));
         }
+        if self.exceeds_limit(&heap) {
+            return Err(self.exhaustion(&mut heap));
+        }
         let room = self.room(&heap);
-        let ready = heap.ready_window(self.request).filter(|_| backing.grows_by_pages());
+        let ready = backing.grows_by_pages().then(|| self.ready_window(&mut heap)).flatten();
+        if let Some(window) = ready.as_ref().filter(|window| window.gaps.is_empty()) {
+            return Ok(self.take(&mut heap, window));
+        }
         let needed = ready.as_ref().map_or(self.request.size, Window::missing_bytes);
         let slack = (self.allocator.ceiling() / 8).clamp(SLACK.start, SLACK.end);
         if self.may_throttle
@@ -160,17 +177,78 @@ impl<'a> Miss<'a> {
         }
         match ready {
             Some(mut window) if needed <= room => {
+                self.trade(backing, &mut heap, needed, &window.span);
+                let loaded = self.loaded(&mut heap);
                 if self.refusal.is_none() && self.caller != Caller::WarmUp {
-                    heap.map_ahead(&mut window, room);
+                    heap.map_ahead(&mut window, self.room(&heap), loaded);
                 }
                 self.map(backing, heap, &window)
             }
             None if needed <= room => self.add_region(backing, heap),
-            _ if heap.live_bytes() + self.request.size > self.ceiling => {
-                Err(self.exhaustion(&heap))
-            }
             window => self.relieve_pressure(backing, heap, window),
         }
+    }
+
+    /// Whether it cannot fit beside the live blocks, so that nothing but a free could help.
+    fn exceeds_limit(&self, heap: &Heap) -> bool {
+        heap.live_bytes() + self.request.size > self.ceiling
+    }
+
+    /// While whole idle pages go back, what stays free on partly used ones is all that is lost.
+    fn ready_window(&self, heap: &mut Heap) -> Option<Window> {
+        if self.excess(heap, self.request.size) > 0
+            && let Some(window) = heap.ready_window(self.request, Prefer::LeastStranded)
+            && window.missing_bytes() <= self.room(heap)
+        {
+            return Some(window);
+        }
+        heap.ready_window(self.request, Prefer::FewestPages)
+    }
+
+    fn loaded(&mut self, heap: &mut Heap) -> u64 {
+        *self.loaded.get_or_insert_with(|| heap.note_growth(self.request))
+    }
+
+    /// A poll gives no memory back, since that may wait for the device.
+    fn may_trade(&self) -> bool {
+        self.allocator.options.release_before_growing && self.caller == Caller::Blocking
+    }
+
+    /// How much idle memory to give back before growing by `bytes`.
+    fn excess(&self, heap: &mut Heap, bytes: u64) -> u64 {
+        if self.may_trade() { heap.excess(self.request, bytes) } else { 0 }
+    }
+
+    /// Gives back idle memory outside `kept`, if growing by `bytes` would leave the pool too large.
+    /// Says whether there was any.
+    fn trade(
+        &self,
+        backing: &mut Backing,
+        heap: &mut Locked,
+        bytes: u64,
+        kept: &Range<u64>,
+    ) -> bool {
+        let idle = match self.excess(heap, bytes) {
+            0 => return false,
+            excess => heap.take_for_trade(self.request, excess, kept),
+        };
+        if idle.is_empty() {
+            return false;
+        }
+        let release = || backing.release(idle, &self.allocator.shared.heap).1;
+        if let Err(error) = MutexGuard::unlocked(heap, release) {
+            tracing::warn!(%error, "could not release idle pages; they stay cached");
+        }
+        true
+    }
+
+    /// Uses a window that has no gaps. Only a request with a stream may take one that is busy.
+    fn take(&self, heap: &mut Heap, window: &Window) -> Step {
+        if self.caller == Caller::WarmUp {
+            heap.keep_warm(window.span.clone());
+            return Step::Done(None);
+        }
+        Step::Done(Some(heap.allocate_window(window, self.request)))
     }
 
     /// The heap cannot simply grow. `ready` is where it would have, if that is by pages.
@@ -183,26 +261,31 @@ impl<'a> Miss<'a> {
         let room = self.room(&heap);
         let mappable = if backing.grows_by_pages() { room } else { 0 };
         let busy = heap.busy_window(self.request).filter(|it| it.missing_bytes() <= mappable);
-        if let (Some(window), Some(_)) = (&busy, self.request.stream) {
-            if !window.gaps.is_empty() {
+        let mut busy_fences = None;
+        if let Some(window) = &busy {
+            let fences = heap.fences_under(window);
+            if self.request.stream.is_none() && !fences.is_empty() {
+                busy_fences = Some(fences);
+            } else if window.gaps.is_empty() {
+                return Ok(self.take(&mut heap, window));
+            } else {
                 return self.map(backing, heap, window);
             }
-            return Ok(Step::Done(Some(heap.allocate_window(window, self.request))));
         }
-        let busy_fences = busy.map(|window| heap.fences_under(&window));
 
         let needed = ready.as_ref().map_or(self.request.size, Window::missing_bytes);
         let shortfall = heap.reserved_bytes() + needed - self.ceiling;
         // A source that refuses does not say by how much, so it is given back all that is needed.
         let most = if self.refusal.is_some() { needed.max(shortfall) } else { shortfall };
-        let mut idle = heap.take_idle(shortfall, most, &ready.map_or(0..0, |window| window.span));
+        let kept = ready.map_or(0..0, |window| window.span);
+        let mut idle = heap.take_idle_for(self.request, shortfall, most, &kept);
         if idle.is_empty() {
             let holding = || heap.fence_over_free_extent().map(|fence| Fences::from_iter([fence]));
             if let Some(fences) = busy_fences.or_else(holding) {
                 return Ok(Step::Wait(fences));
             }
             // With no idle page left, the cheapest window is the one that needs least in all.
-            idle = heap.take_idle(0, u64::MAX, &(0..0));
+            idle = heap.take_idle_for(self.request, 0, u64::MAX, &(0..0));
         }
         if !idle.is_empty() {
             return Ok(Step::Release(idle));
@@ -211,7 +294,7 @@ impl<'a> Miss<'a> {
             // Less than a page is left, and a region can use it.
             return self.add_region(backing, heap);
         }
-        Err(self.exhaustion(&heap))
+        Err(self.exhaustion(&mut heap))
     }
 
     fn room(&self, heap: &Heap) -> u64 {
@@ -220,8 +303,9 @@ impl<'a> Miss<'a> {
 
     fn map(&mut self, backing: &mut Backing, mut heap: Locked, window: &Window) -> Result<Step> {
         let total = heap.reserved_bytes() + window.missing_bytes();
+        let most = mapping_bytes(self.request, total, self.loaded(&mut heap));
         for gap in &window.gaps {
-            let commit = || backing.commit(gap, total, self.allocator.ceiling());
+            let commit = || backing.commit(gap, most, self.allocator.ceiling());
             let size = match MutexGuard::unlocked(&mut heap, commit) {
                 Ok(Some(size)) => size,
                 Ok(None) => return Ok(Step::Retry),
@@ -231,11 +315,16 @@ impl<'a> Miss<'a> {
                 heap.counts.maps += heap.add_extent(start..gap.end.min(start + size));
             }
         }
-        Ok(self.search(&mut heap).map_or(Step::Retry, Step::Done))
+        Ok(self.search_at(&mut heap, &window.span).map_or(Step::Retry, Step::Done))
     }
 
     fn add_region(&mut self, backing: &mut Backing, mut heap: Locked) -> Result<Step> {
-        let size = backing.region_size(self.request, &heap, self.ceiling, self.room(&heap));
+        let [tight, roomy] =
+            backing.region_sizes(self.request, &heap, self.ceiling, self.room(&heap));
+        // Where regions do not go back, they must be large enough to be used again.
+        let has_traded = self.trade(backing, &mut heap, tight, &(0..0));
+        let is_tight = has_traded || (self.may_trade() && !heap.waits_for_streams());
+        let size = if is_tight { tight } else { roomy };
         let take = || backing.take_region(&*self.allocator.source, self.request, size);
         match MutexGuard::unlocked(&mut heap, take) {
             Ok(region) => heap.counts.maps += heap.add_extent(region),
@@ -254,7 +343,7 @@ impl<'a> Miss<'a> {
         Ok(Step::Retry)
     }
 
-    fn exhaustion(&mut self, heap: &Heap) -> Error {
+    fn exhaustion(&mut self, heap: &mut Heap) -> Error {
         self.allocator.exhaustion(self.request.bytes, heap, self.refusal.take())
     }
 }

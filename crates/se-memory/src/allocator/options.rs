@@ -25,11 +25,17 @@ pub struct AllocatorOptions {
     pub(super) limit: Option<usize>,
     pub(super) growth: Growth,
     pub(super) release_after: Option<Duration>,
+    pub(super) release_before_growing: bool,
 }
 
 impl Default for AllocatorOptions {
     fn default() -> Self {
-        Self { limit: None, growth: Growth::Paged, release_after: Some(Duration::from_secs(1)) }
+        Self {
+            limit: None,
+            growth: Growth::Paged,
+            release_after: Some(Duration::from_secs(1)),
+            release_before_growing: true,
+        }
     }
 }
 
@@ -58,6 +64,17 @@ impl AllocatorOptions {
     /// this, whenever what went back is soon needed again.
     pub fn release_after(mut self, unused: Option<Duration>) -> Self {
         self.release_after = unused;
+        self
+    }
+
+    /// Whether a pool of 64 MiB or more gives back idle memory that does not fit a request, before it
+    /// grows well past its peak of live bytes. It does by default.
+    ///
+    /// That saves memory and costs driver calls, which may wait for the device. The more of it a loop
+    /// needs, the further the pool may grow instead, so the calls come to an end. A device's pinned pools
+    /// never do it, since pinning is slow.
+    pub fn release_before_growing(mut self, is_wanted: bool) -> Self {
+        self.release_before_growing = is_wanted;
         self
     }
 }

@@ -7,6 +7,7 @@
     reason = "test code"
 )]
 
+pub mod evicting;
 pub mod script;
 mod source;
 pub mod space;

@@ -16,6 +16,7 @@ pub enum Step {
     Free { index: usize },
 }
 
+#[derive(Clone)]
 pub struct Script {
     pub steps: Vec<Step>,
     table_len: usize,

@@ -20,6 +20,9 @@ pub struct SourceState {
     pub failures: VecDeque<Option<Code>>,
     /// What it has, which it does not advertise.
     pub budget: Option<u64>,
+    /// What CUDA would have been asked: two calls to make or remove a mapping, one more to open each
+    /// group of new mappings, and one to take or return a region.
+    pub driver_calls: u64,
     next_address: u64,
 }
 
@@ -89,6 +92,7 @@ impl Drop for Addresses {
         let mut state = self.source.state();
         while let Some((&start, _)) = state.held.range(self.addresses.clone()).next() {
             state.take_back(start);
+            state.driver_calls += 1;
         }
     }
 }
@@ -102,6 +106,7 @@ unsafe impl SubAllocator for FakeSource {
         let addresses = state.place(bytes, alignment)?;
         let start = addresses.start;
         state.held.insert(start, addresses.end);
+        state.driver_calls += 1;
         Ok(Region::new(
             DeviceAddress::new(start),
             bytes,
@@ -143,6 +148,7 @@ unsafe impl PagedRange for Addresses {
         for first in pages.clone().step_by(group) {
             state.held.insert(self.page(first), self.page(pages.end.min(first + group)));
         }
+        state.driver_calls += 1 + 2 * pages.len().div_ceil(group) as u64;
         Ok(group)
     }
 
@@ -150,6 +156,7 @@ unsafe impl PagedRange for Addresses {
         let mut state = self.source.state();
         state.admit(0)?;
         state.take_back(self.page(page));
+        state.driver_calls += 2;
         Ok(())
     }
 }

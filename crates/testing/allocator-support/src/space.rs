@@ -1,10 +1,10 @@
 //! How much memory a trace needs. These figures do not depend on the machine.
 
-use se_memory::allocator::{AllocatorOptions, AllocatorStats, Growth};
+use se_memory::allocator::{AllocatorOptions, AllocatorStats, BfcAllocator, Growth};
 use xalloc::SysTlsf;
 
-use crate::PAGE_SIZE;
 use crate::script::{Script, play};
+use crate::{FakeSource, PAGE_SIZE};
 
 pub const ALIGNMENT: usize = 256;
 
@@ -14,6 +14,37 @@ pub fn run(script: &Script, options: AllocatorOptions) -> Option<AllocatorStats>
     let allocate = |bytes| allocator.allocate(bytes, ALIGNMENT);
     play(&script.steps, &mut script.table(), allocate, |slot| *slot = None).ok()?;
     Some(allocator.stats())
+}
+
+/// What a pool has cost since it was made.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    /// Peak live bytes, as requested, over peak reserved bytes.
+    pub share: f64,
+    pub driver_calls: u64,
+}
+
+/// The cost after each of endless runs in one pool, which has no limit. A run ends by freeing all.
+pub fn repeated(script: &Script, options: AllocatorOptions) -> impl Iterator<Item = Cost> {
+    let (source, peak) = (FakeSource::new(PAGE_SIZE), peak_live(script));
+    let allocator = BfcAllocator::new(source.clone(), options.release_after(None));
+    std::iter::repeat_with(move || {
+        let allocate = |bytes| allocator.allocate(bytes, ALIGNMENT);
+        play(&script.steps, &mut script.table(), allocate, |slot| *slot = None).expect("no limit");
+        let share = peak as f64 / allocator.stats().peak_reserved_bytes as f64;
+        Cost { share, driver_calls: source.state().driver_calls }
+    })
+}
+
+pub fn first_run(script: &Script, options: AllocatorOptions) -> Cost {
+    repeated(script, options).next().expect("no end")
+}
+
+/// How many runs reach the driver before one does not, and the cost by then, if it is up to `most`.
+pub fn warm(script: &Script, options: AllocatorOptions, most: usize) -> Option<(usize, Cost)> {
+    let mut calls = 0;
+    let mut runs = repeated(script, options).take(most + 1).enumerate();
+    runs.find(|(_, cost)| std::mem::replace(&mut calls, cost.driver_calls) == cost.driver_calls)
 }
 
 pub fn peak_live(script: &Script) -> usize {

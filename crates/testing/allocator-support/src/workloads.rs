@@ -1,10 +1,14 @@
-//! The recorded traces, and variations that nothing was tuned on.
+//! The recorded traces, variations of them, and random ones.
 
 use std::path::Path;
 
 use crate::script::{Script, Step};
 
-pub const TRACES: [&str; 4] = ["resnet50_train", "gpt2_train", "gpt2_generate", "bert_infer"];
+pub const TRACES: [&str; 5] =
+    ["resnet50_train", "gpt2_train", "gpt2_generate", "bert_infer", "smollm2_serve"];
+
+/// How many blocks each random trace keeps, and how large they get.
+pub const RANDOM: [(u64, u64); 3] = [(300, 256 << 20), (3000, 16 << 20), (20_000, 1 << 20)];
 
 pub fn recorded(name: &str) -> Script {
     let path =
@@ -33,16 +37,18 @@ pub fn scaled(mut script: Script, scale: impl Fn(usize) -> usize) -> Script {
     script
 }
 
-/// Keeps `live` blocks of 256 bytes to `largest`, spread evenly over the powers of two, and replaces
-/// a random one `rounds` times.
-pub fn churn(live: u64, rounds: u64, largest: u64) -> Script {
-    let size = |round: u64| {
-        let floor = 256 << (mix(!round) % u64::from((largest / 256).ilog2()));
-        floor + mix(round << 20) % floor
-    };
+/// From 256 bytes to `largest`, spread evenly over the powers of two.
+pub fn random_size(seed: u64, largest: u64) -> u64 {
+    let floor = 256 << (mix(!seed) % u64::from((largest / 256).ilog2()));
+    floor + mix(seed << 20) % floor
+}
+
+/// Keeps `live` blocks of [random sizes](random_size), and replaces a random one `rounds` times.
+pub fn churn(live: u64, rounds: u64, largest: u64, seed: u64) -> Script {
+    let size = |round: u64| random_size(round + (seed << 32), largest);
     let filling = (0..live).map(|id| format!("a {id} {}\n", size(id)));
     let replacing = (live..live + rounds).map(|round| {
-        let id = mix(round) % live;
+        let id = mix(round + (seed << 32)) % live;
         format!("f {id}\na {id} {}\n", size(round))
     });
     Script::new(&filling.chain(replacing).collect::<String>().parse().expect("a valid trace"))

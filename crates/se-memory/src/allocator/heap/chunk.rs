@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut, Range};
 
+use super::changes::{Changes, Reader};
+
 /// A chunk's place in [`Chunks`].
 pub(super) type ChunkId = u32;
 
@@ -31,7 +33,7 @@ pub(super) enum Status {
         from: u64,
         to: u64,
     },
-    /// Free, but in no bin: its fences are in the heap's queue of deferred chunks.
+    /// Free, but in no bin: it is in the heap's queue of deferred chunks.
     Deferred,
     /// Whole pages with no memory behind them.
     Unmapped,
@@ -60,6 +62,11 @@ impl Status {
     pub(super) fn is_free(self) -> bool {
         matches!(self, Self::Idle | Self::Pending { .. } | Self::Deferred)
     }
+
+    /// Whether it is addresses that nobody owns.
+    pub(super) fn is_vacant(self) -> bool {
+        self.is_free() || self == Self::Unmapped
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +76,7 @@ pub(super) struct Chunk {
     /// The neighbours within one region or range.
     pub(super) below: ChunkId,
     pub(super) above: ChunkId,
-    /// The neighbours within one bin. Unused entries are chained through `older`.
+    /// The neighbours within one bin, or among deferred chunks. Unused entries are chained through `older`.
     pub(super) newer: ChunkId,
     pub(super) older: ChunkId,
     pub(super) status: Status,
@@ -109,18 +116,51 @@ impl Chunk {
 pub(super) struct Chunks {
     entries: Vec<Chunk>,
     unused: ChunkId,
+    changes: Changes,
+    /// How often a chunk has been read, which measures work without a clock.
+    #[cfg(test)]
+    pub(super) reads: std::cell::Cell<u64>,
 }
 
 impl Default for Chunks {
     fn default() -> Self {
-        Self { entries: vec![Chunk::unlinked(0..0, Status::Unused)], unused: NONE }
+        Self {
+            entries: vec![Chunk::unlinked(0..0, Status::Unused)],
+            unused: NONE,
+            changes: Changes::default(),
+            #[cfg(test)]
+            reads: Default::default(),
+        }
     }
 }
 
 impl Chunks {
     /// Adds a chunk with no neighbours.
     pub(super) fn add(&mut self, span: Range<u64>, status: Status) -> ChunkId {
-        self.store(Chunk::unlinked(span, status))
+        let id = self.store(Chunk::unlinked(span, status));
+        self.changes.note(id);
+        id
+    }
+
+    /// Every chunk that is cut, joined or put to another use is given its status here afterwards.
+    #[inline]
+    pub(super) fn set_status(&mut self, id: ChunkId, status: Status) {
+        self[id].status = status;
+        self.changes.note(id);
+    }
+
+    /// A chunk that has changed since the reader last had it.
+    pub(super) fn next_changed(&mut self, reader: Reader) -> Option<(ChunkId, Chunk)> {
+        loop {
+            let id = self.changes.next(reader)?;
+            if self[id].status != Status::Unused {
+                return Some((id, self[id]));
+            }
+        }
+    }
+
+    pub(super) fn is_pending(&self, id: ChunkId, list: ListId) -> bool {
+        matches!(self[id].status, Status::Pending { list: theirs, .. } if theirs == list)
     }
 
     fn store(&mut self, chunk: Chunk) -> ChunkId {
@@ -164,7 +204,8 @@ impl Chunks {
 
     /// Every chunk, in no order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (ChunkId, &Chunk)> {
-        (0..).zip(&self.entries).filter(|(_, chunk)| chunk.status != Status::Unused)
+        let all = (0..self.entries.len() as ChunkId).map(|id| (id, &self[id]));
+        all.filter(|(_, chunk)| chunk.status != Status::Unused)
     }
 
     /// A chunk and those above it, to the end of its region or range.
@@ -178,6 +219,8 @@ impl Index<ChunkId> for Chunks {
     type Output = Chunk;
 
     fn index(&self, id: ChunkId) -> &Chunk {
+        #[cfg(test)]
+        self.reads.update(|reads| reads + 1);
         &self.entries[id as usize]
     }
 }

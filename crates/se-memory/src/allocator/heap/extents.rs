@@ -1,12 +1,11 @@
 //! Memory entering and leaving the heap. An *extent* is what the source takes back as one piece: a
 //! region, or a mapping within the paged range.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
-use super::Heap;
 use super::chunk::{Chunk, ChunkId, IDLE, Status};
 use super::window::overlap;
+use super::{Heap, Request};
 use crate::order::Fence;
 
 pub(super) struct Extent {
@@ -80,25 +79,56 @@ impl Heap {
         starting.filter(move |extent| extent.end <= span.end)
     }
 
+    pub(super) fn holds_extent(&self, span: Range<u64>) -> bool {
+        let first = self.extents.range(span.start..).next();
+        first.is_some_and(|(_, extent)| extent.end <= span.end)
+    }
+
     /// Removes idle extents that do not touch `kept`, for the caller to give back: about `most`
     /// bytes of them, or none if there are fewer than `least`.
     pub fn take_idle(&mut self, least: u64, most: u64, kept: &Range<u64>) -> Vec<Range<u64>> {
-        self.take_idle_if(least, most, |extent, _| overlap(extent, kept).is_none())
+        self.forget_streams_that_are_gone(usize::MAX);
+        self.collect_settled(IDLE);
+        self.take_idle_extents(least, most, kept, true)
     }
 
     /// As [`Self::take_idle`], but leaves what a warm-up asked for.
     pub fn take_idle_unless_warm(&mut self, most: u64, kept: &Range<u64>) -> Vec<Range<u64>> {
-        self.take_idle_if(0, most, |extent, is_warm| !is_warm && overlap(extent, kept).is_none())
+        self.collect_settled(IDLE);
+        self.take_idle_extents(0, most, kept, false)
+    }
+
+    /// As [`Self::take_idle`], after a [`Self::search`] for the request.
+    pub fn take_idle_for(
+        &mut self,
+        request: Request,
+        least: u64,
+        most: u64,
+        kept: &Range<u64>,
+    ) -> Vec<Range<u64>> {
+        self.collect_for_release(request);
+        self.take_idle_extents(least, most, kept, true)
+    }
+
+    /// Puts every idle extent in an idle chunk, and otherwise leaves the request's stream its chunks.
+    pub(super) fn collect_for_release(&mut self, request: Request) {
+        let list = self.list_of(request.stream);
+        self.collect_settled(list);
+        self.index_waits();
+        self.return_idle_ends(list, IDLE, true);
     }
 
     /// Spare pages go first, since they can serve only their own reservation.
-    fn take_idle_if(
+    pub(super) fn take_idle_extents(
         &mut self,
         least: u64,
         most: u64,
-        may_go: impl Fn(&Range<u64>, bool) -> bool,
+        kept: &Range<u64>,
+        also_warm: bool,
     ) -> Vec<Range<u64>> {
-        self.collect_settled(IDLE);
+        let may_go = |extent: &Range<u64>, is_warm: bool| {
+            (also_warm || !is_warm) && overlap(extent, kept).is_none()
+        };
         let spare = self.idle_spare_pages(most, |_, page| may_go(page, false));
         let bytes = spare.iter().map(|page| page.end - page.start).sum();
         let (least, most) = (least.saturating_sub(bytes), most.saturating_sub(bytes));
@@ -118,18 +148,24 @@ impl Heap {
         may_go: impl Fn(&Chunk, &Range<u64>, bool) -> bool,
     ) -> Vec<Range<u64>> {
         let (mut chosen, mut bytes) = (Vec::new(), 0);
+        self.index_for_growth();
+        let mut releasable = std::mem::take(&mut self.index.releasable);
         // Small chunks come first, since they are the least likely to serve a request.
-        for id in self.lists[IDLE as usize].bins.iter(&self.chunks) {
+        let choose = |(_, _, id): (u64, u64, ChunkId)| {
             // From the top down, so that what is left of the chunk keeps its id.
             for extent in self.extents_within(self.chunks[id].span()).rev() {
-                if bytes < most
-                    && may_go(&self.chunks[id], &extent, self.extents[&extent.start].is_warm)
-                {
+                if bytes >= most {
+                    break;
+                }
+                if may_go(&self.chunks[id], &extent, self.extents[&extent.start].is_warm) {
                     bytes += extent.end - extent.start;
                     chosen.push((id, extent));
                 }
             }
-        }
+            bytes < most
+        };
+        releasable.first_while(|it| self.chunks.is_releasable(it), choose);
+        self.index.releasable = releasable;
         if bytes < least {
             return Vec::new();
         }
@@ -140,39 +176,58 @@ impl Heap {
         let id = self.isolate(idle, extent.clone());
         self.remove_free(id);
         self.extents.remove(&extent.start);
+        self.index.free_extents.remove(&extent.start);
         self.recent_peak = self.live_bytes();
         self.counts.reserved_bytes -= self.chunks[id].size as usize;
         if !self.paged.contains(&extent.start) {
+            self.index.vacant.remove(&self.chunks[id]);
+            self.index.free.remove(&self.chunks[id]);
             self.chunks.remove(id);
             return extent;
         }
-        self.chunks[id].status = Status::Unmapped;
+        self.chunks.set_status(id, Status::Unmapped);
         if let Some(above) = self.unmapped.remove(&extent.end) {
             self.chunks.join(id, above);
         }
         match self.chunks[id].below {
-            below if self.chunks[below].status == Status::Unmapped => self.chunks.join(below, id),
+            below if self.chunks[below].status == Status::Unmapped => {
+                self.chunks.join(below, id);
+                self.chunks.set_status(below, Status::Unmapped);
+            }
             _ => drop(self.unmapped.insert(extent.start, id)),
         }
         extent
     }
 
-    /// The earliest fence of some stream that keeps a wholly free extent or a spare page from being idle.
-    pub fn fence_over_free_extent(&self) -> Option<Fence> {
-        let mut in_the_way = HashSet::new();
-        for first in self.free_run_starts() {
-            let (_, last) = self.free_run(first).last()?;
-            let mut extents = self.extents_within(self.chunks[first].address..last.end());
-            let Some(lowest) = extents.next() else { continue };
-            let span = lowest.start..extents.next_back().unwrap_or(lowest).end;
-            let within = self.free_run(first).filter(|(_, c)| overlap(&c.span(), &span).is_some());
-            in_the_way.extend(within.map(|(id, _)| id));
+    /// An early fence of some stream that keeps a wholly free extent or a spare page from being idle.
+    pub fn fence_over_free_extent(&mut self) -> Option<Fence> {
+        const COMPARED: usize = 64;
+        self.index_sizes();
+        let (mut fences, mut next) = (Vec::new(), 0);
+        while fences.len() < COMPARED
+            && let Some(&start) = self.index.free_extents.range(next..).next()
+        {
+            next = start + 1;
+            let Some((anchor, span)) = self.free_extents_from(start) else {
+                self.index.free_extents.remove(&start);
+                continue;
+            };
+            next = span.end;
+            fences.extend(self.fences_over(anchor, span).take(COMPARED));
         }
-        let fences =
-            self.fences().filter(|(id, _)| in_the_way.contains(id)).map(|(_, fence)| fence);
-        fences.chain(self.spare_fences().map(|(fence, _)| fence)).reduce(|earliest, fence| {
-            let is_earlier = fence.is_on(&earliest.timeline) && fence.number < earliest.number;
-            if is_earlier { fence } else { earliest }
-        })
+        fences.into_iter().chain(self.spare_fences().map(|(fence, _)| fence)).reduce(
+            |earliest, fence| {
+                let is_earlier = fence.is_on(&earliest.timeline) && fence.number < earliest.number;
+                if is_earlier { fence } else { earliest }
+            },
+        )
+    }
+
+    /// The whole extents of the free run in which the one at `start` ends, and that run's first chunk.
+    fn free_extents_from(&self, start: u64) -> Option<(ChunkId, Range<u64>)> {
+        let run = self.index.free.at(self.extents.get(&start)?.end - 1)?;
+        let mut extents = self.extents_within(run.span.clone());
+        let lowest = extents.next()?;
+        Some((run.first, lowest.start..extents.next_back().unwrap_or(lowest).end))
     }
 }

@@ -10,30 +10,40 @@
 #[cfg(test)]
 mod audit;
 mod bins;
+mod changes;
 mod chunk;
+mod deferred;
+mod demand;
 mod extents;
+mod index;
+mod lazy_queue;
+mod lists;
 mod report;
 mod reservations;
+mod runs;
 mod streams;
 mod suspended;
 mod unused;
 mod window;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use se_base::Watched;
 use se_platform::DeviceAddress;
 
 use self::chunk::{ChunkId, Chunks, IDLE, ListId, Status};
+use self::deferred::Deferred;
+use self::demand::Demand;
 use self::extents::Extent;
+use self::index::Index;
+use self::lists::FreeList;
 pub use self::reservations::Reservation;
 use self::reservations::ReservedPages;
-use self::streams::{Deferred, FreeList};
 use self::suspended::SuspendedRun;
 pub(super) use self::unused::SMALL_CACHE;
-pub(super) use self::window::Window;
+pub(super) use self::window::{Prefer, Window};
 use super::{AllocatorStats, StreamCache, TraceEvent};
 use crate::order::{Fences, StreamTimeline};
 
@@ -42,6 +52,15 @@ pub(super) const MIN_BLOCK: u64 = 256;
 
 /// How many chunks of one bin a request compares before it settles for a larger bin.
 const PROBES: usize = 4;
+
+/// The same, before it makes the pool grow. At the limit it finds every fit.
+const MISS_PROBES: usize = 32;
+
+/// Blocks of about a page leave gaps that are too large to ignore and too small to give back.
+const GAP_MAKERS: RangeInclusive<u64> = 1 << 20..=4 << 20;
+
+/// One of those may take the upper end of a chunk of up to this size.
+const LARGEST_GAP: u64 = 16 << 20;
 
 /// A live allocation. Whoever holds it gives it back exactly once, to the allocator it came from.
 #[derive(Clone, Copy, Debug)]
@@ -95,8 +114,14 @@ pub struct Heap {
     lists: Vec<FreeList>,
     /// Each stream's list, by the address of its timeline.
     list_ids: BTreeMap<usize, ListId>,
-    /// Oldest first.
-    deferred: VecDeque<Deferred>,
+    /// Every list that free memory waits for, as of the last look at the changes, and some others.
+    busy_lists: Vec<ListId>,
+    /// Those whose stream is gone.
+    unused_lists: Vec<ListId>,
+    last_list_checked: usize,
+    deferred: Deferred,
+    index: Index,
+    demand: Demand,
     /// The unmapped chunks, by address.
     unmapped: BTreeMap<u64, ChunkId>,
     /// By address.
@@ -120,54 +145,76 @@ pub struct Heap {
     pub(super) recording: Option<Vec<TraceEvent>>,
     /// Those that are open.
     pub(super) stream_caches: Vec<Arc<StreamCache>>,
-    /// Room for a list that a miss needs, kept so that a steady pipeline allocates none.
-    scratch: Vec<ChunkId>,
     /// Set to true by the next free. It exists only while somebody may be waiting for that.
     pub(super) next_free: Option<Arc<Watched<bool>>>,
 }
 
 impl Heap {
     pub(super) fn new() -> Self {
-        Self { lists: vec![FreeList::new(None)], page_size: MIN_BLOCK, ..Self::default() }
+        Self { lists: vec![FreeList::default()], page_size: MIN_BLOCK, ..Self::default() }
     }
 
     /// Allocates a close fit, comparing only a few chunks.
     pub(super) fn allocate(&mut self, request: Request) -> Option<(Block, Fences)> {
         let list = self.list_of(request.stream);
-        while let Some(oldest) = self.deferred.pop_front_if(|oldest| oldest.is_settled()) {
-            self.coalesce(oldest.chunk, Status::Idle, list);
-        }
+        self.collect_oldest_deferred(list);
         let fit = self.best_fit(request, list, PROBES)?;
-        Some(self.allocate_at(fit, request))
+        Some(self.allocate_from(fit, request, list))
     }
 
+    #[inline]
     fn best_fit(&self, request: Request, list: ListId, probes: usize) -> Option<Fit> {
+        let best_in = |list| self.lists[list as usize].bins.best_fit(&self.chunks, request, probes);
         // Among equals the stream's own comes first, which leaves the idle one to anybody.
-        let lists = (list != IDLE).then_some(list).into_iter().chain([IDLE]);
-        let fits = lists.filter_map(|list| {
-            self.lists[list as usize].bins.best_fit(&self.chunks, request, probes)
-        });
-        let best = fits.min_by_key(|&id| self.chunks[id].size)?;
-        Some((best, request.place_in(self.chunks[best].span())?))
+        let (_, best) = match if list == IDLE { None } else { best_in(list) } {
+            Some(own) if own.0 == request.size => own,
+            Some(own) => best_in(IDLE).filter(|idle| idle.0 < own.0).unwrap_or(own),
+            None => best_in(IDLE)?,
+        };
+        let chunk = &self.chunks[best];
+        // Beside the older neighbour, so that what is left joins the one that is likely to go first.
+        if GAP_MAKERS.contains(&request.size)
+            && chunk.size <= LARGEST_GAP
+            && let Status::Live { id: upper, .. } = self.chunks[chunk.above].status
+            && let Status::Live { id: lower, .. } = self.chunks[chunk.below].status
+            && upper < lower
+            && let Some(part) = request.place_in(chunk.end() - request.size..chunk.end())
+        {
+            return Some((best, part));
+        }
+        Some((best, request.place_in(chunk.span())?))
     }
 
     /// Gives the block, and the work of the request's stream that may still touch it.
-    pub(super) fn allocate_at(&mut self, (mut id, part): Fit, request: Request) -> (Block, Fences) {
-        let (list, whole) = (self.list_of(request.stream), self.chunks[id]);
+    pub(super) fn allocate_at(&mut self, fit: Fit, request: Request) -> (Block, Fences) {
+        let list = self.list_of(request.stream);
+        self.allocate_from(fit, request, list)
+    }
+
+    #[inline]
+    fn allocate_from(&mut self, fit: Fit, request: Request, list: ListId) -> (Block, Fences) {
+        let (mut id, part) = fit;
+        let (whole, status) = (self.chunks[id].span(), self.chunks[id].status);
         self.remove_free(id);
         let live = self.count_allocation(request);
-        self.chunks[id].status = live;
-        if whole.address < part.start {
+        self.chunks.set_status(id, live);
+        if whole.start < part.start {
             let lower = id;
             id = self.chunks.cut(lower, part.start, live);
-            self.coalesce(lower, whole.status.within(whole.address..part.start), list);
+            self.chunks.set_status(id, live);
+            self.coalesce(lower, status.within(whole.start..part.start), list);
         }
-        if part.end < whole.end() {
+        if part.end < whole.end {
             let upper = self.chunks.cut(id, part.end, live);
-            self.coalesce(upper, whole.status.within(part.end..whole.end()), list);
+            self.coalesce(upper, status.within(part.end..whole.end), list);
         }
         let block = Block { address: part.start, chunk: id, list };
-        (block, self.fence_of(whole.status.within(part)).into_iter().collect())
+        if let Status::Pending { list, number, .. } = status.within(part)
+            && let Some(fence) = self.lists[list as usize].fence(number)
+        {
+            return (block, Fences::from_buf([fence]));
+        }
+        (block, Fences::new())
     }
 
     /// Gives the status of the new allocation's chunk.
@@ -199,6 +246,7 @@ impl Heap {
         }
         self.counts.live_allocations -= 1;
         self.counts.live_bytes -= self.chunks[chunk].size as usize;
+        self.demand.note_free(self.chunks[chunk].size, self.live_bytes());
         if let Some(events) = &mut self.recording
             && let Status::Live { id, .. } = self.chunks[chunk].status
         {
@@ -210,10 +258,7 @@ impl Heap {
             [only] if self.lists[list as usize].serves(&only.timeline) => {
                 self.coalesce_pending(chunk, list, only.number);
             }
-            _ => {
-                self.chunks[chunk].status = Status::Deferred;
-                self.deferred.push_back(Deferred { chunk, fences });
-            }
+            _ => self.defer(chunk, &fences),
         }
     }
 
@@ -267,14 +312,24 @@ impl Heap {
         true
     }
 
+    #[inline]
     fn insert_free(&mut self, id: ChunkId, status: Status) {
-        self.chunks[id].status = status;
-        self.lists[status.list().unwrap_or(IDLE) as usize].bins.insert(&mut self.chunks, id);
+        self.chunks.set_status(id, status);
+        let list = &mut self.lists[status.list().unwrap_or(IDLE) as usize];
+        list.bins.insert(&mut self.chunks, id);
+        if let Status::Pending { from, to, .. } = status {
+            list.pending_bytes += to - from;
+        }
     }
 
+    #[inline]
     fn remove_free(&mut self, id: ChunkId) {
-        let list = self.chunks[id].status.list().unwrap_or(IDLE);
-        self.lists[list as usize].bins.remove(&mut self.chunks, id);
+        let status = self.chunks[id].status;
+        let list = &mut self.lists[status.list().unwrap_or(IDLE) as usize];
+        list.bins.remove(&mut self.chunks, id);
+        if let Status::Pending { from, to, .. } = status {
+            list.pending_bytes -= to - from;
+        }
     }
 
     /// Makes `part` of a free or unmapped chunk a chunk of its own, and returns it.
@@ -290,22 +345,19 @@ impl Heap {
 
     fn split(&mut self, lower: ChunkId, at: u64) -> ChunkId {
         let status = self.chunks[lower].status;
-        if status.list().is_some() {
-            self.remove_free(lower);
+        if status == Status::Deferred {
+            return self.split_deferred(lower, at);
         }
+        if status == Status::Unmapped {
+            let upper = self.chunks.cut(lower, at, status);
+            self.unmapped.insert(at, upper);
+            [lower, upper].into_iter().for_each(|id| self.chunks.set_status(id, status));
+            return upper;
+        }
+        self.remove_free(lower);
         let upper = self.chunks.cut(lower, at, status);
-        match status {
-            Status::Unmapped => drop(self.unmapped.insert(at, upper)),
-            Status::Deferred => {
-                let place = self.place_in_deferred(lower);
-                let fences = self.deferred[place].fences.clone();
-                self.deferred.insert(place + 1, Deferred { chunk: upper, fences });
-            }
-            _ => {
-                for id in [lower, upper] {
-                    self.insert_free(id, status.within(self.chunks[id].span()));
-                }
-            }
+        for id in [lower, upper] {
+            self.insert_free(id, status.within(self.chunks[id].span()));
         }
         upper
     }

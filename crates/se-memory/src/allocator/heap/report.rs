@@ -1,12 +1,11 @@
 //! Statistics, snapshots and traces of the heap.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::ops::Range;
 
 use se_platform::DeviceAddress;
 
-use super::chunk::{Chunk, ChunkId, NONE, Status};
+use super::chunk::{Chunk, ChunkId, IDLE, NONE, Status};
 use super::{Block, Heap};
 use crate::allocator::{
     AllocationInfo, AllocatorStats, BlockSnapshot, BlockState, SegmentSnapshot, TraceEvent,
@@ -15,16 +14,7 @@ use crate::allocator::{
 impl Heap {
     pub(super) fn free_chunks(&self) -> impl Iterator<Item = ChunkId> {
         let listed = self.lists.iter().flat_map(|list| list.bins.iter(&self.chunks));
-        listed.chain(self.deferred.iter().map(|deferred| deferred.chunk))
-    }
-
-    /// The lowest chunk of each run of adjacent free chunks.
-    pub(super) fn free_run_starts(&self) -> impl Iterator<Item = ChunkId> {
-        self.free_chunks().filter(|&id| !self.chunks[self.chunks[id].below].status.is_free())
-    }
-
-    pub(super) fn free_run(&self, first: ChunkId) -> impl Iterator<Item = (ChunkId, &Chunk)> {
-        self.chunks.upward(first).take_while(|(_, chunk)| chunk.status.is_free())
+        listed.chain(self.deferred_chunks())
     }
 
     /// The part of a chunk in a list that work may still touch.
@@ -33,24 +23,17 @@ impl Heap {
         (!self.lists[list as usize].has_settled(number)).then_some(from..to)
     }
 
-    fn busy_deferred(&self) -> impl Iterator<Item = ChunkId> {
-        self.deferred
-            .iter()
-            .filter(|deferred| !deferred.is_settled())
-            .map(|deferred| deferred.chunk)
-    }
-
-    pub fn stats(&self, limit: usize) -> AllocatorStats {
-        let in_lists = self.pending_chunks().filter_map(|id| self.busy_part(&self.chunks[id]));
-        let deferred = self.busy_deferred().map(|id| self.chunks[id].span());
-        let in_chunks: u64 = in_lists.chain(deferred).map(|span| span.end - span.start).sum();
+    pub fn stats(&mut self, limit: usize) -> AllocatorStats {
+        self.settle_all(IDLE);
+        self.index_sizes();
+        let in_lists = self.busy_lists.iter().map(|&id| self.lists[id as usize].pending_bytes);
+        let in_chunks = in_lists.sum::<u64>() + self.deferred.bytes;
         let pending_bytes = (in_chunks + self.busy_spare_bytes()) as usize;
-        let run_size = |first| self.free_run(first).map(|(_, chunk)| chunk.size as usize).sum();
         AllocatorStats {
             limit,
             pending_bytes,
             cached_bytes: self.counts.reserved_bytes - self.counts.live_bytes - pending_bytes,
-            largest_free_bytes: self.free_run_starts().map(run_size).max().unwrap_or(0),
+            largest_free_bytes: self.index.free.largest_bytes() as usize,
             ..self.counts
         }
     }
@@ -91,22 +74,22 @@ impl Heap {
         })
     }
 
-    fn allocations(&self) -> Vec<AllocationInfo> {
+    pub(super) fn allocations(&self) -> Vec<AllocationInfo> {
         let blocks = self.chunks.iter().filter_map(|(id, _)| self.info(id));
         blocks.chain(self.reserved_allocations()).collect()
     }
 
     /// Largest first, and oldest first among equals.
-    pub fn largest_allocations(&self, count: usize) -> Vec<AllocationInfo> {
-        let mut all = self.allocations();
-        let rank = |info: &AllocationInfo| (Reverse(info.size), info.id);
-        if all.len() > count {
-            all.select_nth_unstable_by_key(count, rank);
-            all.truncate(count);
-            all.shrink_to_fit();
-        }
-        all.sort_unstable_by_key(rank);
-        all
+    pub fn largest_allocations(&mut self, count: usize) -> Vec<AllocationInfo> {
+        self.index_sizes();
+        let mut ranks = 0..count;
+        let is_live = |entry| self.chunks.is_live(entry);
+        let blocks = self.index.live.first_while(is_live, |_| ranks.next().is_some());
+        let blocks = blocks.into_iter().filter_map(|(_, _, chunk)| self.info(chunk));
+        let mut largest = Vec::from_iter(blocks.chain(self.reserved_allocations()));
+        largest.sort_unstable_by_key(|info| (Reverse(info.size), info.id));
+        largest.truncate(count);
+        largest
     }
 
     pub fn start_recording(&mut self) {
@@ -120,15 +103,14 @@ impl Heap {
     }
 
     pub fn segments(&self) -> Vec<SegmentSnapshot> {
-        let busy_deferred = self.busy_deferred().collect();
         let firsts = self.chunks.iter().filter(|(_, chunk)| chunk.below == NONE);
-        let mut segments: Vec<_> = firsts.map(|(id, _)| self.segment(id, &busy_deferred)).collect();
+        let mut segments: Vec<_> = firsts.map(|(id, _)| self.segment(id)).collect();
         segments.extend(self.reserved_segments());
         segments.sort_unstable_by_key(|segment| segment.address);
         segments
     }
 
-    fn segment(&self, first: ChunkId, busy_deferred: &HashSet<ChunkId>) -> SegmentSnapshot {
+    fn segment(&self, first: ChunkId) -> SegmentSnapshot {
         let address = self.chunks[first].address;
         let page_size = self.paged.contains(&address).then_some(self.page_size);
         let mut segment = SegmentSnapshot { address, size: 0, page_size, blocks: Vec::new() };
@@ -142,7 +124,7 @@ impl Heap {
                 push(busy.end..chunk.end(), BlockState::Cached);
             } else if chunk.status == Status::Unmapped {
                 push(chunk.span(), BlockState::Unmapped);
-            } else if busy_deferred.contains(&id) {
+            } else if self.is_deferred_and_busy(id) {
                 push(chunk.span(), BlockState::Pending);
             } else {
                 push(chunk.span(), BlockState::Cached);

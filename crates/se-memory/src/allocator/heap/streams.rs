@@ -1,52 +1,12 @@
 //! Free memory that waits for streams, and how it becomes idle.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
-use super::bins::Bins;
-use super::chunk::{Chunk, ChunkId, IDLE, ListId, Status};
-use super::{Fit, Heap, Request};
-use crate::order::{Fence, Fences, StreamTimeline};
-
-/// The free chunks that one stream may use at once.
-pub(super) struct FreeList {
-    pub(super) bins: Bins,
-    /// `None` for the idle list, and for one whose stream is gone.
-    timeline: Option<Arc<StreamTimeline>>,
-    /// No work after this number touches what has been in the list since before the current period.
-    pub(super) last_before_period: u64,
-}
-
-impl FreeList {
-    pub(super) fn new(timeline: Option<Arc<StreamTimeline>>) -> Self {
-        Self { bins: Bins::new(), timeline, last_before_period: 0 }
-    }
-
-    pub(super) fn serves(&self, stream: &Arc<StreamTimeline>) -> bool {
-        self.timeline.as_ref().is_some_and(|own| Arc::ptr_eq(own, stream))
-    }
-
-    pub(super) fn has_settled(&self, number: u64) -> bool {
-        self.timeline.as_ref().is_none_or(|own| own.settled() >= number)
-    }
-
-    /// Whether nothing but this list remembers the stream.
-    fn is_orphaned(&self) -> bool {
-        self.timeline.as_ref().is_some_and(|own| Arc::strong_count(own) == 1)
-    }
-}
-
-pub(super) struct Deferred {
-    pub(super) chunk: ChunkId,
-    pub(super) fences: Fences,
-}
-
-impl Deferred {
-    pub(super) fn is_settled(&self) -> bool {
-        self.fences.iter().all(Fence::is_settled)
-    }
-}
+use super::changes::Reader;
+use super::chunk::{ChunkId, Chunks, IDLE, ListId, Status};
+use super::deferred::{Deferred, Waits};
+use super::{Fit, Heap, MISS_PROBES, Request};
+use crate::order::Fence;
 
 /// The earliest and the latest number on one stream that free memory waits for.
 pub struct Backlog {
@@ -54,6 +14,7 @@ pub struct Backlog {
     pub last: u64,
     /// How much free memory that is.
     pub bytes: u64,
+    pub(super) list: ListId,
 }
 
 pub type Backlogs = SmallVec<[Backlog; 4]>;
@@ -78,142 +39,206 @@ impl Backlog {
     }
 }
 
+/// Whether an entry of a list's `waiting` still holds.
+fn is_waiting(
+    chunks: &Chunks,
+    deferred: &Deferred,
+    list: ListId,
+) -> impl Fn((u64, ChunkId)) -> bool {
+    move |(wanted, id)| match chunks[id].status {
+        Status::Pending { list: theirs, number, .. } => (theirs, number) == (list, wanted),
+        _ => deferred.waits(id).len() > 1 && deferred.waits(id).contains(&(list, wanted)),
+    }
+}
+
+/// The same for `adoptable`.
+fn is_adoptable(deferred: &Deferred, list: ListId) -> impl Fn((u64, ChunkId)) -> bool {
+    move |(number, id)| deferred.waits(id) == [(list, number)]
+}
+
 impl Heap {
-    pub(super) fn list_of(&mut self, stream: Option<&Arc<StreamTimeline>>) -> ListId {
-        let Some(stream) = stream else { return IDLE };
-        let key = Arc::as_ptr(stream).addr();
-        if let Some(&known) = self.list_ids.get(&key) {
-            return known;
+    /// The work that a free chunk waits for.
+    pub(super) fn waits_of(&self, id: ChunkId) -> Waits {
+        match self.chunks[id].status {
+            Status::Pending { list, number, .. } => Waits::from_buf([(list, number)]),
+            _ => Waits::from_slice(self.deferred.waits(id)),
         }
-        // The list of a stream that is gone is used again, so that lists do not pile up.
-        if self.lists.iter().any(FreeList::is_orphaned) {
-            self.collect_settled(IDLE);
+    }
+
+    /// The same, as far as it has not settled.
+    pub(super) fn fences_of(&self, id: ChunkId) -> impl Iterator<Item = Fence> {
+        let waits = self.waits_of(id).into_iter();
+        waits.filter_map(|(list, number)| self.lists[list as usize].fence(number))
+    }
+
+    /// Enters each chunk that has changed in the lists of the streams that it waits for.
+    pub(super) fn index_waits(&mut self) {
+        while let Some((id, chunk)) = self.chunks.next_changed(Reader::Streams) {
+            let waits = self.waits_of(id);
+            for &(list, number) in &waits {
+                let theirs = &mut self.lists[list as usize];
+                if chunk.status == Status::Deferred && waits.len() == 1 {
+                    theirs.adoptable.push((number, id), is_adoptable(&self.deferred, list));
+                } else {
+                    let holds = is_waiting(&self.chunks, &self.deferred, list);
+                    theirs.waiting.push((number, id), holds);
+                }
+                theirs.last = theirs.last.max(number);
+                if !std::mem::replace(&mut theirs.is_busy, true) {
+                    self.busy_lists.push(list);
+                }
+            }
+            if let Status::Pending { list, from, to, .. } = chunk.status
+                && to - from < chunk.size
+            {
+                let ends = [chunk.address..from, to..chunk.end()];
+                let entry = (!ends.into_iter().any(|end| self.holds_extent(end)), id);
+                let holds = |(_, id)| self.chunks.is_pending(id, list);
+                self.lists[list as usize].with_idle_ends.push(entry, holds);
+            }
+            for other in [chunk.below, chunk.above] {
+                if let (Status::Idle, Status::Pending { list, .. }, _, pending)
+                | (Status::Pending { list, .. }, Status::Idle, pending, _) =
+                    (chunk.status, self.chunks[other].status, id, other)
+                {
+                    let holds = |id| self.chunks.is_pending(id, list);
+                    self.lists[list as usize].beside_idle.push(pending, holds);
+                }
+            }
         }
-        let unused = (1..self.lists.len()).find(|&id| self.lists[id].timeline.is_none());
-        let id = unused.unwrap_or_else(|| {
-            self.lists.push(FreeList::new(None));
-            self.lists.len() - 1
-        });
-        self.lists[id] = FreeList::new(Some(stream.clone()));
-        self.list_ids.insert(key, id as ListId);
-        id as ListId
     }
 
-    /// The fence of a pending chunk, unless it has settled.
-    pub(super) fn fence_of(&self, status: Status) -> Option<Fence> {
-        let Status::Pending { list, number, .. } = status else { return None };
-        let timeline = self.lists[list as usize].timeline.as_ref()?;
-        (timeline.settled() < number).then(|| Fence { timeline: timeline.clone(), number })
-    }
-
-    pub(super) fn place_in_deferred(&self, id: ChunkId) -> usize {
-        self.deferred.iter().position(|entry| entry.chunk == id).expect("a deferred chunk")
-    }
-
-    /// Finds a fit if there is any that needs no driver call and no other stream's work.
+    /// Finds a fit that needs no driver call and no other stream's work.
     pub fn search(&mut self, request: Request) -> Option<Fit> {
         let list = self.list_of(request.stream);
         self.collect_settled(list);
-        if let Some(fit) = self.best_fit(request, list, usize::MAX) {
+        if let Some(fit) = self.best_fit(request, list, MISS_PROBES) {
             return Some(fit);
         }
         // Deferred chunks that wait only for this stream can move to its list. It takes no more
         // than it needs, since the stream that allocated them would have to grow to replace them.
-        let (stream, mut fit) = (request.stream?, None);
-        self.remove_deferred(|heap, entry| match &entry.fences[..] {
-            [only] if fit.is_none() && only.is_on(stream) => {
-                heap.mark_used(entry.chunk);
-                let joined = heap.coalesce_pending(entry.chunk, list, only.number);
-                fit = request.place_in(heap.chunks[joined].span()).map(|part| (joined, part));
-                true
+        loop {
+            let adoptable = &mut self.lists[list as usize].adoptable;
+            let (number, id) = adoptable.pop_if(is_adoptable(&self.deferred, list), |_| true)?;
+            self.undefer(id);
+            self.mark_used(id);
+            let joined = self.coalesce_pending(id, list, number);
+            if let Some(part) = request.place_in(self.chunks[joined].span()) {
+                return Some((joined, part));
             }
-            _ => false,
-        });
-        fit
+        }
     }
 
-    /// Removes each entry for which `freed` says that it has put the chunk in a bin.
-    fn remove_deferred(&mut self, mut freed: impl FnMut(&mut Self, &mut Deferred) -> bool) {
-        let mut queue = std::mem::take(&mut self.deferred);
-        queue.retain_mut(|entry| !freed(self, entry));
-        self.deferred = queue;
-    }
-
-    /// Makes idle all that is known to be, and joins it with what is pending in `favoured`.
+    /// Makes idle all that is known to be, and joins it with what is pending in `favoured`. The idle
+    /// memory at the ends of other streams' chunks goes back to everybody.
     pub(super) fn collect_settled(&mut self, favoured: ListId) {
-        self.remove_deferred(|heap, entry| {
-            entry.fences.retain(|fence| !fence.is_settled());
-            if entry.fences.is_empty() {
-                heap.coalesce(entry.chunk, Status::Idle, favoured);
-            }
-            entry.fences.is_empty()
-        });
-        let mut pending = std::mem::take(&mut self.scratch);
-        pending.extend(self.pending_chunks());
-        for id in pending.drain(..) {
-            // An entry that has joined another since, or been used again, is harmless to visit.
-            let chunk = self.chunks[id];
-            let Status::Pending { list, number, from, to } = chunk.status else { continue };
-            let is_idle = |id: ChunkId| self.chunks[id].status == Status::Idle;
-            if self.lists[list as usize].has_settled(number) {
-                self.coalesce_again(id, Status::Idle, favoured);
-            } else if list != favoured {
-                // The idle memory at either end goes back to everybody.
-                let busy = self.isolate(id, from..to);
-                if chunk.address < from {
-                    self.coalesce_again(self.chunks[busy].below, Status::Idle, favoured);
-                }
-                if to < chunk.end() {
-                    self.coalesce_again(self.chunks[busy].above, Status::Idle, favoured);
-                }
-            } else if is_idle(chunk.below) || is_idle(chunk.above) {
-                self.coalesce_again(id, chunk.status, favoured);
+        self.forget_streams_that_are_gone(2);
+        self.settle_all(favoured);
+        for place in 0..self.busy_lists.len() {
+            if self.busy_lists[place] != favoured {
+                self.return_idle_ends(self.busy_lists[place], favoured, false);
             }
         }
-        self.scratch = pending;
-        for list in self.lists.iter_mut().filter(|list| list.bins.is_empty() && list.is_orphaned())
+        while let Some(id) = self.lists[favoured as usize]
+            .beside_idle
+            .pop_if(|id| self.chunks.is_pending(id, favoured), |_| true)
         {
-            list.timeline.take().map(|gone| self.list_ids.remove(&Arc::as_ptr(&gone).addr()));
+            self.coalesce_again(id, self.chunks[id].status, favoured);
         }
     }
 
-    pub(super) fn pending_chunks(&self) -> impl Iterator<Item = ChunkId> {
-        self.lists[1..].iter().flat_map(|list| list.bins.iter(&self.chunks))
+    /// Afterwards every list that holds up free memory is among the busy ones, and fully indexed.
+    pub(super) fn settle_all(&mut self, favoured: ListId) {
+        self.index_waits();
+        for place in 0..self.busy_lists.len() {
+            self.settle(self.busy_lists[place], favoured);
+        }
+        self.index_waits();
+        self.busy_lists.retain(|&id| {
+            let list = &mut self.lists[id as usize];
+            list.is_busy = list.held_bytes() > 0;
+            list.is_busy
+        });
     }
 
-    /// Each unsettled fence that a free chunk waits for.
-    pub(super) fn fences(&self) -> impl Iterator<Item = (ChunkId, Fence)> {
-        let deferred = self.deferred.iter().flat_map(|entry| {
-            let unsettled = entry.fences.iter().filter(|fence| !fence.is_settled());
-            unsettled.map(|fence| (entry.chunk, fence.clone()))
-        });
-        let pending = |id| Some((id, self.fence_of(self.chunks[id].status)?));
-        deferred.chain(self.pending_chunks().filter_map(pending))
+    /// Ends the waits for one stream's work that has settled.
+    pub(super) fn settle(&mut self, list: ListId, favoured: ListId) {
+        let settled = self.lists[list as usize].settled();
+        let is_over = |(number, _)| number <= settled;
+        // A chunk that waited for two streams may now wait for this one alone.
+        self.index_waits();
+        loop {
+            let theirs = &mut self.lists[list as usize];
+            let next = theirs.adoptable.pop_if(is_adoptable(&self.deferred, list), is_over);
+            let holds = is_waiting(&self.chunks, &self.deferred, list);
+            let Some((_, id)) = next.or_else(move || theirs.waiting.pop_if(holds, is_over)) else {
+                return;
+            };
+            match self.chunks[id].status {
+                Status::Deferred => self.end_wait(id, list, favoured),
+                _ => self.coalesce_again(id, Status::Idle, favoured),
+            }
+        }
+    }
+
+    /// Cuts the idle ends off a stream's pending chunks, or off those where that frees a whole extent.
+    pub(super) fn return_idle_ends(&mut self, list: ListId, favoured: ListId, for_extents: bool) {
+        while let Some((_, id)) = self.lists[list as usize].with_idle_ends.pop_if(
+            |(_, id)| self.chunks.is_pending(id, list),
+            |(lacks_extent, _)| !(for_extents && lacks_extent),
+        ) {
+            let chunk = self.chunks[id];
+            let busy = self.isolate(id, chunk.busy_span());
+            if chunk.address < self.chunks[busy].address {
+                self.coalesce_again(self.chunks[busy].below, Status::Idle, favoured);
+            }
+            if self.chunks[busy].end() < chunk.end() {
+                self.coalesce_again(self.chunks[busy].above, Status::Idle, favoured);
+            }
+        }
+    }
+
+    /// Whether any free memory did at the last search.
+    pub fn waits_for_streams(&self) -> bool {
+        !self.busy_lists.is_empty()
     }
 
     /// What each stream that holds up free memory has still to do.
-    pub fn backlogs(&self) -> Backlogs {
-        self.backlogs_by(|chunk| chunk.busy_span().end - chunk.busy_span().start)
-    }
-
-    pub(super) fn backlogs_by(&self, bytes_of: impl Fn(&Chunk) -> u64) -> Backlogs {
+    pub fn backlogs(&mut self) -> Backlogs {
+        self.settle_all(IDLE);
         let mut backlogs = Backlogs::new();
-        let over_chunks = self.fences().map(|(id, fence)| (fence, bytes_of(&self.chunks[id])));
-        for (fence, bytes) in over_chunks.chain(self.spare_fences()) {
+        for &list in &self.busy_lists {
+            let theirs = &mut self.lists[list as usize];
+            let waiting = theirs.waiting.first(is_waiting(&self.chunks, &self.deferred, list));
+            let adoptable = theirs.adoptable.first(is_adoptable(&self.deferred, list));
+            let first = waiting.into_iter().chain(adoptable).min();
+            let first = first.and_then(|(number, _)| theirs.fence_at(number));
+            let (last, bytes) = (theirs.last, theirs.held_bytes());
+            backlogs.extend(first.map(|first| Backlog { first, last, bytes, list }));
+        }
+        for (fence, bytes) in self.spare_fences() {
             match backlogs.iter_mut().find(|backlog| backlog.first.is_on(&fence.timeline)) {
                 Some(known) => {
                     known.first.number = known.first.number.min(fence.number);
                     known.last = known.last.max(fence.number);
                     known.bytes += bytes;
                 }
-                None => backlogs.push(Backlog { last: fence.number, first: fence, bytes }),
+                None => {
+                    let (last, list) = (fence.number, IDLE);
+                    backlogs.push(Backlog { first: fence, last, bytes, list });
+                }
             }
         }
         backlogs
     }
 
     /// The work to wait for in place of growing by `bytes`, if the host is far ahead of other streams.
-    pub fn fence_before_growing(&self, request: Request, bytes: u64, slack: u64) -> Option<Fence> {
+    pub fn fence_before_growing(
+        &mut self,
+        request: Request,
+        bytes: u64,
+        slack: u64,
+    ) -> Option<Fence> {
         let peak = self.recent_peak.max(self.live_bytes() + request.size);
         if self.reserved_bytes() + bytes <= (peak + slack).saturating_add(peak / 2) {
             return None;

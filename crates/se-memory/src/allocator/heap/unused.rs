@@ -1,12 +1,12 @@
 //! Finding the memory that nothing has used for a whole period.
 //!
-//! Blocks are cut from the low end of a free chunk, so one address in each chunk,
+//! Blocks are cut from the low end of a large free chunk, so one address in each chunk,
 //! [`used_to`](super::chunk::Chunk::used_to), divides what was used in this period from what was not.
 
 use std::ops::Range;
 
 use super::Heap;
-use super::chunk::{Chunk, IDLE, Status};
+use super::chunk::{IDLE, Status};
 use super::streams::Backlogs;
 
 /// A cache of up to this many bytes is not worth a thread.
@@ -35,25 +35,27 @@ impl Heap {
     pub fn start_period(&mut self) {
         self.changed_in_period = false;
         self.reservations.values_mut().for_each(|pages| pages.has_shrunk = false);
-        let mut free = std::mem::take(&mut self.scratch);
-        free.extend(self.free_chunks());
-        for id in free.drain(..) {
+        for id in Vec::from_iter(self.free_chunks()) {
             self.chunks[id].used_to = 0;
             if let Status::Pending { list, number, .. } = self.chunks[id].status {
                 let last = &mut self.lists[list as usize].last_before_period;
                 *last = number.max(*last);
             }
         }
-        self.scratch = free;
     }
 
     /// The streams that hold up unused memory, if that is more than a small cache.
-    pub fn backlogs_over_unused(&self) -> Backlogs {
-        let unused = |chunk: &Chunk| {
-            let busy = chunk.busy_span();
-            busy.end.saturating_sub(busy.start.max(chunk.used_to))
-        };
-        let mut backlogs = self.backlogs_by(unused);
+    pub fn backlogs_over_unused(&mut self) -> Backlogs {
+        let mut backlogs = self.backlogs();
+        // By list, the bytes of the backlog that were used in this period.
+        let mut used = vec![0; self.lists.len()];
+        for id in self.free_chunks() {
+            let (busy, used_to) = (self.chunks[id].busy_span(), self.chunks[id].used_to);
+            for (list, _) in self.waits_of(id) {
+                used[list as usize] += used_to.clamp(busy.start, busy.end) - busy.start;
+            }
+        }
+        backlogs.iter_mut().for_each(|backlog| backlog.bytes -= used[backlog.list as usize]);
         let total: u64 = backlogs.iter().map(|backlog| backlog.bytes).sum();
         backlogs.retain(|backlog| total > SMALL_CACHE && backlog.bytes > 0);
         backlogs
@@ -62,7 +64,7 @@ impl Heap {
     /// Removes the idle extents that were not used in this period, for the caller to give back.
     pub fn take_unused(&mut self) -> Vec<Range<u64>> {
         // A trickle of small blocks keeps a large chunk pending, though the work on most of it is done.
-        for id in self.pending_chunks().collect::<Vec<_>>() {
+        for id in Vec::from_iter(self.free_chunks()) {
             let chunk = self.chunks[id];
             if let Status::Pending { list, .. } = chunk.status
                 && let theirs = &self.lists[list as usize]
@@ -71,6 +73,7 @@ impl Heap {
                 self.coalesce_again(id, chunk.status.within(chunk.address..chunk.used_to), list);
             }
         }
+        self.forget_streams_that_are_gone(usize::MAX);
         self.collect_settled(IDLE);
         let mut unused = self.idle_spare_pages(u64::MAX, |pages, _| !pages.has_shrunk);
         self.remove_spare_pages(&unused);

@@ -5,10 +5,17 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::chunk::{ChunkId, IDLE, NONE, Status};
-use super::{Block, Heap, Request};
-use crate::order::{Fences, add_fence};
+use super::runs::Run;
+use super::{Block, Fit, Heap, Request};
+use crate::order::{Fence, Fences, add_fence};
 
 type Spans = SmallVec<[Range<u64>; 2]>;
+
+/// How many runs, and how many stretches of unmapped pages in each, are compared.
+const CANDIDATES: usize = 16;
+
+/// This much of a load earns no mapping ahead. A small pool loses enough to partly used pages.
+const SMALL_LOAD: u64 = 384 << 20;
 
 /// Adjacent chunks, or parts of them, that would serve a request.
 pub struct Window {
@@ -17,6 +24,14 @@ pub struct Window {
     pub gaps: Spans,
     /// A chunk at or below its start, for as long as the heap does not change.
     anchor: ChunkId,
+}
+
+/// Which window is the best.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prefer {
+    FewestPages,
+    /// The one that leaves the fewest free bytes on partly used pages, which cannot be given back.
+    LeastStranded,
 }
 
 impl Window {
@@ -33,95 +48,108 @@ impl Heap {
     /// The best window over unmapped pages and chunks that the request's stream can use at once.
     ///
     /// It follows a [`Self::search`] that found nothing.
-    pub fn ready_window(&mut self, request: Request) -> Option<Window> {
+    pub fn ready_window(&mut self, request: Request, prefer: Prefer) -> Option<Window> {
         let list = self.list_of(request.stream);
-        let is_unmapped = |status| status == Status::Unmapped;
-        let covers = |status: Status| {
-            is_unmapped(status) || status == Status::Idle || status.list() == Some(list)
+        self.index_for_growth();
+        let is_ready = |id: ChunkId| match self.chunks[id].status {
+            Status::Unmapped | Status::Idle => true,
+            status => status.list() == Some(list),
         };
-        self.best_window(request, self.unmapped.values().copied(), covers, is_unmapped)
+        let around = |hole: ChunkId| {
+            let farthest = |next: fn(&Self, ChunkId) -> ChunkId| {
+                let ids = std::iter::successors(Some(hole), |&id| Some(next(self, id)));
+                ids.take_while(|&id| is_ready(id)).take(CANDIDATES).last().unwrap_or(hole)
+            };
+            let first = farthest(|heap, id| heap.chunks[id].below);
+            let last = farthest(|heap, id| heap.chunks[id].above);
+            Run { span: self.chunks[first].address..self.chunks[last].end(), first }
+        };
+        let holes =
+            self.vacant_runs(request).flat_map(|run| few(self.unmapped.range(run.span.clone())));
+        self.best_window(request, holes.map(|(_, &hole)| around(hole)), prefer)
     }
 
     /// The same, but over any free chunks, whoever's work still uses them.
-    pub fn busy_window(&self, request: Request) -> Option<Window> {
+    pub fn busy_window(&mut self, request: Request) -> Option<Window> {
+        let without_gaps = |span, anchor| {
+            Some(Window { span: request.place_in(span)?, gaps: Spans::new(), anchor })
+        };
         // In a pipeline the oldest deferred block fits, and is the one that will be idle soonest.
-        let deferred = || self.deferred.iter().map(|entry| entry.chunk);
-        let oldest = deferred().find_map(|anchor| {
-            let span = request.place_in(self.chunks[anchor].span())?;
-            Some(Window { span, gaps: Spans::new(), anchor })
-        });
-        oldest.or_else(|| {
-            let seeds =
-                deferred().chain(self.pending_chunks()).chain(self.unmapped.values().copied());
-            let covers = |status: Status| status.is_free() || status == Status::Unmapped;
-            self.best_window(request, seeds, covers, |status| status != Status::Idle)
+        let oldest = self.deferred_chunks().take(CANDIDATES);
+        if let Some(window) =
+            oldest.filter_map(|id| without_gaps(self.chunks[id].span(), id)).next()
+        {
+            return Some(window);
+        }
+        self.index_sizes();
+        self.index_for_growth();
+        let mut mapped = self.index.free.at_least(request.size);
+        mapped.find_map(|run| without_gaps(run.span.clone(), run.first)).or_else(|| {
+            self.best_window(request, self.vacant_runs(request).cloned(), Prefer::FewestPages)
         })
     }
 
-    /// The window that needs the fewest new pages, and among those the tightest.
-    ///
-    /// Looks at each run of chunks that `covers` allows and that has a seed, from its lowest seed.
+    /// The tightest few that hold the request, and the largest.
+    fn vacant_runs(&self, request: Request) -> impl Iterator<Item = &Run> {
+        let runs = self.index.vacant.at_least(request.size);
+        few(runs.filter(move |run| request.place_in(run.span.clone()).is_some()))
+    }
+
+    /// Among equals, that of the tightest run.
     fn best_window(
         &self,
         request: Request,
-        seeds: impl Iterator<Item = ChunkId>,
-        covers: impl Fn(Status) -> bool,
-        is_seed: impl Fn(Status) -> bool,
+        runs: impl Iterator<Item = Run>,
+        prefer: Prefer,
     ) -> Option<Window> {
-        let run_start = |mut id: ChunkId| loop {
-            let below = self.chunks[id].below;
-            match self.chunks[below].status {
-                status if !covers(status) => return Some(id),
-                status if is_seed(status) => return None,
-                _ => id = below,
-            }
+        let mask = self.page_size - 1;
+        let partial = |Range { start, end }: Range<u64>| {
+            (end - start - (end & !mask).saturating_sub((start + mask) & !mask)) as i64
         };
-        let windows = seeds.filter_map(run_start).filter_map(|first| {
-            let mut run = self.chunks[first].span();
-            let mut holes = Spans::new();
-            for (_, chunk) in self.chunks.upward(first).take_while(|(_, c)| covers(c.status)) {
-                run.end = chunk.end();
-                holes.extend((chunk.status == Status::Unmapped).then(|| chunk.span()));
-            }
-            Some((self.window_in_run(request, first, &run, &holes)?, run.end - run.start))
+        let windows = runs.flat_map(|run| {
+            let Range { start, end } = run.span;
+            self.windows_in(request, run).map(move |window| {
+                let left = partial(start..window.span.start) + partial(window.span.end..end);
+                let stranded =
+                    if prefer == Prefer::LeastStranded { left - partial(start..end) } else { 0 };
+                ((stranded, window.missing_bytes(), end - start), window)
+            })
         });
-        let best = windows.min_by_key(|(window, run_size)| (window.missing_bytes(), *run_size));
-        best.map(|(window, _)| window)
+        windows.min_by_key(|(cost, _)| *cost).map(|(_, window)| window)
     }
 
     /// The cheapest window begins or ends where a backed stretch does, so only those are tried.
-    fn window_in_run(
-        &self,
-        request: Request,
-        anchor: ChunkId,
-        run: &Range<u64>,
-        holes: &[Range<u64>],
-    ) -> Option<Window> {
-        let lowest = request.place_in(run.clone())?.start;
+    fn windows_in(&self, request: Request, run: Run) -> impl Iterator<Item = Window> {
+        let holes = |span| self.unmapped.range(span).map(|(_, &id)| self.chunks[id].span());
+        let Range { start: low, end: high } = run.span;
+        let beginnings = few(holes(low..high)).map(|hole| hole.end);
+        let beginning = [low].into_iter().chain(beginnings);
         let beginning =
-            holes.iter().filter_map(|hole| Some(request.place_in(hole.end..run.end)?.start));
-        let ends = holes.iter().map(|hole| hole.start).chain([run.end]);
-        let ending = ends.filter_map(|end| {
+            beginning.filter_map(move |start| Some(request.place_in(start..high)?.start));
+        let ends = few(holes(low..high)).map(|hole| hole.start).chain([high]);
+        let ending = ends.filter_map(move |end| {
             let start = end.checked_sub(request.size)? & !(request.alignment - 1);
-            (start >= lowest).then_some(start)
+            (start >= low).then_some(start)
         });
-        let windows = [lowest].into_iter().chain(beginning).chain(ending).map(|start| {
+        beginning.chain(ending).map(move |start| {
             let span = start..start + request.size;
             let pages = start & !(self.page_size - 1)..span.end.next_multiple_of(self.page_size);
-            let gaps = holes.iter().filter_map(|hole| overlap(hole, &pages)).collect();
-            Window { span, gaps, anchor }
-        });
-        windows.min_by_key(Window::missing_bytes)
+            let from_the_top = holes(low..pages.end.min(high)).rev();
+            let mut gaps: Spans = from_the_top.map_while(|hole| overlap(&hole, &pages)).collect();
+            gaps.reverse();
+            Window { span, gaps, anchor: run.first }
+        })
     }
 
-    /// Makes a window map more than it needs, within `room`, if the heap is large and nearly all live.
+    /// Makes a window map more than it needs, within `room`, if it continues a load of `loaded` bytes.
     ///
-    /// Loading hundreds of tensors then takes tens of steps. The heap grows by no more than a
-    /// sixteenth for that, and to no more than a sixteenth above what will be live.
-    pub fn map_ahead(&self, window: &mut Window, room: u64) {
+    /// Loading hundreds of tensors then takes about a hundred steps. The heap grows by no more than a 30th of
+    /// the load for that, and to no more than that above what will be live.
+    pub fn map_ahead(&self, window: &mut Window, room: u64, loaded: u64) {
         let (reserved, missing) = (self.reserved_bytes(), window.missing_bytes());
         let base = reserved.min(self.live_bytes() + (window.span.end - window.span.start));
-        let extra = (base + base / 16).min(reserved + room).saturating_sub(reserved + missing);
+        let ahead = loaded.saturating_sub(SMALL_LOAD) / 30;
+        let extra = (base + ahead).min(reserved + room).saturating_sub(reserved + missing);
         if let Some(gap) = window.gaps.last_mut()
             && let Some((_, &hole)) = self.unmapped.range(..=gap.start).next_back()
         {
@@ -129,21 +157,34 @@ impl Heap {
         }
     }
 
+    /// Another part of the same chunk, if it holds that.
+    pub fn move_fit(&self, (id, part): Fit, to: &Range<u64>) -> Fit {
+        (id, overlap(&self.chunks[id].span(), to).filter(|both| both == to).unwrap_or(part))
+    }
+
+    /// The work that may still touch some addresses, which start in or above chunk `anchor`.
+    pub(super) fn fences_over(
+        &self,
+        anchor: ChunkId,
+        span: Range<u64>,
+    ) -> impl Iterator<Item = Fence> {
+        let end = span.end;
+        let chunks = self.chunks.upward(anchor).take_while(move |(_, chunk)| chunk.address < end);
+        let busy = chunks.filter(move |(_, chunk)| overlap(&chunk.busy_span(), &span).is_some());
+        busy.flat_map(|(id, _)| self.fences_of(id))
+    }
+
     /// The work that may still touch a window.
     pub fn fences_under(&self, window: &Window) -> Fences {
         let mut fences = Fences::new();
-        for (id, fence) in self.fences() {
-            let chunk = &self.chunks[id];
-            let part = overlap(&chunk.span(), &window.span);
-            if part.is_some_and(|part| chunk.status.within(part) != Status::Idle) {
-                add_fence(&mut fences, fence);
-            }
-        }
+        self.fences_over(window.anchor, window.span.clone())
+            .for_each(|fence| add_fence(&mut fences, fence));
         fences
     }
 
     /// Allocates a window that has no gaps, for a stream that will wait for its fences.
     pub fn allocate_window(&mut self, window: &Window, request: Request) -> (Block, Fences) {
+        let list = self.list_of(request.stream);
         let fences = self.fences_under(window);
         let span = &window.span;
         let (mut taken, mut next) = (NONE, window.anchor);
@@ -153,7 +194,7 @@ impl Heap {
         while self.chunks[taken].size < span.end - span.start {
             let piece = self.isolate(next, span.clone());
             match self.chunks[piece].status {
-                Status::Deferred => drop(self.deferred.remove(self.place_in_deferred(piece))),
+                Status::Deferred => drop(self.undefer(piece)),
                 _ => self.remove_free(piece),
             }
             next = self.chunks[piece].above;
@@ -162,12 +203,19 @@ impl Heap {
                 _ => self.chunks.join(taken, piece),
             }
         }
-        self.chunks[taken].status = self.count_allocation(request);
+        let live = self.count_allocation(request);
+        self.chunks.set_status(taken, live);
         for side in [self.chunks[taken].below, self.chunks[taken].above] {
             if self.chunks[side].status == Status::Idle {
                 self.coalesce_again(side, Status::Idle, IDLE);
             }
         }
-        (Block { address: span.start, chunk: taken, list: self.list_of(request.stream) }, fences)
+        (Block { address: span.start, chunk: taken, list }, fences)
     }
+}
+
+/// The first few items, and the last.
+fn few<T>(mut items: impl DoubleEndedIterator<Item = T>) -> impl Iterator<Item = T> {
+    let last = items.next_back();
+    items.take(CANDIDATES).chain(last)
 }

@@ -1,6 +1,7 @@
 //! Tests that decide when each stream's work finishes.
 
 mod model;
+mod scaling;
 mod source;
 mod stream_cache;
 mod streams;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use se_platform::{Platform, RawEvent, Status};
 
 use super::*;
-use crate::order::{DeviceTimelines, Fence, Fences, StreamTimeline};
+use crate::order::{DeviceTimelines, Fence, Fences, StreamTimeline, add_fence};
 
 /// A stream with no device behind it. Polling it proves nothing, and waiting finishes all its work.
 fn stream() -> Arc<StreamTimeline> {

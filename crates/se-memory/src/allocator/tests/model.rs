@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use se_platform::{Code, Error};
 
 use super::*;
-use crate::order::add_fence;
 
-const PAGE: usize = 4096;
+/// Large enough that blocks are of every size that placement tells apart, and that pools trade.
+const PAGE: usize = 1 << 20;
 const STREAMS: usize = 3;
 
 #[derive(Clone, Debug)]
@@ -44,8 +44,15 @@ enum Action {
 }
 
 fn action() -> impl Strategy<Value = Action> {
-    let bytes = || prop_oneof![1..1024usize, 1..2 * PAGE, 1..16 * PAGE];
-    let alignment = prop_oneof![4 => Just(1usize), 1 => (0..15).prop_map(|power| 1usize << power)];
+    let bytes = || {
+        prop_oneof![
+            1..1024usize,
+            1..2 * PAGE,
+            1..16 * PAGE,
+            (1..16usize).prop_map(|n| n * PAGE / 4)
+        ]
+    };
+    let alignment = prop_oneof![4 => Just(1usize), 1 => (0..23).prop_map(|power| 1usize << power)];
     let code =
         prop_oneof![Just(Code::Internal), Just(Code::ResourceExhausted), Just(Code::Unimplemented)];
     prop_oneof![
@@ -170,8 +177,7 @@ impl Model {
     }
 
     fn check(&mut self) {
-        self.allocator.shared.heap.lock().audit();
-        self.check_returns();
+        self.allocator.shared.heap.lock().audit_indexes();
         let snapshot = self.allocator.snapshot();
         let state = self.source.state();
         for held in &self.live {
@@ -218,6 +224,7 @@ impl Model {
         let reserved = self.allocator.stats().reserved_bytes;
         assert_eq!(self.allocator.stats().cached_bytes, reserved);
         assert_eq!(self.allocator.trim(), reserved);
+        self.check_returns();
         self.check();
         let whole =
             self.source.state().budget.unwrap_or(u64::MAX).min(self.allocator.limit() as u64);
@@ -233,7 +240,7 @@ proptest! {
         growth in prop::sample::select(&[Growth::Paged, Growth::Paged, Growth::Regions, Growth::Arena][..]),
         limit in prop_oneof![(8..64usize).prop_map(|pages| pages * PAGE), 8 * PAGE..200 * PAGE, 2048 * PAGE..4096 * PAGE],
         budget in proptest::option::weighted(0.25, 8 * PAGE as u64..64 * PAGE as u64),
-        actions in prop::collection::vec(action(), 1..200),
+        actions in prop::collection::vec((action(), prop::bool::weighted(0.4)), 1..200),
     ) {
         let source = FakeSource::new(PAGE);
         source.state().budget = budget;
@@ -246,9 +253,14 @@ proptest! {
             unfinished: Vec::new(),
             expected: AllocatorStats::default(),
         };
-        for action in actions {
+        for (action, is_checked) in actions {
             model.apply(action);
-            model.check();
+            model.allocator.shared.heap.lock().audit();
+            model.check_returns();
+            // Looking brings the heap up to date, so between two looks several changes must add up.
+            if is_checked {
+                model.check();
+            }
         }
         model.everything_coalesces();
     }

@@ -33,11 +33,41 @@ fn real_models_need_no_more_through_a_stream_that_never_catches_up() {
         let peak = space::peak_live(&script);
         let free = replay_on_a_busy_stream(&script, AllocatorOptions::new());
         assert!(peak as f64 >= 0.9 * free.peak_reserved_bytes as f64, "{name}: {peak} in {free:?}");
-        assert_eq!(free.unmaps, 0);
         replay_on_a_busy_stream(
             &script,
             AllocatorOptions::new().limit(space::tight_limit(&script)),
         );
+    }
+}
+
+#[test]
+fn only_idle_memory_is_traded_and_never_by_a_poll_or_from_a_warm_up() {
+    let unmaps = |options, prepare: fn(&BfcAllocator, Block, &Arc<StreamTimeline>), is_async| {
+        let (allocator, own) = (allocator(options), stream());
+        let allocate = |bytes| allocator.allocate_block(bytes, 256, Some(&own)).unwrap().0;
+        let [first, _kept] = [64 * MIB, 2 * MIB].map(allocate);
+        prepare(&allocator, first, &own);
+        if is_async {
+            let future = allocator.allocate_block_async(None, 66 * MIB, 256, Some(&own));
+            se_base::block_on(future).unwrap();
+        } else {
+            allocate(66 * MIB);
+        }
+        assert_eq!(own.settled(), 0, "it never waits");
+        allocator.stats().unmaps
+    };
+    let idle = |pool: &BfcAllocator, block, _: &_| pool.free_block(block, Fences::new());
+    let busy = |pool: &BfcAllocator, block, own: &_| pool.free_block(block, after(own));
+    let warm = |pool: &BfcAllocator, block, _: &_| {
+        pool.free_block(block, Fences::new());
+        pool.warm_up(64 * MIB).unwrap();
+    };
+    for growth in [Growth::Paged, Growth::Regions] {
+        let options = || AllocatorOptions::new().growth(growth);
+        assert!(unmaps(options(), idle, false) > 0);
+        assert_eq!(unmaps(options(), idle, true), 0);
+        assert_eq!(unmaps(options().release_before_growing(false), idle, false), 0);
+        assert_eq!([unmaps(options(), busy, false), unmaps(options(), warm, false)], [0, 0]);
     }
 }
 
@@ -112,7 +142,7 @@ fn a_future_is_pending_where_a_thread_would_wait_and_leaves_unmapping_to_another
     fn sendable<T: Send>(future: T) -> T {
         future
     }
-    let moved = sendable(allocator.allocate_block_async(4 * MIB, 256, Some(&busy)));
+    let moved = sendable(allocator.allocate_block_async(None, 4 * MIB, 256, Some(&busy)));
     se_base::block_on(moved).unwrap();
     assert_eq!(allocator.stats().unmaps, 1);
 }

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::Heap;
 use super::chunk::{ChunkId, ListId, NONE, Status};
+use super::lists::CHECKS_PER_NEW_LIST;
 use crate::order::Fence;
 
 /// The list of each stream whose work may touch a chunk, and the number of that work.
@@ -27,11 +28,16 @@ impl Deferred {
 
 impl Heap {
     pub(super) fn defer(&mut self, id: ChunkId, fences: &[Fence]) {
-        let mut waits = Waits::new();
-        for fence in fences {
-            waits.push((self.list_of(Some(&fence.timeline)), fence.number));
+        let (mut waits, known) = (Waits::new(), self.list_ids.len());
+        for Fence { timeline, number } in fences {
+            let list = self.known_list(timeline).unwrap_or_else(|| self.add_list(timeline));
+            waits.push((list, *number));
         }
         self.defer_after(self.deferred.newest, id, waits);
+        // Only now, since the new lists were empty until here.
+        if self.list_ids.len() > known {
+            self.free_unneeded_lists(CHECKS_PER_NEW_LIST * (self.list_ids.len() - known));
+        }
     }
 
     #[inline]

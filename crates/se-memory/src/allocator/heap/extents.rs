@@ -87,7 +87,7 @@ impl Heap {
     /// Removes idle extents that do not touch `kept`, for the caller to give back: about `most`
     /// bytes of them, or none if there are fewer than `least`.
     pub fn take_idle(&mut self, least: u64, most: u64, kept: &Range<u64>) -> Vec<Range<u64>> {
-        self.forget_streams_that_are_gone(usize::MAX);
+        self.free_unneeded_lists(usize::MAX);
         self.collect_settled(IDLE);
         self.take_idle_extents(least, most, kept, true)
     }

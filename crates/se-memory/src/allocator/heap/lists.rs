@@ -8,12 +8,17 @@ use super::chunk::{ChunkId, IDLE, ListId};
 use super::lazy_queue::LazyQueue;
 use crate::order::{Fence, StreamTimeline};
 
+/// Looking at several lists for each that is added keeps those of streams that are gone few.
+pub(super) const CHECKS_PER_NEW_LIST: usize = 4;
+
 /// The free chunks that one stream may use at once, and those that wait for it.
 #[derive(Default)]
 pub(super) struct FreeList {
     pub(super) bins: Bins,
     /// `None` for the idle list, and for one whose stream is gone.
     timeline: Option<Arc<StreamTimeline>>,
+    /// Whether the stream has allocated, so that live blocks may name the list.
+    has_allocated: bool,
     /// What the stream's work may touch of the chunks in the bins.
     pub(super) pending_bytes: u64,
     /// The size of the deferred chunks that wait for it.
@@ -56,6 +61,12 @@ impl FreeList {
         if self.has_settled(number) { None } else { self.fence_at(number) }
     }
 
+    /// A stream that allocates keeps its list until nothing else remembers it. One that only uses blocks
+    /// does not, or two pools would each wait for the other to forget it.
+    fn may_go_once_empty(&self) -> bool {
+        self.timeline.as_ref().is_some_and(|own| !self.has_allocated || Arc::strong_count(own) == 1)
+    }
+
     /// How much free memory waits for the stream.
     pub(super) fn held_bytes(&self) -> u64 {
         self.pending_bytes + self.deferred_bytes
@@ -63,32 +74,40 @@ impl FreeList {
 }
 
 impl Heap {
+    /// The list of the stream that a request is for.
     pub(super) fn list_of(&mut self, stream: Option<&Arc<StreamTimeline>>) -> ListId {
         let Some(stream) = stream else { return IDLE };
-        let known = self.list_ids.get(&Arc::as_ptr(stream).addr()).copied();
-        known.unwrap_or_else(|| self.add_list(stream))
+        let id = self.known_list(stream).unwrap_or_else(|| {
+            self.free_unneeded_lists(CHECKS_PER_NEW_LIST);
+            self.add_list(stream)
+        });
+        self.lists[id as usize].has_allocated = true;
+        id
+    }
+
+    pub(super) fn known_list(&self, stream: &Arc<StreamTimeline>) -> Option<ListId> {
+        self.list_ids.get(&Arc::as_ptr(stream).addr()).copied()
     }
 
     #[cold]
-    fn add_list(&mut self, stream: &Arc<StreamTimeline>) -> ListId {
-        // Looking at several for each that is added keeps the lists of streams that are gone few.
-        self.forget_streams_that_are_gone(4);
+    pub(super) fn add_list(&mut self, stream: &Arc<StreamTimeline>) -> ListId {
         let id = self.unused_lists.pop().unwrap_or_else(|| {
             self.lists.push(FreeList::default());
             (self.lists.len() - 1) as ListId
         });
         let list = &mut self.lists[id as usize];
-        (list.timeline, list.last, list.last_before_period) = (Some(stream.clone()), 0, 0);
+        (list.timeline, list.has_allocated) = (Some(stream.clone()), false);
+        (list.last, list.last_before_period) = (0, 0);
         self.list_ids.insert(Arc::as_ptr(stream).addr(), id);
         id
     }
 
     /// Looks at the next `count` lists, and frees those that nothing needs any more.
-    pub(super) fn forget_streams_that_are_gone(&mut self, count: usize) {
+    pub(super) fn free_unneeded_lists(&mut self, count: usize) {
         for _ in 0..count.min(self.lists.len()) {
             self.last_list_checked = (self.last_list_checked + 1) % self.lists.len();
             let id = self.last_list_checked;
-            if self.lists[id].timeline.as_ref().is_none_or(|own| Arc::strong_count(own) > 1) {
+            if !self.lists[id].may_go_once_empty() {
                 continue;
             }
             self.settle(id as ListId, IDLE);

@@ -110,13 +110,13 @@ pub type Fit = (ChunkId, Range<u64>);
 #[derive(Default)]
 pub struct Heap {
     chunks: Chunks,
-    /// [`IDLE`], then one for each stream that has allocated.
+    /// [`IDLE`], then one for each stream that has allocated, or that free memory waits for.
     lists: Vec<FreeList>,
     /// Each stream's list, by the address of its timeline.
     list_ids: BTreeMap<usize, ListId>,
     /// Every list that free memory waits for, as of the last look at the changes, and some others.
     busy_lists: Vec<ListId>,
-    /// Those whose stream is gone.
+    /// Those that have no stream.
     unused_lists: Vec<ListId>,
     last_list_checked: usize,
     deferred: Deferred,

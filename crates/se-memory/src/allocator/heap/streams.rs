@@ -132,7 +132,7 @@ impl Heap {
     /// Makes idle all that is known to be, and joins it with what is pending in `favoured`. The idle
     /// memory at the ends of other streams' chunks goes back to everybody.
     pub(super) fn collect_settled(&mut self, favoured: ListId) {
-        self.forget_streams_that_are_gone(2);
+        self.free_unneeded_lists(2);
         self.settle_all(favoured);
         for place in 0..self.busy_lists.len() {
             if self.busy_lists[place] != favoured {

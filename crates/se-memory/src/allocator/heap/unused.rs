@@ -73,7 +73,7 @@ impl Heap {
                 self.coalesce_again(id, chunk.status.within(chunk.address..chunk.used_to), list);
             }
         }
-        self.forget_streams_that_are_gone(usize::MAX);
+        self.free_unneeded_lists(usize::MAX);
         self.collect_settled(IDLE);
         let mut unused = self.idle_spare_pages(u64::MAX, |pages, _| !pages.has_shrunk);
         self.remove_spare_pages(&unused);

@@ -135,6 +135,23 @@ fn streams_that_come_and_go_leave_nothing_behind() {
 }
 
 #[test]
+fn nor_do_those_that_two_pools_have_waited_for() {
+    let pools = [(); 2].map(|()| allocator(AllocatorOptions::new()));
+    let gone = Vec::from_iter((0..100).map(|_| {
+        let passing = stream();
+        for (pool, owner) in pools.iter().zip([Some(&passing), None]) {
+            let (block, _) = pool.allocate_block(256, 256, owner).unwrap();
+            pool.free_block(block, after(&passing));
+        }
+        finish(&passing, 0);
+        Arc::downgrade(&passing)
+    }));
+    assert!(pools.iter().all(|pool| pool.shared.heap.lock().free_list_count() <= 4));
+    pools.iter().rev().for_each(|pool| _ = pool.trim());
+    assert!(gone.iter().all(|stream| stream.strong_count() == 0));
+}
+
+#[test]
 fn a_future_is_pending_where_a_thread_would_wait_and_leaves_unmapping_to_another() {
     let (allocator, busy) = (allocator(AllocatorOptions::new().limit(6 * MIB)), stream());
     let [first, _kept] = [(); 2].map(|()| allocator.allocate_block(2 * MIB, 256, None).unwrap().0);

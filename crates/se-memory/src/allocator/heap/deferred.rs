@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::Heap;
 use super::chunk::{ChunkId, ListId, NONE, Status};
 use super::lists::CHECKS_PER_NEW_LIST;
+use super::{Fit, Heap, Request};
 use crate::order::Fence;
 
 /// The list of each stream whose work may touch a chunk, and the number of that work.
@@ -109,6 +109,37 @@ impl Heap {
             self.undefer(oldest);
             self.coalesce(oldest, Status::Idle, favoured);
         }
+    }
+
+    /// The oldest chunk, if it fits and only the request's own stream still uses it, as in a pipeline
+    /// whose later stages are known to have finished.
+    pub(super) fn adopt_oldest(&mut self, request: Request, list: ListId) -> Option<Fit> {
+        let id = self.deferred.oldest;
+        let waits = self.deferred.waits(id);
+        let &(_, number) = waits.iter().find(|wait| wait.0 == list)?;
+        let is_own_or_over = |&(other, number): &(ListId, u64)| {
+            other == list || self.lists[other as usize].has_settled(number)
+        };
+        let fits = request.place_in(self.chunks[id].span()).is_some();
+        if fits && waits.iter().all(is_own_or_over) {
+            self.adopt(id, number, request, list)
+        } else {
+            None
+        }
+    }
+
+    /// Moves a chunk that waits only for a list's stream into that list, and says whether it then fits.
+    pub(super) fn adopt(
+        &mut self,
+        id: ChunkId,
+        number: u64,
+        request: Request,
+        list: ListId,
+    ) -> Option<Fit> {
+        self.undefer(id);
+        self.mark_used(id);
+        let joined = self.coalesce_pending(id, list, number);
+        Some((joined, request.place_in(self.chunks[joined].span())?))
     }
 
     pub(super) fn is_deferred_and_busy(&self, id: ChunkId) -> bool {

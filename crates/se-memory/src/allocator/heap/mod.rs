@@ -158,7 +158,8 @@ impl Heap {
     pub(super) fn allocate(&mut self, request: Request) -> Option<(Block, Fences)> {
         let list = self.list_of(request.stream);
         self.collect_oldest_deferred(list);
-        let fit = self.best_fit(request, list, PROBES)?;
+        let fit =
+            self.best_fit(request, list, PROBES).or_else(|| self.adopt_oldest(request, list))?;
         Some(self.allocate_from(fit, request, list))
     }
 

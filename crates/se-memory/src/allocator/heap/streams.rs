@@ -120,11 +120,8 @@ impl Heap {
         loop {
             let adoptable = &mut self.lists[list as usize].adoptable;
             let (number, id) = adoptable.pop_if(is_adoptable(&self.deferred, list), |_| true)?;
-            self.undefer(id);
-            self.mark_used(id);
-            let joined = self.coalesce_pending(id, list, number);
-            if let Some(part) = request.place_in(self.chunks[joined].span()) {
-                return Some((joined, part));
+            if let Some(fit) = self.adopt(id, number, request, list) {
+                return Some(fit);
             }
         }
     }

@@ -96,6 +96,19 @@ fn a_pipeline_holds_only_what_is_in_flight() {
 }
 
 #[test]
+fn a_block_whose_other_reader_is_done_returns_to_its_stream_with_no_miss() {
+    let (allocator, own, reader) = (allocator(AllocatorOptions::new()), stream(), stream());
+    let (block, _) = allocator.allocate_block(2 * MIB, 256, Some(&own)).unwrap();
+    allocator.free_block(block, [work_on(&own), work_on(&reader)].into_iter().collect());
+    let at_hand = || allocator.shared.heap.lock().allocate(heap::Request::new(MIB, 1, Some(&own)));
+    assert!(at_hand().is_none());
+    finish(&reader, 0);
+    let (again, fences) = at_hand().expect("no miss");
+    assert_eq!(again.address(), block.address());
+    assert!(matches!(&fences[..], [only] if only.is_on(&own) && only.number == 1));
+}
+
+#[test]
 fn idle_memory_that_joined_a_busy_block_still_serves_other_streams() {
     let allocator = allocator(AllocatorOptions::new());
     let (busy, other) = (stream(), stream());

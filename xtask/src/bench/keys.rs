@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use self::Target::{AtLeast, AtMost, NoTarget};
+use self::Target::{Any, AtLeast, AtMost};
 use super::space::Space;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +54,7 @@ pub enum Target {
     AtMost(f64),
     AtLeast(f64),
     /// For times of nanoseconds, which a real launch of 2 to 4 microseconds dwarfs.
-    NoTarget,
+    Any,
 }
 
 impl Target {
@@ -62,7 +62,7 @@ impl Target {
         match self {
             AtMost(most) => ratio <= most,
             AtLeast(least) => ratio >= least,
-            NoTarget => true,
+            Any => true,
         }
     }
 }
@@ -85,13 +85,13 @@ const fn key(name: &'static str, suite: Suite, measure: Measure, target: Target)
 }
 
 pub const KEYS: &[Key] = &[
-    key("launch", HOST_COST, Measure::Launch(300e-9), NoTarget),
-    key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
+    key("launch", HOST_COST, Measure::Launch(300e-9), Any),
+    key("alloc_launch_drop", HOST_COST, Measure::TimeAndCalls(1), Any),
     key("pipeline_step", HOST_COST, Measure::Calls, AtMost(7.0)),
     key("pipeline_fresh", HOST_COST, Measure::Calls, AtMost(6.0)),
-    key("decode_step", HOST_COST, Measure::TimeAndCalls(3), NoTarget),
+    key("decode_step", HOST_COST, Measure::TimeAndCalls(3), Any),
     key("two_threads", HOST_COST, Measure::Rate, AtLeast(1.6)),
-    key("host_enqueue", HOST_ENQUEUE, Measure::Time, NoTarget),
+    key("host_enqueue", HOST_ENQUEUE, Measure::Time, Any),
     key("execute", RUNTIME, Measure::TimeIfAwake(1e-6), AtMost(8.0)),
     key("execute_hosted", RUNTIME, Measure::Time, AtMost(3.0)),
     key("infeed_small", RUNTIME, Measure::Time, AtMost(1.5)),
@@ -115,10 +115,10 @@ pub const KEYS: &[Key] = &[
     key("flat_sim_gather", SCALING, Measure::Time, AtMost(1.5)),
     key("flat_sim_executions", SCALING, Measure::Time, AtMost(1.5)),
     key("flat_memory", SCALING, Measure::Bytes, AtMost(1.25)),
-    key("shared_replay", HOST_COST, Measure::TimeAndCalls(1), NoTarget),
-    key("allocate_free", ALLOCATOR, Measure::Time, NoTarget),
-    key("typed_buffer", ALLOCATOR, Measure::Time, NoTarget),
-    key("live_blocks", ALLOCATOR, Measure::Time, NoTarget),
+    key("shared_replay", HOST_COST, Measure::TimeAndCalls(1), Any),
+    key("allocate_free", ALLOCATOR, Measure::Time, Any),
+    key("typed_buffer", ALLOCATOR, Measure::Time, Any),
+    key("live_blocks", ALLOCATOR, Measure::Time, Any),
     key("flat_refusals", ALLOCATOR, Measure::Time, AtMost(1.5)),
     key("paged_worst", ALLOCATOR, Measure::Space(Space::PagedWorst), AtLeast(0.96)),
     key("paged_random", ALLOCATOR, Measure::Space(Space::PagedRandom), AtLeast(0.90)),

@@ -55,7 +55,7 @@ pub fn title(key: &Key, quote: &str) -> String {
 
 /// Those after the title.
 pub fn cells(row: &Row) -> [String; 5] {
-    let has_target = row.key.target != Target::NoTarget;
+    let has_target = row.key.target != Target::Any;
     let others = row.others.iter().map(|other| format!("; {} {}", other.name, other.figure));
     [
         row.ours.clone(),
@@ -64,7 +64,7 @@ pub fn cells(row: &Row) -> [String; 5] {
         match row.key.target {
             Target::AtMost(most) => format!("≤ {most:.2}"),
             Target::AtLeast(least) => format!("≥ {least:.2}"),
-            Target::NoTarget => "none".into(),
+            Target::Any => "none".into(),
         },
         match row.is_met {
             true if has_target || row.calls.is_some() => "met",
@@ -92,7 +92,7 @@ pub fn json(rows: &[Row]) -> Value {
     let entry = |row: &Row| {
         let target = match row.key.target {
             Target::AtMost(bound) | Target::AtLeast(bound) => Some(bound),
-            Target::NoTarget => None,
+            Target::Any => None,
         };
         let mut entry = json!({"ratio": row.ratio, "target": target, "met": row.is_met});
         if let Some([ours, baseline]) = row.calls {

@@ -68,5 +68,5 @@ fn unpack_sources(python: &Path, folder: &Path) -> Result<()> {
 }
 
 fn python_with_torch(home: &Path) -> Result<PathBuf> {
-    Ok(install::conda_in(&home.join("conda"), &WITH_TORCH)?.join("bin/python"))
+    Ok(install::conda_in(&home.join("conda"), WITH_TORCH)?.join("bin/python"))
 }

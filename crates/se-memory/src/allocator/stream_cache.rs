@@ -123,7 +123,8 @@ impl Shared {
         self.heap.try_lock().unwrap_or_else(|| {
             let mut heap = self.heap.lock();
             if let Some(cache) = cache
-                && cache.collisions.fetch_add(1, Ordering::Relaxed) >= COLLISIONS_TO_OPEN - 1
+                && cache.collisions.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
+                    >= COLLISIONS_TO_OPEN
             {
                 heap.open_stream_cache(cache);
             }

@@ -74,3 +74,19 @@ fn trimming_spares_what_is_in_use_and_starves_no_request() {
         assert_eq!(log.entries(), [1, 2]);
     });
 }
+
+/// Here a stream opens its cache the first time that it finds the heap's lock taken.
+#[test]
+fn a_block_that_a_stream_keeps_is_still_free_for_another() {
+    explore(|| {
+        let (device, log) = (limited(2 * BLOCK, Growth::Arena), Log::default());
+        let [left, right] = streams(&device);
+        let keep = || (1..=2).for_each(|value| log.queue_read(&left, &filled(&left, value)));
+        race(keep, || (3..=4).for_each(|value| drop(filled(&right, value))));
+        right.zeros::<u8>(2 * BLOCK).expect("all the memory");
+        right.block_host_until_done().unwrap();
+        assert_eq!(log.entries(), [1, 2]);
+        let stats = device.allocator().stats();
+        assert_eq!((stats.allocations, stats.live_bytes), (5, 0));
+    });
+}

@@ -118,15 +118,17 @@ impl<'a> Miss<'a> {
     /// Asks other streams how far they are, for as long as that frees something and nothing fits.
     fn poll_streams(&self) -> Option<Found> {
         let mut heap = self.allocator.shared.heap.lock();
-        if let Some(found) = self.search(&mut heap) {
-            return Some(found);
-        }
-        if self.exceeds_limit(&heap) {
-            return None;
+        let found = self.search(&mut heap);
+        if (found.is_some() || self.exceeds_limit(&heap)) && !heap.should_poll_anyway() {
+            return found;
         }
         let mut backlogs = heap.backlogs();
         drop(heap);
         backlogs.retain(|backlog| self.request.stream.is_none_or(|own| !backlog.first.is_on(own)));
+        if found.is_some() {
+            backlogs.iter_mut().for_each(|backlog| _ = backlog.advance(false));
+            return found;
+        }
         loop {
             backlogs.retain(|backlog| backlog.advance(self.caller != Caller::Async));
             if backlogs.is_empty() {

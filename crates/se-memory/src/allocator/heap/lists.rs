@@ -15,7 +15,7 @@ pub(super) const CHECKS_PER_NEW_LIST: usize = 4;
 #[derive(Default)]
 pub(super) struct FreeList {
     pub(super) bins: Bins,
-    /// `None` for the idle list, and for one whose stream is gone.
+    /// `None` for the idle list, and for an unused one.
     timeline: Option<Arc<StreamTimeline>>,
     /// Whether the stream has allocated, so that live blocks may name the list.
     has_allocated: bool,

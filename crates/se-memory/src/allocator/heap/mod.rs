@@ -116,7 +116,9 @@ pub struct Heap {
     list_ids: BTreeMap<usize, ListId>,
     /// Every list that free memory waits for, as of the last look at the changes, and some others.
     busy_lists: Vec<ListId>,
-    /// Those that have no stream.
+    /// The misses that found very many of those.
+    crowded_misses: u64,
+    /// The lists that have no stream.
     unused_lists: Vec<ListId>,
     last_list_checked: usize,
     deferred: Deferred,

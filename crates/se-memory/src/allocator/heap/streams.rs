@@ -195,7 +195,15 @@ impl Heap {
         }
     }
 
-    /// Whether any free memory did at the last search.
+    /// True at every 16th miss while free memory waits for very many streams. Each miss looks at all of
+    /// those, and one that has finished stays among them until somebody asks it.
+    pub fn should_poll_anyway(&mut self) -> bool {
+        let is_crowded = self.busy_lists.len() > 64;
+        self.crowded_misses += u64::from(is_crowded);
+        is_crowded && self.crowded_misses.is_multiple_of(16)
+    }
+
+    /// As of the last search.
     pub fn waits_for_streams(&self) -> bool {
         !self.busy_lists.is_empty()
     }

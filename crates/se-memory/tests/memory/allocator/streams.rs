@@ -89,6 +89,25 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(seeds(1))]
+    fn many_finished_streams_are_asked_although_no_request_needs_it(rig: &Rig) -> Result<()> {
+        let device = device_with(rig, limited(PAGE));
+        let many: [_; 70] = streams(&device);
+        let mut buffers =
+            many.iter().map(|it| it.allocate::<u32>(64)).collect::<Result<Vec<_>>>()?;
+        many.iter().zip(&mut buffers).try_for_each(|(stream, buffer)| stream.fill(buffer, 1))?;
+        let _kept = device.allocator().allocate(PAGE / 2, 1)?;
+        drop(buffers);
+        // This goes round the runtime, which learns nothing from it.
+        rig.executor(0).synchronize()?;
+        let pending_after = |refusals| {
+            (0..refusals).for_each(|_| assert!(device.allocator().allocate(PAGE, 1).is_err()));
+            device.allocator().stats().pending_bytes
+        };
+        assert_eq!([pending_after(1), pending_after(16)], [70 * 256, 0]);
+        Ok(())
+    }
+
     fn nothing_is_stranded_on_a_stream_that_nobody_waits_for(rig: &Rig) -> Result<()> {
         let device = device_with(rig, limited(PAGE));
         let [forgotten] = streams(&device);

@@ -110,19 +110,18 @@ impl Device {
 
     /// Takes charge of a device.
     pub fn with_options(executor: StreamExecutor, options: DeviceOptions) -> Self {
-        let pinned = |options: AllocatorOptions| {
-            let source = CudaHostAllocator::new(executor.clone());
-            BfcAllocator::new(source, options.release_before_growing(false))
-        };
+        let timelines = DeviceTimelines::new(executor.clone());
+        let source = DeviceSubAllocator::beside(executor.clone(), Arc::downgrade(&timelines));
+        let pinned = |options| BfcAllocator::new(CudaHostAllocator::new(executor.clone()), options);
         let pools = Pools {
-            memory: BfcAllocator::new(DeviceSubAllocator::new(executor.clone()), options.memory),
+            memory: BfcAllocator::new(source, options.memory),
             pinned: pinned(options.pinned),
             downloads: pinned(options.downloads),
         };
         let caches = Arc::new(Caches {
             pools: ManuallyDrop::new(pools),
             other_devices_work: Mutex::default(),
-            timelines: DeviceTimelines::new(executor.clone()),
+            timelines,
             profiler: Switch::default(),
             executor,
         });

@@ -25,7 +25,11 @@ const PEERS: [&str; 3] = ["cudarc untracked", "cuda-core", "cuda-async"];
 
 /// Each with its work and its baseline.
 const HEADLINES: [(&str, &str, &str); 4] = [
-    ("paged_worst", "Device memory that is in use at the peak, on the worst trace", "all of it"),
+    (
+        "paged_worst",
+        "Device memory that is in use at the peak of one run, on the worst trace",
+        "all of it",
+    ),
     ("two_threads", "Allocate, launch and drop on two threads", "one thread"),
     ("vm_matmul", "A CUDA matrix product on the CPU", "C"),
     ("generate", "A token of SmolLM2-135M, from CUDA kernels on the CPU", "candle's CPU code"),

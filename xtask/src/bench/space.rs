@@ -82,15 +82,17 @@ impl Traces {
     pub fn row(&self, key: &'static Key, space: Space) -> Option<Row> {
         let models = self.select(|trace| trace.kind != Kind::Random);
         let live = |share| format!("{} live", percent(share));
-        let worst = |traces: &[&Trace], share: fn(&Trace) -> f64| {
-            least(traces, share).map(|share| Row::new(key, live(share), live(1.0), share))
+        let paged = |traces: &[&Trace]| {
+            let share = least(traces, |trace| trace.paged.share)?;
+            let repeated = least(traces, |trace| trace.warm.as_ref().map_or(1.0, |it| it.share))?;
+            let ours = format!("{} ({} repeated)", live(share), percent(repeated));
+            Some(Row::new(key, ours, live(1.0), share))
         };
         match space {
-            Space::PagedWorst => worst(&models, |trace| trace.paged.share),
-            Space::PagedRandom => {
-                worst(&self.select(|trace| trace.kind == Kind::Random), |trace| trace.paged.share)
-            }
-            Space::RegionsWorst => worst(&models, |trace| trace.regions.share),
+            Space::PagedWorst => paged(&models),
+            Space::PagedRandom => paged(&self.select(|trace| trace.kind == Kind::Random)),
+            Space::RegionsWorst => least(&models, |trace| trace.regions.share)
+                .map(|share| Row::new(key, live(share), live(1.0), share)),
             Space::TightLimit => {
                 let ratio = mean(&models, |trace| f64::from(!trace.fits_tight_limit))?;
                 let failed = models.iter().filter(|trace| !trace.fits_tight_limit).count();

@@ -7,6 +7,7 @@ use se_base::sync::{MutexGuard, OnceLock};
 use se_base::{Watched, block_on};
 use se_platform::{Code, DeviceAddress, Error, Result};
 
+use super::backing::Backing;
 use super::heap::{Block, Heap, MIN_BLOCK, Request};
 use super::miss::{Caller, Miss};
 use super::period::Period;
@@ -171,6 +172,12 @@ impl BfcAllocator {
             let most = limit.min(self.source.capacity()).min(isize::MAX as usize);
             Bounds { limit, ceiling: most as u64 / MIN_BLOCK * MIN_BLOCK }
         })
+    }
+
+    /// Whether idle memory may go back before the pool grows. It calls the source.
+    pub(super) fn may_trade(&self, backing: &Backing) -> bool {
+        self.options.release_before_growing
+            && (backing.grows_by_pages() || self.source.frees_regions_at_once())
     }
 
     pub(crate) fn ceiling(&self) -> u64 {

@@ -122,19 +122,22 @@ impl BfcAllocator {
         kept: &Range<u64>,
         mut map: impl FnMut(&mut Backing) -> Result<()>,
     ) -> Result<()> {
-        let (mut ceiling, mut refusal, mut may_trade) = (self.ceiling(), None, true);
+        let (mut ceiling, mut refusal, mut is_first) = (self.ceiling(), None, true);
         loop {
             let mut backing = block_on(self.shared.lock_backing());
+            let may_trade = std::mem::take(&mut is_first) && self.may_trade(&backing);
             let mut heap = self.shared.lock_whole_heap();
             let bytes = missing(&heap);
             let total = heap.reserved_bytes() + bytes;
             if heap.live_bytes() + bytes > ceiling {
                 return Err(self.exhaustion(bytes as usize, &mut heap, refusal));
             }
+            // Asked first, so that work which ends meanwhile shows either here or as idle memory.
+            let holding = (total > ceiling).then(|| heap.fence_over_free_extent()).flatten();
             let idle = match total.saturating_sub(ceiling) {
                 // Cached memory cannot serve this request, so as much of it is traded in, to keep
                 // the pool's peak near what is live.
-                0 if std::mem::take(&mut may_trade) => heap.take_idle_unless_warm(bytes, kept),
+                0 if may_trade => heap.take_idle_unless_warm(bytes, kept),
                 0 => Vec::new(),
                 // A source that refuses does not say by how much.
                 short if refusal.is_some() => heap.take_idle(0, short.max(bytes), kept),
@@ -144,7 +147,7 @@ impl BfcAllocator {
                 drop(heap);
                 backing.release(idle).1?;
             } else if total > ceiling {
-                let Some(fence) = heap.fence_over_free_extent() else {
+                let Some(fence) = holding else {
                     return Err(self.exhaustion(bytes as usize, &mut heap, refusal));
                 };
                 drop((heap, backing));

@@ -45,14 +45,27 @@ pub(super) struct Miss<'a> {
     ceiling: u64,
     refusal: Option<Error>,
     may_throttle: bool,
+    /// Whether the current step may give idle memory back before it grows the heap.
+    may_trade: bool,
+    /// Whether every window is compared, as it must be before a refusal.
+    is_thorough: bool,
     /// The bytes of the load that it continues, once the heap has been told that it must grow.
     loaded: Option<u64>,
 }
 
 impl<'a> Miss<'a> {
     pub(super) fn new(allocator: &'a BfcAllocator, request: Request<'a>, caller: Caller) -> Self {
-        let (ceiling, may_throttle) = (allocator.ceiling(), caller != Caller::WarmUp);
-        Self { allocator, request, caller, ceiling, refusal: None, may_throttle, loaded: None }
+        Self {
+            allocator,
+            request,
+            caller,
+            ceiling: allocator.ceiling(),
+            refusal: None,
+            may_throttle: caller != Caller::WarmUp,
+            may_trade: false,
+            is_thorough: false,
+            loaded: None,
+        }
     }
 
     pub(super) async fn resolve(mut self) -> Result<Found> {
@@ -68,6 +81,8 @@ impl<'a> Miss<'a> {
             let mut backing = shared.lock_backing().await;
             backing.prepare(&**source, options.growth, self.allocator.ceiling(), &shared.heap);
             let before = self.allocator.usage()[1];
+            // A poll gives no memory back, since that may take long.
+            self.may_trade = self.caller == Caller::Blocking && self.allocator.may_trade(&backing);
             match self.step(&mut backing)? {
                 step @ (Step::Done(_) | Step::Retry) => {
                     let (requested, reserved) = (self.request.bytes, self.allocator.usage()[1]);
@@ -179,7 +194,13 @@ impl<'a> Miss<'a> {
         }
         match ready {
             Some(mut window) if needed <= room => {
-                self.trade(backing, &mut heap, needed, &window.span);
+                let wants_trade = self.excess(&mut heap, needed) > 0;
+                if wants_trade && !self.trade(backing, &mut heap, needed, &window.span) {
+                    // With nothing to give back, the fewest new pages are best after all.
+                    drop(heap);
+                    self.may_trade = false;
+                    return self.step(backing);
+                }
                 let loaded = self.loaded(&mut heap);
                 if self.refusal.is_none() && self.caller != Caller::WarmUp {
                     heap.map_ahead(&mut window, self.room(&heap), loaded);
@@ -211,14 +232,9 @@ impl<'a> Miss<'a> {
         *self.loaded.get_or_insert_with(|| heap.note_growth(self.request))
     }
 
-    /// A poll gives no memory back, since that may wait for the device.
-    fn may_trade(&self) -> bool {
-        self.allocator.options.release_before_growing && self.caller == Caller::Blocking
-    }
-
     /// How much idle memory to give back before growing by `bytes`.
     fn excess(&self, heap: &mut Heap, bytes: u64) -> u64 {
-        if self.may_trade() { heap.excess(self.request, bytes) } else { 0 }
+        if self.may_trade { heap.excess(self.request, bytes) } else { 0 }
     }
 
     /// Gives back idle memory outside `kept`, if growing by `bytes` would leave the pool too large.
@@ -262,7 +278,8 @@ impl<'a> Miss<'a> {
     ) -> Result<Step> {
         let room = self.room(&heap);
         let mappable = if backing.grows_by_pages() { room } else { 0 };
-        let busy = heap.busy_window(self.request).filter(|it| it.missing_bytes() <= mappable);
+        let busy = heap.busy_window(self.request, self.is_thorough);
+        let busy = busy.filter(|it| it.missing_bytes() <= mappable);
         let mut busy_fences = None;
         if let Some(window) = &busy {
             let fences = heap.fences_under(window);
@@ -291,6 +308,10 @@ impl<'a> Miss<'a> {
         }
         if !idle.is_empty() {
             return Ok(Step::Release(idle));
+        }
+        if !self.is_thorough && heap.might_hold(self.request, mappable) {
+            self.is_thorough = true;
+            return Ok(Step::Retry);
         }
         if self.request.size <= room {
             // Less than a page is left, and a region can use it.
@@ -325,7 +346,7 @@ impl<'a> Miss<'a> {
             backing.region_sizes(self.request, &heap, self.ceiling, self.room(&heap));
         // Where regions do not go back, they must be large enough to be used again.
         let has_traded = self.trade(backing, &mut heap, tight, &(0..0));
-        let is_tight = has_traded || (self.may_trade() && !heap.waits_for_streams());
+        let is_tight = has_traded || (self.may_trade && !heap.waits_for_streams());
         let size = if is_tight { tight } else { roomy };
         let take = || backing.take_region(&*self.allocator.source, self.request, size);
         match MutexGuard::unlocked(&mut heap, take) {

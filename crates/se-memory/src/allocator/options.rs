@@ -70,9 +70,9 @@ impl AllocatorOptions {
     /// Whether a pool of 64 MiB or more gives back idle memory that does not fit a request, before it
     /// grows well past its peak of live bytes. It does by default.
     ///
-    /// That saves memory and costs driver calls, which may wait for the device. The more of it a loop
-    /// needs, the further the pool may grow instead, so the calls come to an end. A device's pinned pools
-    /// never do it, since pinning is slow.
+    /// That saves memory and costs driver calls. The more of it a loop needs, the further the pool may
+    /// grow instead, so the calls come to an end. Regions are traded only while their source
+    /// [frees them at once](super::SubAllocator::frees_regions_at_once), which pinned memory never is.
     pub fn release_before_growing(mut self, is_wanted: bool) -> Self {
         self.release_before_growing = is_wanted;
         self

@@ -38,6 +38,15 @@ impl DeviceTimelines {
         timelines.push(Arc::downgrade(timeline));
     }
 
+    /// Whether all work on every stream is known to be done. This asks no driver.
+    pub(crate) fn have_all_settled(&self) -> bool {
+        self.live().iter().all(|timeline| timeline.settled() >= timeline.issued())
+    }
+
+    fn live(&self) -> Vec<Arc<StreamTimeline>> {
+        self.timelines.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// A lost device gives everybody the same error, whatever they were doing.
     pub(crate) fn explain(&self, error: Error) -> Error {
         self.loss().cloned().unwrap_or(error)
@@ -47,8 +56,7 @@ impl DeviceTimelines {
     pub(super) fn loss(&self) -> Option<&Error> {
         let fault = self.executor.loss()?;
         Some(self.loss.get_or_init(|| {
-            let timelines: Vec<_> = self.timelines.lock().iter().filter_map(Weak::upgrade).collect();
-            let suspects: Vec<_> = timelines.iter().filter_map(|it| it.unsettled_kernels()).collect();
+            let suspects: Vec<_> = self.live().iter().filter_map(|it| it.unsettled_kernels()).collect();
             let (Some(driver_code), false) = (fault.driver_code(), suspects.is_empty()) else {
                 return fault.clone();
             };

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use se_memory::allocator::{AllocatorOptions, BlockState, Exhaustion, Growth};
-use se_memory::{Code, Device, DeviceBuffer, Result, Stream};
+use se_memory::{Code, Device, DeviceBuffer, DeviceOptions, Result, Stream};
 use test_support::{Rig, eventually, on_every_platform};
 
 use crate::support::*;
@@ -154,6 +154,15 @@ on_every_platform!(
         assert_eq!(device.allocator().stats().peak_reserved_bytes, 5 * PAGE);
         x.resize(6 * PER_PAGE)?;
         assert_eq!(live_and_held(&device), [6 * PAGE, 7 * PAGE]);
+        Ok(())
+    }
+
+    fn growing_leaves_the_cache_of_a_pool_that_only_grows(rig: &Rig) -> Result<()> {
+        let options = AllocatorOptions::new().release_before_growing(false);
+        let device = Device::with_options(rig.executor(0).clone(), DeviceOptions::new().memory(options));
+        drop(device.allocator().allocate(5 * PAGE, 1)?);
+        let _x = pages(&device, 4)?;
+        assert_eq!(live_and_held(&device), [4 * PAGE, 9 * PAGE]);
         Ok(())
     }
 

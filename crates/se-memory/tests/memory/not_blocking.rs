@@ -2,7 +2,8 @@
 
 use std::thread;
 
-use se_memory::{Device, Result};
+use se_memory::allocator::{AllocatorOptions, Growth};
+use se_memory::{Device, DeviceOptions, Result};
 use test_support::cuda_sim::Mode;
 use test_support::{Kernels, Rig, eventually, on_simulator};
 
@@ -52,6 +53,26 @@ on_simulator!(
         drop((kernels, ours, x));
         gate.open();
         assert!(eventually(|| rig.executor(0).free_memory().unwrap() == free));
+        Ok(())
+    }
+
+    #[with(simulator(|options| options.mode(Mode::BlockingFree)), overtaking)]
+    fn regions_are_traded_only_while_the_device_is_idle(rig: &Rig) -> Result<()> {
+        let options = DeviceOptions::new()
+            .memory(AllocatorOptions::new().growth(Growth::Regions).release_after(None));
+        let device = Device::with_options(rig.executor(0).clone(), options);
+        let ([stream], pool) = (streams(&device), device.allocator());
+        drop(pool.allocate(64 << 20, 1)?);
+
+        let gate = stall(rig, &stream);
+        launch_empty(rig, &stream)?;
+        drop(pool.allocate(65 << 20, 1)?);
+        assert_eq!(pool.stats().unmaps, 0);
+
+        gate.open();
+        stream.block_host_until_done()?;
+        drop(pool.allocate(200 << 20, 1)?);
+        assert!(pool.stats().unmaps > 0);
         Ok(())
     }
 

@@ -64,13 +64,14 @@ impl Heap {
             let last = farthest(|heap, id| heap.chunks[id].above);
             Run { span: self.chunks[first].address..self.chunks[last].end(), first }
         };
-        let holes =
-            self.vacant_runs(request).flat_map(|run| few(self.unmapped.range(run.span.clone())));
+        let holes = few(self.vacant_runs(request))
+            .flat_map(|run| few(self.unmapped.range(run.span.clone())));
         self.best_window(request, holes.map(|(_, &hole)| around(hole)), prefer)
     }
 
-    /// The same, but over any free chunks, whoever's work still uses them.
-    pub fn busy_window(&mut self, request: Request) -> Option<Window> {
+    /// The same, but over any free chunks, whoever's work still uses them. Unless it
+    /// `is_thorough`, it compares only a few runs.
+    pub fn busy_window(&mut self, request: Request, is_thorough: bool) -> Option<Window> {
         let without_gaps = |span, anchor| {
             Some(Window { span: request.place_in(span)?, gaps: Spans::new(), anchor })
         };
@@ -85,14 +86,27 @@ impl Heap {
         self.index_for_growth();
         let mut mapped = self.index.free.at_least(request.size);
         mapped.find_map(|run| without_gaps(run.span.clone(), run.first)).or_else(|| {
-            self.best_window(request, self.vacant_runs(request).cloned(), Prefer::FewestPages)
+            let runs = self.vacant_runs(request).cloned();
+            if is_thorough {
+                self.best_window(request, runs, Prefer::FewestPages)
+            } else {
+                self.best_window(request, few(runs), Prefer::FewestPages)
+            }
         })
     }
 
-    /// The tightest few that hold the request, and the largest.
-    fn vacant_runs(&self, request: Request) -> impl Iterator<Item = &Run> {
+    /// Whether some window might need at most `room` bytes of new pages, if no extent is wholly free.
+    /// It then has free memory only at its two ends.
+    pub fn might_hold(&mut self, request: Request, room: u64) -> bool {
+        self.index_sizes();
+        let pages = room & !(self.page_size - 1);
+        pages > 0 && request.size <= pages + 2 * self.index.free.largest_bytes()
+    }
+
+    /// Those that hold the request, tightest first.
+    fn vacant_runs(&self, request: Request) -> impl DoubleEndedIterator<Item = &Run> {
         let runs = self.index.vacant.at_least(request.size);
-        few(runs.filter(move |run| request.place_in(run.span.clone()).is_some()))
+        runs.filter(move |run| request.place_in(run.span.clone()).is_some())
     }
 
     /// Among equals, that of the tightest run.

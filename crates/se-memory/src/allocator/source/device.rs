@@ -1,10 +1,12 @@
 //! A device's own memory.
 
 use std::ops::Range;
+use std::sync::Weak;
 
 use se_platform::{AddressRange, DeviceAddress, Result, StreamExecutor};
 
 use super::{PagedRange, Region, SubAllocator, aligned_region};
+use crate::order::DeviceTimelines;
 
 /// Device memory straight from the driver: paged where the device has virtual memory.
 ///
@@ -12,12 +14,18 @@ use super::{PagedRange, Region, SubAllocator, aligned_region};
 #[derive(Clone, Debug)]
 pub struct DeviceSubAllocator {
     executor: StreamExecutor,
+    timelines: Weak<DeviceTimelines>,
 }
 
 impl DeviceSubAllocator {
     /// Draws on this device. It makes no driver call yet.
     pub fn new(executor: StreamExecutor) -> Self {
-        Self { executor }
+        Self::beside(executor, Weak::new())
+    }
+
+    /// The same for a pool whose device runs these streams.
+    pub(crate) fn beside(executor: StreamExecutor, timelines: Weak<DeviceTimelines>) -> Self {
+        Self { executor, timelines }
     }
 }
 
@@ -31,6 +39,11 @@ unsafe impl SubAllocator for DeviceSubAllocator {
 
     fn capacity(&self) -> usize {
         self.executor.description().total_memory
+    }
+
+    /// A driver's free waits for the whole device, whose work may be waiting for the caller.
+    fn frees_regions_at_once(&self) -> bool {
+        self.timelines.upgrade().is_none_or(|timelines| timelines.have_all_settled())
     }
 
     fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {

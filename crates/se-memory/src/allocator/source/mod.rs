@@ -47,6 +47,13 @@ pub unsafe trait SubAllocator: Send + Sync {
         1
     }
 
+    /// Whether dropping a [`Region`] now would be quick, and would not wait for queued work.
+    ///
+    /// Only then does a request [trade](super::AllocatorOptions::release_before_growing) regions.
+    fn frees_regions_at_once(&self) -> bool {
+        true
+    }
+
     /// A function to call with the address and the requested size of each block that is handed out,
     /// such as [`StreamExecutor::block_observer`](se_platform::StreamExecutor::block_observer) gives.
     fn block_observer(&self) -> Option<fn(DeviceAddress, usize)> {

@@ -104,6 +104,10 @@ unsafe impl SubAllocator for CudaHostAllocator {
     fn granularity(&self) -> usize {
         HOST_PAGE
     }
+
+    fn frees_regions_at_once(&self) -> bool {
+        false
+    }
 }
 
 impl fmt::Debug for CudaHostAllocator {

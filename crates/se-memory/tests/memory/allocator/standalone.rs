@@ -72,6 +72,19 @@ fn scattered_idle_pages_move_to_serve_one_large_request() -> Result<()> {
 }
 
 #[test]
+fn the_one_place_that_fits_is_found_among_many_tighter_ones() -> Result<()> {
+    let (allocator, _) = over_fake_source(limited(85 * PAGE));
+    let sizes = [[3 * PAGE, PAGE]; 20].into_iter().flatten().chain([PAGE / 2, 7 * PAGE / 2, PAGE]);
+    let mut blocks = sizes.map(|bytes| allocator.allocate(bytes, 1)).collect::<Result<Vec<_>>>()?;
+    blocks.retain(|block| block.info().size <= PAGE);
+    assert_eq!(allocator.trim(), 63 * PAGE);
+    let _all_but_two_pages = allocator.allocate(61 * PAGE, 1)?;
+    let last = allocator.allocate(5 * PAGE / 2, 1)?;
+    assert_eq!(last.address(), blocks[20].address().offset(PAGE / 2));
+    Ok(())
+}
+
+#[test]
 fn all_of_a_limit_that_is_no_whole_number_of_pages_can_be_used() -> Result<()> {
     for limit in [1024, 3 * MIB, 101 * MIB] {
         let (allocator, _) = over_fake_source(limited(limit));

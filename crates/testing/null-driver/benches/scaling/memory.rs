@@ -26,7 +26,7 @@ fn weigh<T>(count: usize, mut make: impl FnMut() -> Result<T>) -> Result<usize> 
 
 pub fn streams(device: &Device, count: usize) -> Result<usize> {
     let weights = device.create_stream()?.zeros::<u32>(64)?;
-    weigh(count, || {
+    weigh(count, move || {
         let stream = device.create_stream()?;
         stream.copy(&weights, &mut stream.allocate(64)?)?;
         Ok(stream)
@@ -35,12 +35,12 @@ pub fn streams(device: &Device, count: usize) -> Result<usize> {
 
 pub fn buffers(device: &Device, count: usize) -> Result<usize> {
     let stream = device.create_stream()?;
-    weigh(count, || Ok(stream.zeros::<u32>(64)?))
+    weigh(count, move || Ok(stream.zeros::<u32>(64)?))
 }
 
 pub fn graphs(device: &Device, count: usize) -> Result<usize> {
     let mut model = Model::new(device)?;
-    weigh(count, || model.graph())
+    weigh(count, move || model.graph())
 }
 
 pub fn queues(device: &Device, count: usize) -> Result<usize> {
@@ -49,5 +49,5 @@ pub fn queues(device: &Device, count: usize) -> Result<usize> {
 
 pub fn executions(device: &Device, count: usize) -> Result<usize> {
     let (program, (service, x)) = (copying()?, service(device, 1)?);
-    weigh(count, || Ok(service.execute_async(program.clone(), &x, ExecuteOptions::new())?))
+    weigh(count, move || Ok(service.execute_async(program.clone(), &x, ExecuteOptions::new())?))
 }

@@ -14,6 +14,7 @@ mod submit;
 mod synchronize;
 mod temporary;
 mod transfer;
+mod write_in_place;
 
 use std::any::Any;
 use std::borrow::Cow;

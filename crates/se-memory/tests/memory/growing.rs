@@ -159,7 +159,8 @@ on_every_platform!(
 
     fn growing_leaves_the_cache_of_a_pool_that_only_grows(rig: &Rig) -> Result<()> {
         let options = AllocatorOptions::new().release_before_growing(false);
-        let device = Device::with_options(rig.executor(0).clone(), DeviceOptions::new().memory(options));
+        let device =
+            Device::with_options(rig.executor(0).clone(), DeviceOptions::new().memory(options));
         drop(device.allocator().allocate(5 * PAGE, 1)?);
         let _x = pages(&device, 4)?;
         assert_eq!(live_and_held(&device), [4 * PAGE, 9 * PAGE]);

@@ -3,8 +3,8 @@
 use std::thread;
 
 use se_memory::allocator::AllocatorOptions;
-use se_memory::{Code, Device, DeviceOptions, Result};
-use test_support::{Rig, on_cuda, on_every_platform};
+use se_memory::{Code, Device, DeviceOptions, Error, Result};
+use test_support::{Rig, on_cuda, on_every_platform, on_host};
 
 use crate::support::*;
 
@@ -232,6 +232,49 @@ on_every_platform!(
         gate.open();
         assert_eq!(stream.download(x.view(2..5)?)?, [1, 1, 2]);
         assert_eq!(code(stream.download(x.view(2..6)?)), Code::FailedPrecondition);
+        Ok(())
+    }
+);
+
+on_host!(
+    fn writing_in_place_shows_no_earlier_owners_bytes_and_reaches_every_piece(
+        rig: &Rig,
+    ) -> Result<()> {
+        let ([stream], len) = (streams(&device(rig)), 600 << 10);
+        let earlier = stream.upload(&vec![7u8; len])?.address();
+        stream.block_host_until_done()?;
+        let mut x = stream.allocate::<u8>(len)?;
+        assert_eq!(x.address(), earlier);
+        let number_pages = |offset, bytes: &mut [u8]| {
+            bytes.iter_mut().zip(offset..).for_each(|(byte, at)| *byte += (at >> 12) as u8);
+            Ok(())
+        };
+        assert!(stream.try_write_in_place(x.as_view_mut(), 2, number_pages)?);
+        assert!(stream.download(&x)?.into_iter().eq((0..len).map(|at| (at >> 12) as u8)));
+
+        let fail = |_, _: &mut [u8]| Err(Error::new(Code::DataLoss, "a bad disk"));
+        assert_eq!(code(stream.try_write_in_place(x.as_view_mut(), 2, fail)), Code::DataLoss);
+        assert_eq!(code(stream.download(&x)), Code::FailedPrecondition);
+        Ok(())
+    }
+
+    fn nothing_is_written_in_place_ahead_of_queued_work(rig: &Rig) -> Result<()> {
+        let [stream, reader] = streams(&device(rig));
+        let (mut x, mut y) = (stream.zeros::<u8>(4)?, stream.zeros::<u8>(4)?);
+        let mut unused = stream.allocate::<u8>(4)?;
+        stream.block_host_until_done()?;
+        let gate = stall(rig, &reader);
+        reader.copy(&x, &mut y)?;
+        let ones = |_, bytes: &mut [u8]| {
+            bytes.fill(1);
+            Ok(())
+        };
+        assert!(!stream.try_write_in_place(x.as_view_mut(), 1, ones)?);
+        assert!(!reader.try_write_in_place(unused.as_view_mut(), 1, ones)?);
+        gate.open();
+        assert_eq!(reader.download(&y)?, [0; 4]);
+        assert!(stream.try_write_in_place(x.as_view_mut(), 1, ones)?);
+        assert_eq!(reader.download(&x)?, [1; 4]);
         Ok(())
     }
 );

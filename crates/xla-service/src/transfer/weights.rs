@@ -24,7 +24,8 @@ const PIECES_PER_READER: usize = 3;
 ///
 /// Several threads read a large tensor into pinned memory while the stream copies what they have read.
 /// A load returns once its last piece is read, so its copies overlap the next load. The loader holds at
-/// most 48 MiB, however many tensors pass through it, and waits for the stream when that is full.
+/// most 48 MiB, however many tensors pass through it, and waits for the stream when that is full. An idle
+/// stream of the host platform needs none, since the threads read straight into place.
 pub struct WeightLoader {
     stream: Stream,
     piece_bytes: usize,
@@ -83,12 +84,17 @@ impl WeightLoader {
         tensor: &Tensor,
         to: impl Into<ViewMut<'a, T>>,
     ) -> Result<()> {
-        let (to, bytes) = (to.into().cast::<u8>()?, tensor.shape().byte_size());
+        let (mut to, bytes) = (to.into().cast::<u8>()?, tensor.shape().byte_size());
         if to.len() != bytes {
             let message = format!("{tensor:?} has {bytes} bytes, but its place has {}", to.len());
             return Err(Error::invalid(message));
         }
         let (stream, piece_bytes) = (&self.stream, self.piece_bytes);
+        // A thread is worth starting for two pieces or more.
+        let count = (bytes / piece_bytes / 2).clamp(1, self.readers.len());
+        if stream.try_write_in_place(to.reborrow(), count, |at, bytes| tensor.read_at(at, bytes))? {
+            return Ok(());
+        }
         let progress = Mutex::new(Progress { to, next: 0, outcome: Ok(()) });
         let run = |reader: &mut Reader| {
             if let Err(error) = reader.run(stream, tensor, piece_bytes, &progress) {
@@ -96,8 +102,6 @@ impl WeightLoader {
                 (progress.next, progress.outcome) = (bytes, Err(error));
             }
         };
-        // A thread is worth starting for two pieces or more.
-        let count = (bytes / piece_bytes / 2).clamp(1, self.readers.len());
         let (own, others) = self.readers[..count].split_at_mut(1);
         thread::scope(|scope| {
             for reader in others {

@@ -1,7 +1,5 @@
 //! A value for each thread, and the loops that apply an instruction's one definition to them all.
 
-use std::array;
-
 use crate::simd::Simd;
 
 pub const WARP_SIZE: usize = 32;
@@ -118,7 +116,7 @@ pub fn lane_fn<const N: usize>(
 
 impl<F: Fn([u64; N]) -> u64 + Send + Sync, const N: usize> LaneFn for Lanewise<F, N> {
     fn one(&self, a: u64, b: u64, c: u64, d: u64) -> u64 {
-        (self.0)(array::from_fn(|nth| [a, b, c, d][nth]))
+        (self.0)(*[a, b, c, d].first_chunk().expect("at most four operands"))
     }
 
     fn narrow(&self, simd: Simd, inputs: &[Rows<'_>; 4], first: usize, out: &mut [Row], keep: u32) {
@@ -126,7 +124,7 @@ impl<F: Fn([u64; N]) -> u64 + Send + Sync, const N: usize> LaneFn for Lanewise<F
         simd.run(
             #[inline(always)]
             move || {
-                let inputs: [_; N] = array::from_fn(|nth| inputs[nth]);
+                let inputs: [_; N] = *inputs.first_chunk().expect("at most four operands");
                 for (warp, out) in (first..).zip(out) {
                     let mut rows = [&Row::ZERO; N];
                     for nth in 0..N {

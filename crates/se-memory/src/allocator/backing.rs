@@ -1,6 +1,6 @@
 //! What an allocator holds from its source, and how much it asks for next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use se_base::sync::Mutex;
@@ -54,7 +54,7 @@ pub(super) struct Backing {
     /// Settled at the first miss.
     growth: Option<Growth>,
     paged: Option<Paged>,
-    regions: BTreeMap<u64, Region>,
+    regions: HashMap<u64, Region>,
     granularity: u64,
     /// By address.
     reservations: BTreeMap<u64, Paged>,

@@ -91,8 +91,8 @@ impl BfcAllocator {
         self.shared.check_process()?;
         let heap = &self.shared.heap;
         let unmapped = |heap: &Heap| -> Vec<_> {
-            let runs =
-                BTreeSet::from_iter(blocks.iter().filter_map(|it| heap.suspended_run_of(it)));
+            let mut runs = BTreeSet::new();
+            runs.extend(blocks.iter().filter_map(|it| heap.suspended_run_of(it)));
             runs.into_iter().map(|run| (run, Vec::from_iter(heap.unmapped_under(run)))).collect()
         };
         let missing = |heap: &Heap| total(unmapped(heap).into_iter().flat_map(|(_, it)| it));

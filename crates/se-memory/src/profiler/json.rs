@@ -1,6 +1,6 @@
 //! Chrome's trace event format, which Perfetto opens.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::io::{self, Write};
 
 use serde::Serializer;
@@ -29,12 +29,12 @@ fn events<S: Serializer>(logs: &[Log], out: S) -> Result<S::Ok, S::Error> {
     out.collect_seq(logs.iter().zip(first_pid..).flat_map(|(log, pid)| {
         let process =
             json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": log.title } });
-        let threads = BTreeSet::from_iter(log.spans.iter().map(|span| span.track)).into_iter().map(
-            move |tid| {
+        let used: HashSet<_> = log.spans.iter().map(|span| span.track).collect();
+        let threads =
+            log.tracks.keys().copied().filter(move |tid| used.contains(tid)).map(move |tid| {
                 let args = json!({ "name": log.tracks[&tid].title() });
                 json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": args })
-            },
-        );
+            });
         let spans = log.spans.iter().map(move |span| span_event(log, pid, span));
         let samples = log.samples.iter().map(move |sample| counter_event(log, pid, sample));
         [process].into_iter().chain(threads).chain(spans).chain(samples)

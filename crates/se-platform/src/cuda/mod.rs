@@ -20,8 +20,8 @@ mod pages;
 mod release;
 mod stream;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Weak};
 
 use cust::CudaFlags;
 use cust::device::Device;
@@ -60,7 +60,7 @@ struct CudaPlatform {
 }
 
 /// Executors of one ordinal share a device, and so its first fault, but nothing outlives them.
-static OPEN: Mutex<BTreeMap<usize, Weak<CudaDevice>>> = Mutex::new(BTreeMap::new());
+static OPEN: LazyLock<Mutex<HashMap<usize, Weak<CudaDevice>>>> = LazyLock::new(Mutex::default);
 
 impl PlatformBackend for CudaPlatform {
     fn device_count(&self) -> usize {

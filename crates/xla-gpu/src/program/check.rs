@@ -1,6 +1,6 @@
 //! Turning drafts into thunks, and refusing those with a mistake.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use se_memory::{DeviceAddress, Kernel, LaunchDims, Platform};
 use se_platform::{Access, RawArguments};
@@ -63,7 +63,7 @@ impl<'a> Checker<'a> {
     }
 
     fn bind(&self, operands: Vec<Operand>) -> Result<Vec<Argument>> {
-        let mut accesses = BTreeMap::new();
+        let mut accesses = HashMap::new();
         let bind = |(index, operand)| match operand {
             Operand::Value(bytes) => Ok(Argument::Value(bytes)),
             Operand::Dynamic(value) => Ok(Argument::Dynamic(value)),

@@ -1,7 +1,7 @@
 //! Following which arrays are written and which sizes are set, step by step, to refuse a use of either
 //! that may come too early.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use se_platform::Access;
 
@@ -35,7 +35,7 @@ pub(super) struct Flow<'a> {
     /// Those of the arrays, and then those of the sizes.
     contents: Vec<Contents>,
     /// For each loop that is open and may be skipped, what its steps have changed, as it was before.
-    skippable: Vec<BTreeMap<usize, Contents>>,
+    skippable: Vec<HashMap<usize, Contents>>,
     sources: Vec<Option<Source>>,
     /// By size.
     users: Vec<Users>,
@@ -106,7 +106,7 @@ impl<'a> Flow<'a> {
                     self.arrays[array].sizes.iter().map(move |it| (array, it.1))
                 })
             };
-            let read = BTreeSet::from_iter(sizes_with(Access::Read).map(|(_, size)| size));
+            let read: HashSet<_> = sizes_with(Access::Read).map(|(_, size)| size).collect();
             for (array, size) in Vec::from_iter(sizes_with(Access::Overwrite)) {
                 let source = Source::Array(array);
                 if !read.contains(&size) && *self.sources[size].get_or_insert(source) == source {
@@ -120,8 +120,9 @@ impl<'a> Flow<'a> {
                 changes.extend(&self.users[size].sizes);
             }
         }
-        let resized = BTreeSet::from_iter(changed.iter().flat_map(|&it| &self.users[it].arrays));
-        thunk.resizes = resized.into_iter().copied().collect();
+        let resized =
+            BTreeSet::from_iter(changed.iter().flat_map(|&it| &self.users[it].arrays).copied());
+        thunk.resizes = resized.into_iter().collect();
         // A size is declared after those that it is derived from.
         thunk.changes = changed.into_iter().collect();
         Ok(())
@@ -130,7 +131,7 @@ impl<'a> Flow<'a> {
     /// Goes past a step, or into a loop.
     pub(super) fn enter(&mut self, thunk: &Thunk) -> Result<()> {
         if may_be_skipped(thunk) {
-            self.skippable.push(BTreeMap::new());
+            self.skippable.push(HashMap::new());
         }
         self.apply(thunk).map_err(|error| error.context(&thunk.label))
     }

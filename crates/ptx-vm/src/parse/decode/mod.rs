@@ -23,7 +23,7 @@ mod wmma;
 use crate::ParseError;
 use crate::error::Parsed;
 use crate::ir::{Compute, Guard, Law, Op, Reg, Src};
-use crate::lanes::lane_fn;
+use crate::lanes::{LaneFn, lane_fn};
 use crate::parse::Parser;
 use crate::parse::lexer::Token;
 use crate::parse::operand::Operand;
@@ -235,9 +235,15 @@ impl<'a> Decoder<'_, 'a> {
         sources: [Src; N],
         f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
     ) {
+        self.emit_compute(dst, &sources, lane_fn(f));
+    }
+
+    /// Not generic, since [`Self::compute`] is compiled for each instruction.
+    #[inline(never)]
+    fn emit_compute(&mut self, dst: Reg, sources: &[Src], f: Box<dyn LaneFn>) {
         let inputs = std::array::from_fn(|input| sources.get(input).copied().unwrap_or(Src::ZERO));
         let law = std::mem::replace(&mut self.law, Law::Unknown);
-        self.emit(Op::Compute(Compute { f: lane_fn(f), law, dst, inputs, arity: N as u8 }));
+        self.emit(Op::Compute(Compute { f, law, dst, inputs, arity: sources.len() as u8 }));
     }
 
     /// Like [`Self::compute`], but through a call for each thread. That is slower to run, and spares

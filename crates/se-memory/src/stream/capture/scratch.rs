@@ -3,7 +3,7 @@
 //! Nothing in it outlives a replay, so each graph lays itself out over the whole area and replays take
 //! turns. The area grows in place, which leaves the earlier graphs' addresses good.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -34,7 +34,7 @@ struct Area {
     blocks: Vec<Weak<SharedMemory>>,
     pages: Option<Reservation>,
     /// The part of the pages that each graph or capture uses, by its id.
-    claims: BTreeMap<u64, Range<u64>>,
+    claims: HashMap<u64, Range<u64>>,
     /// Both ends of each claim, with its id.
     ends: BTreeSet<(u64, u64)>,
     /// The part that has memory: all that is claimed, or nothing after it was given back.

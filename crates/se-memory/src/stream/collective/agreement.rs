@@ -3,15 +3,16 @@
 //! The first rank to make a call leaves it for each of the others, which compare theirs with it before
 //! they queue anything. Nobody waits.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use se_base::sync::Mutex;
 use se_platform::{CollectiveKind, CollectiveSignature, CommunicatorId, Error, Result};
 
 /// Those of the ranks that join one by one.
-static BY_ID: Mutex<BTreeMap<CommunicatorId, Weak<Agreement>>> = Mutex::new(BTreeMap::new());
+static BY_ID: LazyLock<Mutex<HashMap<CommunicatorId, Weak<Agreement>>>> =
+    LazyLock::new(Mutex::default);
 
 /// All that NCCL needs to be the same on every rank that takes part.
 #[derive(Clone, Copy)]
@@ -78,7 +79,7 @@ pub(super) struct Agreement(Mutex<State>);
 struct State {
     ranks: BTreeSet<usize>,
     /// By rank, how many calls it has made.
-    made: BTreeMap<usize, u64>,
+    made: HashMap<usize, u64>,
     /// By rank, how many calls it has captured on a channel.
     captured: HashMap<(usize, Channel), u64>,
     /// By rank, the calls that others have made and it has yet to, oldest first.

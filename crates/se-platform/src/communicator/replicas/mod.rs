@@ -4,8 +4,8 @@
 
 mod transfer;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::{Arc, Weak};
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use se_base::sync::{Condvar, Instant, Mutex};
@@ -15,7 +15,8 @@ use super::{CommunicatorId, Place};
 use crate::{Error, RawCollective, Result};
 
 /// The communicators that some rank has joined and not yet dropped.
-static BY_ID: Mutex<BTreeMap<CommunicatorId, Weak<Shared>>> = Mutex::new(BTreeMap::new());
+static BY_ID: LazyLock<Mutex<HashMap<CommunicatorId, Weak<Shared>>>> =
+    LazyLock::new(Mutex::default);
 
 pub(super) struct Replica {
     shared: Arc<Shared>,

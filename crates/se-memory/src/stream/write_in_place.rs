@@ -10,6 +10,9 @@ use crate::storage::Use;
 /// Short enough to stay in a core's cache between being zeroed and being filled.
 const PIECE_BYTES: usize = 256 << 10;
 
+/// A thread takes a huge page at a time, since two that fault on one would each have it cleared.
+const SHARE_BYTES: usize = 2 << 20;
+
 impl Stream {
     /// Has `fill` write `to` now and where it lies, if that is possible, and says whether it was. It is
     /// on the host platform, while neither this stream nor the buffer has work.
@@ -54,15 +57,15 @@ impl Stream {
     }
 }
 
-/// Each thread has a stretch of its own, so that they seldom fault on the same page.
 fn for_each_piece(
     bytes: &mut [u8],
     threads: usize,
     visit: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
 ) -> Result<()> {
-    let share = bytes.len().div_ceil(threads.max(1)).next_multiple_of(PIECE_BYTES);
-    let helpers = bytes.len().div_ceil(share) - 1;
-    let shares = Mutex::new(bytes.chunks_mut(share).zip((0..).step_by(share)));
+    let first_len = (bytes.as_ptr().addr().wrapping_neg() % SHARE_BYTES) & !255;
+    let (first, rest) = bytes.split_at_mut(first_len.min(bytes.len()));
+    let rest = rest.chunks_mut(SHARE_BYTES).zip((first_len..).step_by(SHARE_BYTES));
+    let shares = Mutex::new([(first, 0)].into_iter().chain(rest));
     let outcome = Mutex::new(Ok(()));
     let work = || {
         let visited = std::iter::from_fn(|| shares.lock().next())
@@ -73,8 +76,8 @@ fn for_each_piece(
         }
     };
     thread::scope(|scope| {
-        for _ in 0..helpers {
-            // If the system refuses a thread, the others take its share.
+        for _ in 1..threads {
+            // If the system refuses a thread, the others take its pages.
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }
         work();

@@ -240,7 +240,8 @@ on_host!(
     fn writing_in_place_shows_no_earlier_owners_bytes_and_reaches_every_piece(
         rig: &Rig,
     ) -> Result<()> {
-        let ([stream], len) = (streams(&device(rig)), 600 << 10);
+        let ([stream], len) = (streams(&device(rig)), 2600 << 10);
+        let _so_that_it_starts_within_a_page = stream.allocate::<u8>(256)?;
         let earlier = stream.upload(&vec![7u8; len])?.address();
         stream.block_host_until_done()?;
         let mut x = stream.allocate::<u8>(len)?;

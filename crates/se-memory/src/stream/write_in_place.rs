@@ -1,6 +1,8 @@
 //! Writing device memory with no staging, where it is the process's own.
 
-use se_base::sync::{Mutex, thread};
+use std::thread;
+
+use se_base::sync::Mutex;
 use se_platform::{PlatformKind, Result};
 
 use super::{Activity, Mode, Stream};

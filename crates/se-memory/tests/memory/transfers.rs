@@ -253,8 +253,8 @@ on_host!(
         assert!(stream.try_write_in_place(x.as_view_mut(), 2, number_pages)?);
         assert!(stream.download(&x)?.into_iter().eq((0..len).map(|at| (at >> 12) as u8)));
 
-        let fail = |_, _: &mut [u8]| Err(Error::new(Code::DataLoss, "a bad disk"));
-        assert_eq!(code(stream.try_write_in_place(x.as_view_mut(), 2, fail)), Code::DataLoss);
+        let fail = |_, _: &mut [u8]| Err(Error::new(Code::Unavailable, "a bad disk"));
+        assert_eq!(code(stream.try_write_in_place(x.as_view_mut(), 2, fail)), Code::Unavailable);
         assert_eq!(code(stream.download(&x)), Code::FailedPrecondition);
         Ok(())
     }

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 
 use crate::{shell, workspace};
 
-const BUNDLE_LIMIT: u64 = 60 << 20;
+const BUNDLE_LIMIT: u64 = 55 << 20;
 pub const RUNNER: &str = "run";
 const SIMULATOR: &str = "sim/libcuda-sim.so";
 const DIGITS: [&str; 3] = ["images.npy", "logits.npy", "model.safetensors"];
@@ -189,8 +189,10 @@ fn bundle(folder: &Path, programs: &[Program]) -> Result<()> {
         shell::run(Command::new("strip").arg(built).arg("-o").arg(place))
     })?;
     // Either would take most of the limit otherwise. The runner unpacks them.
-    let packed = ["tests", "bin"].map(|part| folder.join(part));
-    shell::run(Command::new("gzip").args(["--recursive", "--no-name"]).args(packed))?;
+    for part in ["tests", "bin"] {
+        let files = fs::read_dir(folder.join(part))?.map(|entry| Ok(entry?.path()));
+        shell::run(Command::new("xz").arg("-3").args(files.collect::<Result<Vec<_>>>()?))?;
+    }
     let mut total = 0;
     for name in [RUNNER, "bin", "tests", "sim", "data"] {
         let bytes = size(&folder.join(name))?;

@@ -1,9 +1,10 @@
 //! What a bundle runs, and in what order.
 //!
-//! A bundle's folder holds `tests` and `bin` (test binaries and examples, gzipped or not), `data` (the
+//! A bundle's folder holds `tests` and `bin` (test binaries and examples, packed by xz or not), `data` (the
 //! digits), `sim` (the simulator, for a machine with no GPU) and a file `commit`.
 
 use std::fs::{self, File};
+use std::io::BufReader;
 use std::num::NonZeroUsize;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use lzma_rust2::XzReader;
 use serde_json::json;
 
 use crate::machine::{self, Setting};
@@ -277,9 +279,9 @@ fn test_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
     let setting = setting.with_default("CUDA_SIM_QUEUE_DEPTH", "1024");
     let mut jobs = Vec::new();
     for (mut binary, mut path) in files(&bundle.folder.join("tests"))? {
-        if let Some(stem) = binary.strip_suffix(".gz") {
+        if let Some(stem) = binary.strip_suffix(".xz") {
             let unpacked = bundle.scratch.path().join(stem);
-            gunzip(&path, &unpacked).with_context(|| format!("cannot unpack {binary}"))?;
+            unpack(&path, &unpacked).with_context(|| format!("cannot unpack {binary}"))?;
             (binary, path) = (stem.to_owned(), unpacked);
         }
         let listing = Job::new(&binary, &path, 10).args(["--list", "--format", "terse"]);
@@ -300,18 +302,18 @@ fn test_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
 /// In place, so that they can also be run by hand afterwards.
 fn unpack_examples(folder: &Path) -> Result<()> {
     for (name, packed) in files(folder)? {
-        let Some(program) = name.strip_suffix(".gz").map(|stem| folder.join(stem)) else {
+        let Some(program) = name.strip_suffix(".xz").map(|stem| folder.join(stem)) else {
             continue;
         };
         // A run that was killed may have left part of it.
         let _ = fs::remove_file(&program);
-        gunzip(&packed, &program).with_context(|| format!("cannot unpack {name}"))?;
+        unpack(&packed, &program).with_context(|| format!("cannot unpack {name}"))?;
         fs::remove_file(packed)?;
     }
     Ok(())
 }
 
-fn gunzip(packed: &Path, program: &Path) -> io::Result<u64> {
+fn unpack(packed: &Path, program: &Path) -> io::Result<u64> {
     let mut program = File::options().write(true).create_new(true).mode(0o700).open(program)?;
-    io::copy(&mut flate2::read::GzDecoder::new(File::open(packed)?), &mut program)
+    io::copy(&mut XzReader::new(BufReader::new(File::open(packed)?), false), &mut program)
 }

@@ -85,12 +85,6 @@ fn operands_of(form: &Form, seed: u64) -> (Vec<Vec<u64>>, Vec<u8>) {
     (columns, bytes)
 }
 
-fn checksum(bytes: &[u8]) -> u32 {
-    let mut crc = flate2::Crc::new();
-    crc.update(bytes);
-    crc.sum()
-}
-
 #[derive(clap::Args)]
 pub struct Options {
     group: String,
@@ -175,7 +169,7 @@ impl Tester {
             let (_, bytes) = operands_of(form, self.options.seed);
             let address = gpu::allocate(bytes.len().max(1) as u64)?;
             cu!(cuMemcpyHtoD_v2(address, &bytes[..], bytes.len())).ok()?;
-            self.operands.insert(types.clone(), (address, checksum(&bytes)));
+            self.operands.insert(types.clone(), (address, crc32fast::hash(&bytes)));
         }
         Ok(self.operands[&types])
     }

@@ -19,7 +19,7 @@ esac"#;
 fn a_test_that_did_not_run_is_never_counted_as_passed() {
     let bundle = Bundle::new();
     bundle.add_script("tests/fake", HARNESS);
-    assert!(Command::new("gzip").arg(bundle.path("tests/fake")).status().unwrap().success());
+    assert!(Command::new("xz").arg(bundle.path("tests/fake")).status().unwrap().success());
     fs::write(bundle.path("tests/broken"), "no program").unwrap();
     let (passed, text) = outcome(&mut bundle.run(&["--only=tests"]));
     assert!(!passed && text.contains("tests: 1 passed, 3 FAILED, 1 FLAKY, 1 not run\n"), "{text}");
@@ -74,7 +74,7 @@ fn wrong_logits_fail_classify() {
 fn what_the_sanitizer_finds_fails_an_example() {
     let bundle = Bundle::new();
     bundle.add_script("bin/quiet", "true");
-    assert!(Command::new("gzip").arg(bundle.path("bin/quiet")).status().unwrap().success());
+    assert!(Command::new("xz").arg(bundle.path("bin/quiet")).status().unwrap().success());
     bundle.add_script("sanitizer", r#"echo "$2: invalid write"; exit 1"#);
     let parts = "--only=examples,sanitizer";
     let (passed, text) = outcome(&mut bundle.run(&[parts]));

@@ -284,14 +284,21 @@ fn test_jobs(bundle: &Bundle) -> Result<Vec<Job>> {
             unpack(&path, &unpacked).with_context(|| format!("cannot unpack {binary}"))?;
             (binary, path) = (stem.to_owned(), unpacked);
         }
-        let listing = Job::new(&binary, &path, 10).args(["--list", "--format", "terse"]);
-        let listing = listing.run(bundle.deadline);
+        let list = |filter: Option<&str>| {
+            let job = Job::new(&binary, &path, 10).args(filter);
+            job.args(["--list", "--format", "terse"]).run(bundle.deadline)
+        };
+        let (listing, ignored) = (list(None), list(Some("--ignored")).log);
         if listing.status != Status::Passed {
             jobs.push(Job::foregone(binary, Status::Failed, listing.log));
             continue;
         }
         let tests = listing.log.lines().filter_map(|line| line.strip_suffix(": test"));
         jobs.extend(tests.filter(|test| test.ends_with("::cuda")).map(|test| {
+            if ignored.lines().any(|line| line.strip_suffix(": test") == Some(test)) {
+                let reason = "it is ignored, since only an xtask gives it what it needs";
+                return Job::foregone(format!("{binary} {test}"), Status::NotRun, reason);
+            }
             let job = setting.job(format!("{binary} {test}"), &path, 45);
             Job { proof: "test result: ok. 1 passed", ..job.args(["--exact", test, "--nocapture"]) }
         }));

@@ -7,7 +7,8 @@ use serde_json::json;
 use crate::{Bundle, job, outcome};
 
 const HARNESS: &str = r#"case "$1 $2" in
-    --list*) printf '%s: test\n' good::cuda good::host bad::cuda absent::cuda idle::cuda flaky::cuda ;;
+    --list*) printf '%s: test\n' good::cuda good::host bad::cuda absent::cuda idle::cuda flaky::cuda aside::cuda ;;
+    --ignored*) echo "aside::cuda: test" ;;
     *good::cuda) echo "test result: ok. 1 passed"; [ "$SE_TEST_DRIVER" = system ] ;;
     *absent::cuda) echo "not run: it needs 2 GPUs" >&2; exit 77 ;;
     *idle::cuda) echo "test result: ok. 0 passed" ;;
@@ -22,7 +23,7 @@ fn a_test_that_did_not_run_is_never_counted_as_passed() {
     assert!(Command::new("xz").arg(bundle.path("tests/fake")).status().unwrap().success());
     fs::write(bundle.path("tests/broken"), "no program").unwrap();
     let (passed, text) = outcome(&mut bundle.run(&["--only=tests"]));
-    assert!(!passed && text.contains("tests: 1 passed, 3 FAILED, 1 FLAKY, 1 not run\n"), "{text}");
+    assert!(!passed && text.contains("tests: 1 passed, 3 FAILED, 1 FLAKY, 2 not run\n"), "{text}");
     let mut report = bundle.report();
     assert_eq!(job(&mut report, "fake absent::cuda")["log"], "it needs 2 GPUs");
     let log = job(&mut report, "fake bad::cuda")["log"].as_str().unwrap();

@@ -2,6 +2,7 @@
 //!
 //! The driver calls of each step are printed as lines of JSON.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,6 +14,9 @@ use serde_json::json;
 
 /// Enough for every pool to have filled, and every stream and buffer to have had its turn.
 const WARM_STEPS: usize = 20_000;
+
+const TURN: Duration = Duration::from_millis(20);
+const TURNS: usize = 100;
 
 fn time(criterion: &mut Criterion, id: &str, step: Result<impl Step>) {
     time_after(WARM_STEPS, criterion, id, step);
@@ -36,28 +40,40 @@ fn time_after(warm_steps: usize, criterion: &mut Criterion, id: &str, step: Resu
     }
 }
 
-/// The time for `count` steps, which the threads share out.
-fn share_out(threads: &mut [impl Step + Send], count: u64) -> Duration {
-    let (each, started) = (count.div_ceil(threads.len() as u64), Instant::now());
+/// How many steps the threads make together in a short turn, and how long that took.
+fn take_turn(threads: &mut [impl Step + Send]) -> (u32, Duration) {
+    let (started, steps) = (Instant::now(), AtomicU32::new(0));
     std::thread::scope(|scope| {
         for step in threads {
-            scope.spawn(move || (0..each).try_for_each(|_| step()).expect("no refusal"));
+            scope.spawn(|| {
+                let mut count = 0;
+                while started.elapsed() < TURN {
+                    (0..100).try_for_each(|_| step()).expect("no refusal");
+                    count += 100;
+                }
+                steps.fetch_add(count, Ordering::Relaxed);
+            });
         }
     });
-    started.elapsed()
+    (steps.into_inner(), started.elapsed())
 }
 
-/// One thread goes second, so that it too has whatever the runtime set up for two.
-fn two_threads(criterion: &mut Criterion) {
+/// A shared core changes speed from moment to moment, so the sides take many short turns and meet the
+/// same moments. One thread goes second, so that it too has whatever the runtime set up for two.
+fn two_threads() {
     let pair = || ours::two_threads().expect("the work can be set up");
     let (mut shared, [first, _], [second, _]) = (pair(), pair(), pair());
-    let mut group = criterion.benchmark_group("two_threads");
-    let mut time = |side, threads: &mut [_]| {
-        group.bench_function(side, |it| it.iter_custom(|count| share_out(threads, count)));
-    };
-    time("ours", &mut shared);
-    time("baseline", &mut shared[..1]);
-    time("sharing nothing", &mut [first, second]);
+    let (mut apart, mut totals) = ([first, second], [(0, Duration::ZERO); 3]);
+    for _ in 0..TURNS {
+        let turns = [take_turn(&mut shared), take_turn(&mut shared[..1]), take_turn(&mut apart)];
+        for (total, (steps, time)) in totals.iter_mut().zip(turns) {
+            *total = (total.0 + steps, total.1 + time);
+        }
+    }
+    for (side, (steps, time)) in ["ours", "baseline", "sharing nothing"].iter().zip(totals) {
+        let nanoseconds = time.as_nanos() as f64 / f64::from(steps);
+        println!("{}", json!({"id": format!("two_threads/{side}"), "nanoseconds": nanoseconds}));
+    }
 }
 
 fn main() {
@@ -80,7 +96,10 @@ fn main() {
         time(criterion, &id("pipeline_fresh"), peer::pipeline_fresh(tracking));
         time(criterion, &id("decode_step"), peer::decode_step(tracking));
     }
-    two_threads(criterion);
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    if filter.is_none_or(|filter| filter.contains("two_threads")) {
+        two_threads();
+    }
 
     for (side, scale) in [("ours", 10), ("baseline", 1)] {
         let id = |key| format!("{key}/{side}");

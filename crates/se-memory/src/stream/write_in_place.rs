@@ -20,7 +20,7 @@ impl Stream {
     /// on the host platform, while neither this stream nor the buffer has work.
     ///
     /// Up to `threads` threads call `fill`, with an offset into `to` and the bytes from there on. Offsets
-    /// are multiples of 256. Unless all of `to` had been written, the bytes are zero.
+    /// are multiples of 256. Unless all of `to` had been written, by work that succeeded, the bytes are zero.
     ///
     /// # Errors
     /// Those of `fill`, after which `to` counts as unwritten, and as [`Self::fill`].
@@ -36,10 +36,13 @@ impl Stream {
             return Ok(false);
         }
         let (start, len) = (to.address(), to.len());
-        let is_stale = !to.storage.written.gaps(&to.range).is_empty();
+        let mut is_stale = !to.storage.written.gaps(&to.range).is_empty();
         let (mut uses, mut is_free) = ([Use::filling(to.storage, to.range)], true);
         uses[0].try_each_dependency(|fence, _| {
-            fence.timeline.query(fence.number).map(|has_settled| is_free &= has_settled)
+            is_free &= fence.timeline.query(fence.number)?;
+            // A write that failed or was skipped left whatever was there.
+            is_stale |= fence.outcome().is_err();
+            Ok(())
         })?;
         if !is_free {
             return Ok(false);

@@ -259,6 +259,22 @@ on_host!(
         Ok(())
     }
 
+    fn nor_does_it_show_them_where_a_write_was_skipped(rig: &Rig) -> Result<()> {
+        let [failing, stream] = streams(&device(rig));
+        let earlier = stream.upload(&[7u8; 4])?.address();
+        stream.block_host_until_done()?;
+        let mut x = stream.allocate::<u8>(4)?;
+        assert_eq!(x.address(), earlier);
+        let gate = stall(rig, &failing);
+        fault(rig, &failing)?;
+        failing.fill(&mut x, 1)?;
+        gate.open();
+        assert!(failing.block_host_until_done().is_err());
+        assert!(stream.try_write_in_place(x.as_view_mut(), 1, |_, _| Ok(()))?);
+        assert_eq!(stream.download(&x)?, [0; 4]);
+        Ok(())
+    }
+
     fn nothing_is_written_in_place_ahead_of_queued_work(rig: &Rig) -> Result<()> {
         let [stream, reader] = streams(&device(rig));
         let (mut x, mut y) = (stream.zeros::<u8>(4)?, stream.zeros::<u8>(4)?);

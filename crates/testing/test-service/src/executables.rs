@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use test_support::Rig;
+use test_support::{Rig, eventually};
 use xla_service::*;
 
 use crate::values::{plus, scalar};
@@ -62,11 +62,19 @@ pub fn increment(rig: &Rig) -> Arc<Script> {
 
 /// Holds executions back on the host.
 #[derive(Clone, Default)]
-pub struct Latch(CancellationToken);
+pub struct Latch {
+    opened: CancellationToken,
+    reached: CancellationToken,
+}
 
 impl Latch {
     pub fn open(&self) {
-        self.0.cancel();
+        self.opened.cancel();
+    }
+
+    /// Blocks until some execution has come to the latch.
+    pub fn wait_until_reached(&self) {
+        assert!(eventually(|| self.reached.check().is_err()), "nothing came to the latch");
     }
 
     pub fn pass(&self, run: &RunContext<'_>) -> Result<()> {
@@ -74,7 +82,8 @@ impl Latch {
     }
 
     pub async fn opened(&self) -> Result<()> {
-        self.0.cancelled().await;
+        self.reached.cancel();
+        self.opened.cancelled().await;
         Ok(())
     }
 }

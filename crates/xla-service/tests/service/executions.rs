@@ -194,11 +194,14 @@ on_every_platform!(
         Ok(())
     }
 
+    #[with(overtaking)]
     fn cancelling_ends_a_wait_on_the_host_but_not_queued_work(rig: &Rig) -> Result<()> {
         let site = Site::new(rig);
         let (x, gate) = site.put_behind_gate(rig, 1);
         let queued = site.start(&increment(rig), &[x]);
-        let latched = site.start(&latched_increment(rig).0, &[x]);
+        let (script, latch) = latched_increment(rig);
+        let latched = site.start(&script, &[x]);
+        latch.wait_until_reached();
         site.cancel(queued)?;
         site.cancel(latched)?;
         assert_refused(site.wait(latched), Code::Cancelled, &[]);

@@ -1,6 +1,6 @@
 //! What a cancellation, a reset or a failure leaves of a value that is updated in place.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use test_support::{Rig, on_every_platform};
 use xla_service::*;
@@ -30,13 +30,9 @@ fn add(rig: &Rig) -> Arc<Script> {
 
 /// Starts an execution that has added 1 to `x` and waits for the latch.
 fn start_waiting(site: &Site, rig: &Rig, x: GlobalDataHandle, latch: &Latch) -> ExecutionHandle {
-    let ((tell, told), latch) = (mpsc::channel(), latch.clone());
-    let script = add_then(rig, true, move |run| {
-        tell.send(()).unwrap();
-        latch.pass(run)
-    });
-    let execution = site.start(&script, &[x]);
-    told.recv().unwrap();
+    let inner = latch.clone();
+    let execution = site.start(&add_then(rig, true, move |run| inner.pass(run)), &[x]);
+    latch.wait_until_reached();
     execution
 }
 

@@ -119,6 +119,15 @@ impl CollectiveKind {
         }
     }
 
+    /// The channel that it takes its turn on.
+    pub const fn channel(self) -> CollectiveChannel {
+        match self {
+            Self::Send(peer) => CollectiveChannel::To(peer),
+            Self::Receive(peer) => CollectiveChannel::From(peer),
+            _ => CollectiveChannel::Everybody,
+        }
+    }
+
     /// How many pieces `rank` of `size` gives, and how many it gets.
     pub const fn pieces(self, rank: usize, size: usize) -> (usize, usize) {
         match self {
@@ -131,6 +140,17 @@ impl CollectiveKind {
             Self::Receive(_) => (0, 1),
         }
     }
+}
+
+/// A rank's operations on one channel pair up, in order, with its peers' on theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CollectiveChannel {
+    /// What every rank takes part in.
+    Everybody,
+    /// Sends to this rank.
+    To(usize),
+    /// Receives from this rank.
+    From(usize),
 }
 
 /// All that the ranks of one collective must agree on.

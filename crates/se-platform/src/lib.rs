@@ -98,7 +98,8 @@ pub use arguments::{Access, RawArguments, Value};
 pub use blas::{Gemm, GemmElement, RawBlas};
 pub use bytemuck::{self, Pod};
 pub use collective::{
-    CollectiveKind, CollectiveSignature, Element, ElementType, RawCollective, Reduction,
+    CollectiveChannel, CollectiveKind, CollectiveSignature, Element, ElementType, RawCollective,
+    Reduction,
 };
 pub use communicator::{CommunicatorId, CommunicatorOptions, RawCommunicator, RawGroupPart};
 pub use description::{DeviceDescription, PlatformKind};

@@ -30,11 +30,12 @@ fn events<S: Serializer>(logs: &[Log], out: S) -> Result<S::Ok, S::Error> {
         let process =
             json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": log.title } });
         let used: HashSet<_> = log.spans.iter().map(|span| span.track).collect();
-        let threads =
-            log.tracks.keys().copied().filter(move |tid| used.contains(tid)).map(move |tid| {
-                let args = json!({ "name": log.tracks[&tid].title() });
+        let threads = log.tracks.iter().filter(move |(tid, _)| used.contains(*tid)).map(
+            move |(tid, track)| {
+                let args = json!({ "name": track.title() });
                 json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": args })
-            });
+            },
+        );
         let spans = log.spans.iter().map(move |span| span_event(log, pid, span));
         let samples = log.samples.iter().map(move |sample| counter_event(log, pid, sample));
         [process].into_iter().chain(threads).chain(spans).chain(samples)

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::Place;
 use crate::{
-    Code, CollectiveKind, CollectiveSignature, Error, HostKernel, LaunchDims, RawArguments,
-    RawCollective, RawStream, Result,
+    Code, CollectiveChannel, CollectiveKind, CollectiveSignature, Error, HostKernel, LaunchDims,
+    RawArguments, RawCollective, RawStream, Result,
 };
 
 /// How many of the ranks that it waits for an error names.
@@ -44,23 +44,7 @@ pub(super) unsafe fn queue(
     unsafe { stream.launch(&kernel, LaunchDims::single(), &RawArguments::new()) }
 }
 
-/// A rank's operations on one channel are paired, in order, with its peers' on theirs.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Channel {
-    Everybody,
-    To(usize),
-    From(usize),
-}
-
-impl Channel {
-    pub(super) fn of(kind: CollectiveKind) -> Self {
-        match kind {
-            CollectiveKind::Send(peer) => Self::To(peer),
-            CollectiveKind::Receive(peer) => Self::From(peer),
-            _ => Self::Everybody,
-        }
-    }
-
+impl CollectiveChannel {
     /// The ranks that take part, and the channel that they use. For a collective that is every rank.
     pub(super) fn peers(self, own: Place) -> (Range<usize>, Self) {
         match self {
@@ -83,8 +67,8 @@ pub(super) struct Numbered {
 }
 
 impl Numbered {
-    pub(super) fn channel(&self) -> Channel {
-        Channel::of(self.signature.kind)
+    pub(super) fn channel(&self) -> CollectiveChannel {
+        self.signature.kind.channel()
     }
 
     pub(super) fn terms(&self) -> Terms {

@@ -8,7 +8,9 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Weak};
 
 use se_base::sync::Mutex;
-use se_platform::{CollectiveKind, CollectiveSignature, CommunicatorId, Error, Result};
+use se_platform::{
+    CollectiveChannel, CollectiveKind, CollectiveSignature, CommunicatorId, Error, Result,
+};
 
 /// Those of the ranks that join one by one.
 static BY_ID: LazyLock<Mutex<HashMap<CommunicatorId, Weak<Agreement>>>> =
@@ -24,28 +26,10 @@ pub(super) struct Call {
     pub(super) captured: u64,
 }
 
-/// A rank's calls on one channel pair up, in order, with its peers' on theirs.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Channel {
-    Everybody,
-    To(usize),
-    From(usize),
-}
-
-impl Channel {
-    pub(super) fn of(signature: &CollectiveSignature) -> Self {
-        match signature.kind {
-            CollectiveKind::Send(peer) => Self::To(peer),
-            CollectiveKind::Receive(peer) => Self::From(peer),
-            _ => Self::Everybody,
-        }
-    }
-}
-
 impl Call {
     fn terms(&self) -> impl Eq {
         let CollectiveSignature { kind, element, count } = self.signature;
-        let kind = (Channel::of(&self.signature) == Channel::Everybody).then_some(kind);
+        let kind = (kind.channel() == CollectiveChannel::Everybody).then_some(kind);
         (kind, element, count, self.group_len, self.captured)
     }
 }
@@ -81,9 +65,9 @@ struct State {
     /// By rank, how many calls it has made.
     made: HashMap<usize, u64>,
     /// By rank, how many calls it has captured on a channel.
-    captured: HashMap<(usize, Channel), u64>,
+    captured: HashMap<(usize, CollectiveChannel), u64>,
     /// By rank, the calls that others have made and it has yet to, oldest first.
-    expected: HashMap<(usize, Channel), VecDeque<Numbered>>,
+    expected: HashMap<(usize, CollectiveChannel), VecDeque<Numbered>>,
     failure: Option<Error>,
 }
 
@@ -115,7 +99,7 @@ impl Agreement {
     /// Gives a call its place among those that `rank` has captured.
     pub(super) fn capture(&self, rank: usize, call: Call) -> Call {
         let state = &mut *self.0.lock();
-        let count = state.captured.entry((rank, Channel::of(&call.signature))).or_default();
+        let count = state.captured.entry((rank, call.signature.kind.channel())).or_default();
         *count += 1;
         Call { captured: *count, ..call }
     }
@@ -145,22 +129,27 @@ impl State {
                 };
             }
             let (peers, theirs) = match channel {
-                Channel::Everybody => (ranks.range(..), channel),
-                Channel::To(peer) => (ranks.range(peer..=peer), Channel::From(rank)),
-                Channel::From(peer) => (ranks.range(peer..=peer), Channel::To(rank)),
+                CollectiveChannel::Everybody => (ranks.range(..), channel),
+                CollectiveChannel::To(peer) => {
+                    (ranks.range(peer..=peer), CollectiveChannel::From(rank))
+                }
+                CollectiveChannel::From(peer) => {
+                    (ranks.range(peer..=peer), CollectiveChannel::To(rank))
+                }
             };
             for key in peers.map(|&peer| (peer, theirs)).filter(|&key| key != (rank, channel)) {
                 expected.entry(key).or_default().push_back(own);
             }
             Ok(())
         };
-        pair_on(Channel::of(&call.signature))?;
+        pair_on(call.signature.kind.channel())?;
         // To NCCL an all-to-all is sends and receives, which pair up in order with any others.
         if call.signature.kind != CollectiveKind::AllToAll {
             return Ok(());
         }
         ranks.iter().try_for_each(|&peer| {
-            pair_on(Channel::To(peer)).and_then(|()| pair_on(Channel::From(peer)))
+            pair_on(CollectiveChannel::To(peer))
+                .and_then(|()| pair_on(CollectiveChannel::From(peer)))
         })
     }
 }

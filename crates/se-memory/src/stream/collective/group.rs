@@ -1,11 +1,12 @@
 //! Queueing one group of collectives on the streams of all its ranks.
 
 use se_platform::{
-    CollectiveSignature, Error, RawCollective, RawCommunicator, RawGroupPart, Result,
+    CollectiveChannel, CollectiveSignature, Error, RawCollective, RawCommunicator, RawGroupPart,
+    Result,
 };
 use smallvec::SmallVec;
 
-use super::agreement::{Call, Channel};
+use super::agreement::Call;
 use super::sequence::{Batch, in_sequence};
 use super::{Collective, Communicator};
 use crate::storage::Use;
@@ -40,7 +41,8 @@ impl Part<'_> {
 
     fn calls(&self) -> impl Iterator<Item = Call> {
         let signatures = self.collectives.iter().map(|it| it.signature);
-        let is_collective = |it: &CollectiveSignature| Channel::of(it) == Channel::Everybody;
+        let is_collective =
+            |it: &CollectiveSignature| it.kind.channel() == CollectiveChannel::Everybody;
         let count = signatures.clone().filter(is_collective).count();
         signatures.map(move |signature| Call {
             signature,

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use super::library::{Handle, call};
 use super::mailbox::Mailbox;
 use super::transfer::Transfers;
-use crate::communicator::host::{Channel, Numbered, late};
+use crate::communicator::host::{Numbered, late};
 use crate::communicator::pause::Pause;
-use crate::{Code, Error, RawCollective, Result};
+use crate::{Code, CollectiveChannel, Error, RawCollective, Result};
 
 /// How long a group goes on with its other channels after one has failed. A peer that has our offer
 /// starts the transfer, and would be stuck in MPI if we withdrew while its own offer was on the way.
@@ -36,7 +36,7 @@ struct State {
 }
 
 /// The operations of a group that have been offered and not started. No queue is empty.
-type Unstarted = HashMap<Channel, VecDeque<(Numbered, RawCollective)>>;
+type Unstarted = HashMap<CollectiveChannel, VecDeque<(Numbered, RawCollective)>>;
 
 impl Endpoint {
     pub(super) fn new(transfers: Transfers, timeout: Duration) -> Self {

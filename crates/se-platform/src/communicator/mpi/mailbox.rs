@@ -8,8 +8,8 @@ use bytemuck::Zeroable;
 use super::library::{Handle, call};
 use super::message::{Message, QUEUES, queue_of};
 use super::transfer::Transfers;
-use crate::communicator::host::{Channel, Numbered};
-use crate::{Error, Result};
+use crate::communicator::host::Numbered;
+use crate::{CollectiveChannel, Error, Result};
 
 const MESSAGE_TAG: c_int = 0;
 const MESSAGE_BYTES: c_int = size_of::<Message>() as c_int;
@@ -140,6 +140,6 @@ impl Mailbox {
 /// The peers of an operation, each with the queue of its offers. A collective needs none from this rank.
 fn counterparts(operation: &Numbered) -> impl Iterator<Item = (usize, usize)> + use<> {
     let (own, (peers, theirs)) = (operation.place.rank, operation.channel().peers(operation.place));
-    let others = peers.filter(move |&peer| peer != own || theirs != Channel::Everybody);
+    let others = peers.filter(move |&peer| peer != own || theirs != CollectiveChannel::Everybody);
     others.map(move |peer| (peer, queue_of(theirs)))
 }

@@ -6,8 +6,8 @@ use std::io::Write;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::communicator::host::{Channel, Numbered, Terms, disagreement, left};
-use crate::{Code, Error, Result};
+use crate::communicator::host::{Numbered, Terms, disagreement, left};
+use crate::{Code, CollectiveChannel, Error, Result};
 
 /// A peer's offers are kept in a queue for each of its channels that leads to this rank.
 pub(super) const QUEUES: usize = 3;
@@ -18,11 +18,11 @@ const GOODBYE: u32 = QUEUES as u32;
 const CODES: [Code; 5] =
     [Code::Aborted, Code::Cancelled, Code::DeadlineExceeded, Code::InvalidArgument, Code::Internal];
 
-pub(super) fn queue_of(channel: Channel) -> usize {
+pub(super) fn queue_of(channel: CollectiveChannel) -> usize {
     match channel {
-        Channel::Everybody => 0,
-        Channel::To(_) => 1,
-        Channel::From(_) => 2,
+        CollectiveChannel::Everybody => 0,
+        CollectiveChannel::To(_) => 1,
+        CollectiveChannel::From(_) => 2,
     }
 }
 

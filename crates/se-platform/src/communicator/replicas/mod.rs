@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use se_base::sync::{Condvar, Instant, Mutex};
 
-use super::host::{Channel, HostRank, Numbered, disagreement, late, left};
+use super::host::{HostRank, Numbered, disagreement, late, left};
 use super::{CommunicatorId, Place};
-use crate::{Error, RawCollective, Result};
+use crate::{CollectiveChannel, Error, RawCollective, Result};
 
 /// The communicators that some rank has joined and not yet dropped.
 static BY_ID: LazyLock<Mutex<HashMap<CommunicatorId, Weak<Shared>>>> =
@@ -41,7 +41,7 @@ struct RankState {
     has_left: bool,
     offered: u64,
     /// The offers that nobody has paired yet. No queue is empty.
-    waiting: HashMap<Channel, VecDeque<Offer>>,
+    waiting: HashMap<CollectiveChannel, VecDeque<Offer>>,
     /// How many of its offers some thread is moving the data of.
     moving: usize,
 }
@@ -119,7 +119,7 @@ impl State {
         }
 
         let (peers, theirs) = channel.peers(place);
-        let own = (channel != Channel::Everybody).then_some((place.rank, channel));
+        let own = (channel != CollectiveChannel::Everybody).then_some((place.rank, channel));
         let parties = own.into_iter().chain(peers.map(|peer| (peer, theirs)));
         let first_offer = |(rank, channel): (usize, _)| self.ranks[rank].waiting[&channel][0];
         let offers: Vec<_> = parties.map(first_offer).collect();

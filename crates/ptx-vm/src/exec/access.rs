@@ -251,7 +251,7 @@ impl Runner<'_, '_> {
             }
         }
         let (words, mut rest) = (&mut words[..place.size.div_ceil(4)], active.threads);
-        for warp in active.warps.clone() {
+        'warps: for warp in active.warps.clone() {
             while rest.0[warp] != 0 {
                 let lane = rest.0[warp].trailing_zeros() as usize;
                 let thread = warp * WARP_SIZE + lane;
@@ -265,6 +265,9 @@ impl Runner<'_, '_> {
                         (&mut rest, warp..active.warps.end),
                         words,
                     );
+                    if rest.is_empty() {
+                        break 'warps;
+                    }
                     continue;
                 }
                 for (nth, pair) in words.chunks_mut(2).enumerate() {
@@ -315,6 +318,9 @@ impl Runner<'_, '_> {
                 if is_bulk(place, space) {
                     let threads = (&mut rest, warp..active.warps.end);
                     scatter(place.size, &mut span, &addresses, threads, &words);
+                    if rest.is_empty() {
+                        return Ok(());
+                    }
                     continue;
                 }
                 for (nth, pair) in words.chunks(2).take(place.size.div_ceil(8)).enumerate() {

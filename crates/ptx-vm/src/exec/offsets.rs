@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::threads::Threads;
 use crate::bits::{ones, sign_extend};
-use crate::lanes::{Row, WARP_SIZE, Words, join};
+use crate::lanes::{Mask, Row, WARP_SIZE, Words, join};
 use crate::simd::vectorized;
 
 /// Loads and stores move the data of this many threads at once where their addresses allow.
@@ -73,6 +73,8 @@ pub struct Offsets {
     pub max: u32,
     /// The distance between neighbours, if it is the same within every whole [`GROUP`].
     pub step: Option<u32>,
+    /// Whether it is also the same from one group to the next within every whole warp.
+    pub steps_through_warps: bool,
     pub odd: Threads,
 }
 
@@ -163,8 +165,10 @@ impl OffsetTable {
         let groups = rows.iter().flat_map(|row| row.0.chunks(GROUP)).enumerate();
         let mut groups = groups.filter(is_whole).map(|(_, group)| group);
         let is_even =
-            |group: &[u32]| group.windows(2).all(|two| two[1].wrapping_sub(two[0]) == step);
+            |lanes: &[u32]| lanes.windows(2).all(|two| two[1].wrapping_sub(two[0]) == step);
         let step = groups.all(is_even).then_some(step);
+        let steps_through_warps = (rows.iter().zip(self.threads.0))
+            .all(|(row, threads)| threads != Mask::MAX || is_even(&row.0));
         let odd = Threads::from_fn(|warp| rows.get(warp).map_or(0, Row::odd_lanes));
         let index = self.all.len() as u32;
         self.by_rows.insert(Rc::clone(&rows), index);
@@ -172,7 +176,16 @@ impl OffsetTable {
             rows.iter().map(|row| std::array::from_fn(|group| row.0[group * GROUP])).collect();
         let any_bits = rows.iter().flat_map(|row| &row.0).fold(0, |bits, offset| bits | offset);
         let repeats = rows.iter().all(|row| *row == rows[0]);
-        self.all.push(Offsets { rows, starts, any_bits, repeats, max, step, odd });
+        self.all.push(Offsets {
+            rows,
+            starts,
+            any_bits,
+            repeats,
+            max,
+            step,
+            steps_through_warps,
+            odd,
+        });
         index
     }
 }

@@ -231,6 +231,32 @@ fn gather_groups<const WORDS: usize>(
     }
 }
 
+/// Reads the whole warps of `rest`, each of whose threads lie side by side from `start` of the warp.
+#[inline(always)]
+fn gather_warps<const SIZE: usize, const WORDS: usize>(
+    (simd, span): (Simd, &Span<'_>),
+    (rest, warps): (&mut Threads, Range<usize>),
+    words: &mut [&mut [Row]; WORDS],
+    start: impl Fn(usize) -> u64,
+    ahead: u64,
+) {
+    for warp in warps {
+        if rest.0[warp] == Mask::MAX
+            && let Some(bytes) = span.get(start(warp), WARP_SIZE * SIZE)
+        {
+            span.prefetch(start(warp).wrapping_add(ahead), WARP_SIZE * SIZE);
+            for first in FIRST_LANES {
+                let read =
+                    side_by_side::<SIZE, WORDS>(simd, &bytes[first * SIZE..][..GROUP * SIZE]);
+                for nth in 0..WORDS {
+                    words[nth][warp].0[first..][..GROUP].copy_from_slice(&read[nth]);
+                }
+            }
+            rest.0[warp] = 0;
+        }
+    }
+}
+
 #[inline(never)]
 fn gather_sized<const SIZE: usize, const WORDS: usize>(
     span: &Span<'_>,
@@ -251,8 +277,14 @@ fn gather_sized<const SIZE: usize, const WORDS: usize>(
                 let (span, base, starts) = (span.reborrow(), addresses.base, &*offsets.starts);
                 let (words, rest) = (&mut words.each_mut().map(|rows| &mut **rows), &mut *rest);
                 let at = |warp: usize, group: usize| base + u64::from(starts[warp][group]);
+                // Kernels mostly go on to the bytes after those of all their threads.
                 let ahead = u64::from(offsets.max) + SIZE as u64;
+                if offsets.step == Some(SIZE as u32) && offsets.steps_through_warps {
+                    let (threads, start) = ((&mut *rest, distinct.clone()), |warp| at(warp, 0));
+                    gather_warps::<SIZE, WORDS>((simd, &span), threads, words, start, ahead);
+                }
                 match offsets.step {
+                    _ if rest.is_empty() => {}
                     Some(0) => gather_groups(
                         rest,
                         distinct,
@@ -268,7 +300,6 @@ fn gather_sized<const SIZE: usize, const WORDS: usize>(
                         words,
                         #[inline(always)]
                         |warp, group| {
-                            // Kernels mostly go on to the bytes after those of all their threads.
                             span.prefetch(at(warp, group).wrapping_add(ahead), GROUP * SIZE);
                             Some(side_by_side::<SIZE, WORDS>(
                                 simd,
@@ -300,6 +331,9 @@ fn gather_sized<const SIZE: usize, const WORDS: usize>(
                 }
             },
         );
+        if rest.is_empty() {
+            return;
+        }
     }
     while let Some(warp) = warps.find(|&warp| rest.0[warp] != 0) {
         let addresses = addresses.of(warp);
@@ -338,6 +372,20 @@ fn bytes_of<const SIZE: usize, const WORDS: usize>(
     bytes
 }
 
+/// Puts the group that starts at lane `first` side by side at the start of `bytes`.
+#[inline(always)]
+fn write_group<const SIZE: usize, const WORDS: usize>(
+    rows: &[&Row; WORDS],
+    first: usize,
+    bytes: &mut [u8],
+) {
+    let mut group = [[0; SIZE]; GROUP];
+    for thread in 0..GROUP {
+        group[thread] = bytes_of(rows, first + thread);
+    }
+    bytes[..GROUP * SIZE].copy_from_slice(group.as_flattened());
+}
+
 #[inline(never)]
 fn scatter_sized<const SIZE: usize, const WORDS: usize>(
     span: &mut Span<'_>,
@@ -357,16 +405,23 @@ fn scatter_sized<const SIZE: usize, const WORDS: usize>(
                     (span.reborrow_mut(), addresses.base, &*offsets.starts);
                 for warp in warps.clone() {
                     let (rows, mut left) = (words.map(|rows| rows.of(warp)), rest.0[warp]);
+                    if left == Mask::MAX
+                        && offsets.steps_through_warps
+                        && let Some(bytes) =
+                            span.get_mut(base + u64::from(starts[warp][0]), WARP_SIZE * SIZE)
+                    {
+                        for first in FIRST_LANES {
+                            write_group::<SIZE, WORDS>(&rows, first, &mut bytes[first * SIZE..]);
+                        }
+                        rest.0[warp] = 0;
+                        continue;
+                    }
                     for nth in 0..GROUPS {
                         let (first, address) = (nth * GROUP, base + u64::from(starts[warp][nth]));
                         if left >> first & WHOLE_GROUP == WHOLE_GROUP
                             && let Some(bytes) = span.get_mut(address, GROUP * SIZE)
                         {
-                            let mut group = [[0; SIZE]; GROUP];
-                            for thread in 0..GROUP {
-                                group[thread] = bytes_of(&rows, first + thread);
-                            }
-                            bytes.copy_from_slice(group.as_flattened());
+                            write_group::<SIZE, WORDS>(&rows, first, bytes);
                             left ^= WHOLE_GROUP << first;
                         }
                     }
@@ -374,6 +429,9 @@ fn scatter_sized<const SIZE: usize, const WORDS: usize>(
                 }
             },
         );
+        if rest.is_empty() {
+            return;
+        }
     }
     while let Some(warp) = warps.find(|&warp| rest.0[warp] != 0) {
         let (addresses, rows) = (addresses.of(warp), words.map(|rows| rows.of(warp)));

@@ -7,7 +7,7 @@
 use fastrand::Rng;
 use ptx_vm::Launch;
 
-use crate::harness::{Device, kernel_with};
+use crate::harness::{Device, kernel_with, line, random};
 
 const REGISTERS: u32 = 5;
 /// For each thread: the narrow registers, then the wide ones.
@@ -109,5 +109,41 @@ fn whole_blocks_compute_what_single_threads_do() {
         });
         let differing = together.iter().zip(&alone).position(|(a, b)| a != b);
         assert_eq!(differing, None, "seed {seed}, with {threads} threads:\n{text}");
+    }
+}
+
+/// Rows of `width` threads lie one element apart, so the threads of a warp may or may not be adjacent.
+#[test]
+fn threads_copy_their_own_elements_whatever_the_rows_width() {
+    const THREADS: usize = 200;
+    let forms = [
+        (1, "u8", "a"),
+        (2, "u16", "a"),
+        (4, "u32", "a"),
+        (8, "v2.u32", "{a, b}"),
+        (16, "v4.u32", "{a, b, c, d}"),
+    ];
+    for ((size, ty, data), width) in
+        forms.into_iter().flat_map(|form| [4, 8, 16, 24, 32, 64, 256].map(|width| (form, width)))
+    {
+        let half = 2 * THREADS * size;
+        let mut device = Device::new(&kernel_with(&format!(
+            ".reg .b32 a, b, c, d, id; .reg .b64 at;
+            ld.param.u64 at, [out]; mov.u32 id, %tid.x; div.u32 a, id, {width}; add.u32 id, id, a;
+            mad.wide.u32 at, id, {size}, at;
+            ld.global.{ty} {data}, [at]; st.global.{ty} [at+{half}], {data}; ret;"
+        )));
+        let mut expected = random(2 * half, |rng| rng.u8(..));
+        let whole = device.upload(&expected);
+        for at in (0..THREADS).map(|thread| (thread + thread / width) * size) {
+            expected.copy_within(at..at + size, half + at);
+        }
+        device.try_run("k", line(1, THREADS as u32), &[&whole]).unwrap();
+        assert_eq!(device.download(whole), expected, "{ty} in rows of {width}");
+
+        // The buffer ends within a whole warp, at thread 100.
+        let short = device.upload(&expected[..half + (100 + 100 / width) * size]);
+        let fault = device.try_run("k", line(1, THREADS as u32), &[&short]).unwrap_err();
+        assert!(fault.to_string().contains("thread [100, 0, 0]: a write"), "{fault}");
     }
 }

@@ -46,6 +46,10 @@ impl Progress {
         self.submitted.store(position, Ordering::Release);
     }
 
+    pub(super) fn has_reached(&self, position: u64) -> bool {
+        self.reached.load(Ordering::SeqCst) >= position
+    }
+
     /// The end of what has been submitted.
     pub(super) fn end(self: &Arc<Self>) -> Point {
         Point { stream: self.clone(), position: self.submitted() }
@@ -80,7 +84,7 @@ pub(super) struct Point {
 
 impl Point {
     pub(super) fn is_reached(&self) -> bool {
-        self.stream.reached.load(Ordering::SeqCst) >= self.position
+        self.stream.has_reached(self.position)
     }
 
     pub(super) fn status(&self) -> Status {

@@ -20,6 +20,13 @@ use crate::{Code, DeviceAddress, Error, LaunchDims, RawArguments, Result, Status
 /// Like a driver's launch queue, ours blocks when full, so a runaway producer cannot eat all memory.
 const QUEUE_LIMIT: u64 = if IS_MODEL { 4 } else { 1 << 16 };
 
+/// An idle stream's caller makes a shorter copy itself, which takes less time than handing it over.
+/// The model checker and Miri find missing waits only among copies that stay in flight.
+const SHORT_COPY_BYTES: usize = if IS_MODEL || cfg!(miri) { 0 } else { 1 << 10 };
+
+/// What a capture counts as reached, so that it never waits for room.
+const NO_WORKER: u64 = u64::MAX;
+
 #[derive(Default)]
 struct Queue {
     batch: Batch,
@@ -49,7 +56,7 @@ impl HostStream {
             channel: Arc::default(),
             progress: Arc::default(),
             health: StreamHealth::new(true),
-            seen_reached: AtomicU64::new(u64::MAX),
+            seen_reached: AtomicU64::new(NO_WORKER),
         }
     }
 
@@ -101,6 +108,25 @@ impl HostStream {
         self.push(|launches| Operation::Work { checkpoint, work: work(launches) });
         Ok(())
     }
+
+    /// # Safety
+    /// The two ranges are apart, and lent until the copy has run.
+    unsafe fn copy(&self, from: DeviceAddress, to: DeviceAddress, bytes: usize) -> Result<()> {
+        if bytes < SHORT_COPY_BYTES && !self.is_capturing() {
+            // Held, so that work queued by another thread comes wholly before or after the copy.
+            let queue = self.channel.queue.lock();
+            if self.progress.has_reached(queue.submitted) && self.health.check().is_ok() {
+                // SAFETY: the caller's contract, and all earlier work of the stream has run.
+                unsafe { from.as_ptr().copy_to_nonoverlapping(to.as_ptr(), bytes) };
+                return Ok(());
+            }
+        }
+        self.push_work(|_| Work::Copy { from, to, bytes })
+    }
+
+    fn is_capturing(&self) -> bool {
+        self.seen_reached.load(Ordering::Relaxed) == NO_WORKER
+    }
 }
 
 fn work(channel: &Channel, progress: &Arc<Progress>, health: &StreamHealth) {
@@ -142,11 +168,13 @@ impl StreamBackend for HostStream {
         to: DeviceAddress,
         bytes: usize,
     ) -> Result<()> {
-        self.push_work(|_| Work::Copy { from: DeviceAddress::from_ptr(from), to, bytes })
+        // SAFETY: the caller's contract.
+        unsafe { self.copy(DeviceAddress::from_ptr(from), to, bytes) }
     }
 
     unsafe fn copy_to_host(&self, from: DeviceAddress, to: *mut u8, bytes: usize) -> Result<()> {
-        self.push_work(|_| Work::Copy { from, to: DeviceAddress::from_ptr(to), bytes })
+        // SAFETY: the caller's contract.
+        unsafe { self.copy(from, DeviceAddress::from_ptr(to), bytes) }
     }
 
     unsafe fn copy_on_device(
@@ -156,7 +184,8 @@ impl StreamBackend for HostStream {
         to: DeviceAddress,
         bytes: usize,
     ) -> Result<()> {
-        self.push_work(|_| Work::Copy { from, to, bytes })
+        // SAFETY: the caller's contract.
+        unsafe { self.copy(from, to, bytes) }
     }
 
     unsafe fn fill(&self, to: DeviceAddress, pattern: Pattern, count: usize) -> Result<()> {
@@ -221,7 +250,7 @@ impl StreamBackend for HostStream {
     /// Branches share one queue, so a graph runs in the order in which it was captured.
     fn fork(&self) -> Result<Box<dyn StreamBackend>> {
         let (channel, progress) = (self.channel.clone(), self.progress.clone());
-        let (health, seen_reached) = (self.health.clone(), AtomicU64::new(u64::MAX));
+        let (health, seen_reached) = (self.health.clone(), AtomicU64::new(NO_WORKER));
         Ok(Box::new(Self { channel, progress, health, seen_reached }))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use se_platform::{Priority, Result};
+use se_platform::{DeviceMemory, Priority, Result};
 use test_support::{Rig, on_every_platform};
 
 use crate::support::*;
@@ -77,6 +77,30 @@ on_every_platform!(
 );
 
 test_support::on_host!(
+    fn a_short_copy_is_made_at_once_unless_its_stream_is_busy_or_has_failed(
+        rig: &Rig,
+    ) -> Result<()> {
+        let (stream, reader) = (new_stream(rig, 0)?, new_stream(rig, 0)?);
+        let (one, two, to) =
+            (upload(&stream, &[1u32])?, upload(&stream, &[2u32])?, upload(&stream, &[0u32])?);
+        let copy = |from: &DeviceMemory| unsafe {
+            stream.copy_from_device(rig.executor(0), from.address(), to.address(), 4)
+        };
+        copy(&one)?;
+        assert!(stream.is_idle()?);
+        assert_eq!(download::<u32>(&reader, &to)?, [1]);
+
+        let gate = rig.stall(&stream);
+        copy(&two)?;
+        assert_eq!(download::<u32>(&reader, &to)?, [1]);
+        fail_with(&stream, "spoilt")?;
+        gate.open();
+        assert!(stream.synchronize().is_err());
+        assert!(copy(&one).is_err());
+        assert_eq!(download::<u32>(&reader, &to)?, [2]);
+        Ok(())
+    }
+
     /// Twice as many operations as the queue holds at once.
     fn a_long_queue_loses_nothing(rig: &Rig) -> Result<()> {
         let stream = new_stream(rig, 0)?;

@@ -1,4 +1,4 @@
-//! The pool of device ordinals, and which lease each ordinal and handle belongs to.
+//! The pool of device ordinals, and which lease each ordinal, handle and address belongs to.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::code::{Code, Result};
 use crate::engine::World;
+use crate::memory::window_of_lease;
 use crate::options::setting;
 use crate::{Builder, Error, engine};
 
@@ -20,7 +21,7 @@ static RETURNED: Condvar = Condvar::new();
 
 struct Pool {
     slots: [Slot; DEVICES],
-    /// How many leases were ever made, which is also the newest one's id.
+    /// The newest lease's id.
     leases: u64,
 }
 
@@ -67,6 +68,9 @@ pub fn open(options: Builder) -> std::result::Result<Arc<World>, Error> {
     ordinals.sort_unstable();
 
     pool.leases += 1;
+    while by_window(window_of_lease(pool.leases)).is_some() {
+        pool.leases += 1;
+    }
     let world = World::new(pool.leases, ordinals, seed, options);
     engine::start(&world).map_err(|error| Error::Start { message: error.to_string() })?;
     for &ordinal in &world.ordinals {
@@ -103,6 +107,10 @@ pub fn has_ended(id: u64) -> bool {
 
 pub fn by_ordinal(ordinal: usize) -> Option<Arc<World>> {
     WORLDS.read().values().find(|world| world.ordinals.contains(&ordinal)).cloned()
+}
+
+pub fn by_window(window: u64) -> Option<Arc<World>> {
+    WORLDS.read().values().find(|world| window_of_lease(world.id) == window).cloned()
 }
 
 pub fn the_only_one() -> Option<Arc<World>> {

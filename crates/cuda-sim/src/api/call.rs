@@ -66,7 +66,7 @@ impl Via {
                 registry::by_ordinal(ordinal(device)?).ok_or(Code::DEVICE_UNAVAILABLE)
             }
             Self::Address(address) => match memory::window_of(address) {
-                Some(ordinal) => registry::by_ordinal(ordinal).ok_or(Code::INVALID_VALUE),
+                Some(window) => registry::by_window(window).ok_or(Code::INVALID_VALUE),
                 None => Self::Anything.world(),
             },
             Self::Anything => Self::Context.world().or_else(|code| {

@@ -97,7 +97,7 @@ impl World {
             graph_of_node: BTreeMap::new(),
             graph_allocations: BTreeMap::new(),
             executables: BTreeMap::new(),
-            memory: AddressSpace::new(ordinals[0]),
+            memory: AddressSpace::new(id),
             blocks: Blocks::default(),
             watches: Watches::default(),
             plan: Plan::new(seed, &options),

@@ -23,8 +23,10 @@ use crate::log::describe;
 use crate::{Kind, Leak};
 
 /// Device addresses start above those of the host, which therefore cannot dereference one. Each
-/// ordinal has this many bits of them.
+/// lease has this many bits of them.
 const WINDOW_BITS: u32 = 49;
+/// As many as keep addresses positive as signed numbers.
+const WINDOWS: u64 = (1 << (63 - WINDOW_BITS)) - 1;
 /// The unused addresses after each allocation, in which an overrun lands.
 const GUARD: u64 = 1 << 20;
 /// How many freed regions are remembered in order to name a use after free as such.
@@ -62,14 +64,19 @@ pub struct Refusal {
     pub reason: String,
 }
 
-/// The ordinal in whose window a device address lies.
-pub fn window_of(address: u64) -> Option<usize> {
-    ((address >> WINDOW_BITS) as usize).checked_sub(1)
+/// The window in which a device address lies.
+pub fn window_of(address: u64) -> Option<u64> {
+    (address >> WINDOW_BITS).checked_sub(1)
+}
+
+/// Leases take the windows in turn, so a late call with an ended lease's address reaches no other.
+pub fn window_of_lease(id: u64) -> u64 {
+    (id - 1) % WINDOWS
 }
 
 impl AddressSpace {
-    pub fn new(ordinal: usize) -> Self {
-        let start = (ordinal as u64 + 1) << WINDOW_BITS;
+    pub fn new(lease: u64) -> Self {
+        let start = (window_of_lease(lease) + 1) << WINDOW_BITS;
         Self {
             regions: BTreeMap::new(),
             graves: VecDeque::new(),

@@ -35,6 +35,29 @@ fn the_end_of_a_lease_finishes_its_work_and_retires_its_handles() {
 }
 
 #[test]
+fn a_late_free_cannot_reach_the_next_lease_of_its_device() {
+    const BYTES: u64 = 2 << 20;
+    // Devices are leased in rotation, so one of these soon has had the device before.
+    let mut ended = std::collections::HashMap::new();
+    loop {
+        let lease = Lease::new().unwrap();
+        ok!(cuInit(0));
+        let context = get!(cuCtxCreate_v2(0, lease.ordinal()));
+        let address = get!(cuMemAddressReserve(BYTES, 0, 0, 0));
+        let earlier = ended.insert(lease.ordinal(), address);
+        if let Some(earlier) = earlier {
+            assert_eq!(cu!(cuMemAddressFree(earlier, BYTES)), 1);
+        }
+        ok!(cuMemAddressFree(address, BYTES));
+        ok!(cuCtxDestroy_v2(context));
+        lease.assert_clean();
+        if earlier.is_some() {
+            break;
+        }
+    }
+}
+
+#[test]
 fn devices_come_back_clean() {
     for _ in 0..100 {
         on(Lease::builder().memory(1024), |gpu| {

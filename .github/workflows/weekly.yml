@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        task: [check-examples --release, check-generate, clients, test-install --git]
+        task: [check-examples --release, check-generate, clients, random-programs, sanitize, test-install --git]
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

@@ -37,17 +37,20 @@ pub fn run(options: Options) -> Result<()> {
     let tests: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix(": test")).collect();
     let exceptions: Vec<_> =
         EXCEPTIONS.iter().filter(|it| suite.crates.iter().any(|name| name == it.package)).collect();
-    let (mut unchecked, mut not_run) = (Vec::new(), Vec::new());
+    let (mut unchecked, mut not_run, mut stale) = (Vec::new(), Vec::new(), Vec::new());
     for exception in &exceptions {
         for name in exception.tests {
             let named: Vec<_> = tests.iter().copied().filter(|test| is_named(test, name)).collect();
-            ensure!(!named.is_empty(), "`{name}` is excused, but there is no such test");
+            if named.is_empty() {
+                stale.push(name);
+            }
             match exception.treatment {
                 Treatment::MayLeak => unchecked.extend(named),
                 Treatment::NotRun => not_run.extend(named),
             }
         }
     }
+    ensure!(stale.is_empty(), "these are excused, but there are no such tests: {stale:?}");
     let checked = tests.len() - unchecked.len() - not_run.len();
     ensure!(checked > 0, "there is no test to run");
 
@@ -96,6 +99,9 @@ impl Suite {
     fn tests(&self) -> Command {
         let mut command = self.cargo();
         command.args(["--tests", "--", "--exact", "--format=terse"]);
+        let suppressions = shell::workspace_root().join("xtask/src/sanitize/leaks.supp");
+        let options = format!("suppressions='{}':print_suppressions=0", suppressions.display());
+        command.env("LSAN_OPTIONS", options);
         command
     }
 }

@@ -157,11 +157,11 @@ impl Mpi {
         };
         let mut complaints = Vec::new();
         for &name in names {
-            // SAFETY: MPI is made to be loaded this way, and leaking it keeps it open. Open MPI's
+            // SAFETY: MPI is made to be loaded this way, and it is never closed. Open MPI's
             // plug-ins need its symbols to be global.
             let loaded = unsafe {
                 Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL)
-                    .and_then(|library| Self::find_in(Box::leak(library.into())))
+                    .and_then(|library| Self::find_in(&std::mem::ManuallyDrop::new(library.into())))
             };
             match loaded {
                 Ok(mpi) => return Ok(mpi),

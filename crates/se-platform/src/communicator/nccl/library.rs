@@ -3,6 +3,7 @@
 #![allow(non_snake_case, non_upper_case_globals)]
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use libloading::Library;
@@ -117,8 +118,9 @@ impl Nccl {
             );
             Error::new(Code::Unavailable, message)
         };
-        // SAFETY: NCCL is made to be loaded this way, and leaking it keeps it open.
-        let nccl = unsafe { Library::new(NAME).and_then(|it| Self::find_in(Box::leak(it.into()))) };
+        // SAFETY: NCCL is made to be loaded this way, and it is never closed.
+        let nccl =
+            unsafe { Library::new(NAME).and_then(|it| Self::find_in(&ManuallyDrop::new(it))) };
         let nccl = nccl.map_err(|error| {
             unavailable(std::error::Error::source(&error).map_or(&error, |source| source))
         })?;

@@ -20,9 +20,10 @@ use crate::{Code, DeviceAddress, Error, LaunchDims, RawArguments, Result, Status
 /// Like a driver's launch queue, ours blocks when full, so a runaway producer cannot eat all memory.
 const QUEUE_LIMIT: u64 = if IS_MODEL { 4 } else { 1 << 16 };
 
-/// An idle stream's caller makes a shorter copy itself, which takes less time than handing it over.
+/// An idle stream's caller makes a copy of up to this size itself, which takes less time than handing it over.
+const SHORT_COPY_BYTES: usize = 1 << 10;
 /// The model checker and Miri find missing waits only among copies that stay in flight.
-const SHORT_COPY_BYTES: usize = if IS_MODEL || cfg!(miri) { 0 } else { 1 << 10 };
+const MAY_COPY_AT_ONCE: bool = !IS_MODEL && !cfg!(miri);
 
 /// What a capture counts as reached, so that it never waits for room.
 const NO_WORKER: u64 = u64::MAX;
@@ -112,7 +113,7 @@ impl HostStream {
     /// # Safety
     /// The two ranges are apart, and lent until the copy has run.
     unsafe fn copy(&self, from: DeviceAddress, to: DeviceAddress, bytes: usize) -> Result<()> {
-        if bytes < SHORT_COPY_BYTES && !self.is_capturing() {
+        if MAY_COPY_AT_ONCE && bytes <= SHORT_COPY_BYTES && !self.is_capturing() {
             // Held, so that work queued by another thread comes wholly before or after the copy.
             let queue = self.channel.queue.lock();
             if self.progress.has_reached(queue.submitted) && self.health.check().is_ok() {

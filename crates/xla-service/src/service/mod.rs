@@ -5,6 +5,7 @@ mod options;
 mod transfers;
 mod waits;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -106,9 +107,11 @@ impl Service {
         closed.and(drained)
     }
 
-    /// Copied out, since cancelling wakes tasks and must not run under the table's locks.
+    /// Copied out, since cancelling wakes tasks and must not run under the table's locks. The newest
+    /// come first: one that is cancelled passes its values on, which would start those that wait for them.
     fn running_replicas(&self) -> Vec<Running> {
-        self.running.iter().map(|replica| replica.value().clone()).collect()
+        let numbered = self.running.iter().map(|it| (*it.key(), it.value().clone()));
+        BTreeMap::from_iter(numbered).into_values().rev().collect()
     }
 }
 

@@ -57,6 +57,19 @@ on_every_platform!(
         Ok(())
     }
 
+    fn a_reset_starts_none_of_the_updates_that_wait_for_a_cancelled_one(rig: &Rig) -> Result<()> {
+        let (site, add) = (Site::new(rig), add(rig));
+        let x = site.put(0);
+        for round in 1..=4 {
+            site.detach(start_waiting(&site, rig, x, &Latch::default()))?;
+            // So many that the first can end while the reset is still cancelling.
+            (0..2000).try_for_each(|_| site.detach(site.start(&add, &[x])))?;
+            site.reset_device(0)?;
+            assert_eq!(site.get(x)?, round);
+        }
+        Ok(())
+    }
+
     fn an_update_that_is_cancelled_before_it_starts_passes_the_value_on(rig: &Rig) -> Result<()> {
         let (site, latch) = (Site::new(rig), Latch::default());
         let x = site.put(0);

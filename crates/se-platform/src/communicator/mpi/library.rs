@@ -6,6 +6,7 @@
 #![allow(non_snake_case)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
@@ -161,7 +162,7 @@ impl Mpi {
             // plug-ins need its symbols to be global.
             let loaded = unsafe {
                 Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL)
-                    .and_then(|library| Self::find_in(&std::mem::ManuallyDrop::new(library.into())))
+                    .and_then(|library| Self::find_in(&ManuallyDrop::new(library)))
             };
             match loaded {
                 Ok(mpi) => return Ok(mpi),

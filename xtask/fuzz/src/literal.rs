@@ -1,6 +1,6 @@
 //! Shape text and the array file formats.
 
-use xla_literal::{ElementType, NamedArrays, ReadOptions, Result, Shape};
+use xla_literal::{ArrayShape, ElementType, NamedArrays, ReadOptions, Result, Shape};
 
 use crate::scratch;
 
@@ -24,7 +24,12 @@ pub fn shape(input: &[u8]) {
 pub fn npy(input: &[u8]) {
     let path = scratch::holding(input);
     if let Some(whole) = accepted(xla_literal::npy::read_with(&path, &options())) {
-        let mut reader = xla_literal::npy::Reader::open_with(&path, &options()).unwrap();
+        let reader = xla_literal::npy::Reader::open_with(&path, &options());
+        // An empty array can have a row that is too large to be an array itself.
+        let shape = whole.shape().as_array().unwrap();
+        let row = ArrayShape::new(shape.element_type(), shape.dims().get(1..).unwrap_or_default());
+        assert_eq!(reader.is_ok(), row.is_ok());
+        let Some(mut reader) = accepted(reader) else { return };
         let mut rows = vec![0; whole.shape().byte_size()];
         reader.read_rows_bytes(&mut rows).unwrap();
         assert_eq!(rows, whole.as_bytes().unwrap());

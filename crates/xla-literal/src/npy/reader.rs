@@ -35,8 +35,8 @@ impl Reader {
     /// Opens a file and reads its header.
     ///
     /// # Errors
-    /// If the file cannot be read, is not a `.npy` file, is shorter than its header claims, or has
-    /// a dtype with no element type.
+    /// If the file cannot be read, is not a `.npy` file, is shorter than its header claims, has a
+    /// dtype with no element type, or is empty with rows of more than `isize::MAX` bytes.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path, &ReadOptions::new())
     }

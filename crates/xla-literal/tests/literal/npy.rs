@@ -159,6 +159,16 @@ fn scalars_and_empty_arrays_have_rows_too() {
 }
 
 #[test]
+fn an_empty_array_with_impossible_rows_is_read_whole_but_not_by_rows() {
+    let (scratch, huge) = (Scratch::new(), 1 << 62);
+    let path = scratch.file("a.npy", npy_bytes(&npy_header(">i2", &format!("(0, {huge})")), &[]));
+    assert_eq!(array_shape(&npy::read(&path).unwrap()).dims(), [0, huge]);
+    let cause = format!("s16[{huge}] overflows");
+    assert_refused(Reader::open(&path), Code::InvalidArgument, &cause);
+    assert_refused(Writer::create(&path, ElementType::S16, &[huge]), Code::InvalidArgument, &cause);
+}
+
+#[test]
 fn a_refused_read_keeps_the_position() {
     let mut reader = Reader::open(data("arrays/f32_c_order.npy")).unwrap();
     assert_refused(reader.read_rows(&mut [0i32; 3]), Code::InvalidArgument, "f32, not s32");
